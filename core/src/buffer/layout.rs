@@ -1,0 +1,251 @@
+//! Where everything lies in a buffer. All of it is little-endian 32-bit words.
+//!
+//! This file depends on nothing else in the crate, so that the loom test can compile it too.
+
+use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
+
+/// The size of a page of buffer, in bytes.
+pub const PAGE_SIZE: usize = 4096;
+/// The most pages in one CPU's buffer: 256 MiB.
+pub const MAX_PAGES: usize = 65_536;
+pub(crate) const PAGE_WORDS: usize = PAGE_SIZE / 4;
+
+/// The first bytes of a descriptor.
+pub const DESCRIPTOR_MAGIC: [u8; 16] = *b"\x89perfmon buffer\n";
+/// The first bytes of the catalog of names.
+pub const CATALOG_MAGIC: [u8; 16] = *b"\x89perfmon names\n\n";
+pub(crate) const VERSION: u32 = 1;
+
+/// Words of Fuchsia's header.
+pub(crate) mod header {
+    pub const VERSION_AND_ARCH: usize = 0;
+    pub const FLAGS: usize = 1;
+    pub const TICKS_PER_SECOND: usize = 2;
+    /// The end of the newest record, in bytes. Storing it is what publishes a record.
+    pub const CAPTURE_END: usize = 4;
+    pub const WORDS: usize = 6;
+    pub const FLAG_FULL: u32 = 1;
+}
+
+/// Record types. Fuchsia's have an event id in their upper half-word, and ours their length.
+pub(crate) mod kind {
+    pub const TIME: u8 = 1;
+    pub const TICK: u8 = 2;
+    pub const COUNT: u8 = 3;
+    pub const VALUE: u8 = 4;
+    pub const PC: u8 = 5;
+    pub const LAST_BRANCH: u8 = 6;
+
+    pub const FIRST_EXTENSION: u8 = 0x80;
+    /// After a sample: how many periods it stands for. Flag: [`USER`].
+    pub const DETAIL: u8 = 0x80;
+    /// After a sample: kernel frame count, link register, frames. Flags: [`CUT_SHORT`], [`LINK`].
+    pub const STACK: u8 = 0x81;
+    /// After a sample: more branches than Fuchsia's record may hold.
+    pub const BRANCHES: u8 = 0x82;
+    /// Lost samples, other lost records, and the task that runs now.
+    pub const LOSS: u8 = 0x83;
+    /// The task that runs now.
+    pub const SWITCH: u8 = 0x84;
+    /// An event id and its count during the turn of the task that is leaving.
+    pub const TASK_COUNT: u8 = 0x85;
+    /// A packed note, after its length. The flags hold its tag.
+    pub const NOTE: u8 = 0x86;
+
+    pub const USER: u8 = 1;
+    pub const CUT_SHORT: u8 = 1;
+    pub const LINK: u8 = 2;
+}
+
+/// Sizes in words, with the record's first word.
+pub(crate) mod size {
+    /// TIME, COUNT, VALUE, DETAIL and SWITCH.
+    pub const ONE_VALUE: usize = 3;
+    pub const PC: usize = 5;
+    pub const LAST_BRANCH: usize = 4;
+    pub const BRANCH: usize = 6;
+    pub const STACK: usize = 4;
+    pub const FRAME: usize = 2;
+    pub const LOSS: usize = 7;
+    pub const TASK_COUNT: usize = 4;
+}
+
+pub(crate) const MAX_FUCHSIA_BRANCHES: usize = 32;
+pub(crate) const NO_TASK: u64 = u64::MAX;
+
+/// The first word of one of Fuchsia's records.
+pub(crate) const fn fuchsia_word(kind: u8, event: u16) -> u32 {
+    kind as u32 | (event as u32) << 16
+}
+
+/// The first word of one of our records, which is `words` long.
+pub(crate) const fn extension_word(kind: u8, flags: u8, words: usize) -> u32 {
+    kind as u32 | (flags as u32) << 8 | (words as u32) << 18
+}
+
+/// The length in words of the record whose first two words are `first` and `second()`.
+#[inline(always)]
+pub(crate) fn record_words(
+    first: u32,
+    second: impl FnOnce() -> u32,
+) -> Result<usize, &'static str> {
+    match first as u8 {
+        kind::TIME | kind::COUNT | kind::VALUE => Ok(size::ONE_VALUE),
+        kind::PC => Ok(size::PC),
+        kind::TICK => Ok(1),
+        kind::LAST_BRANCH => match second() as usize {
+            count @ ..=MAX_FUCHSIA_BRANCHES => Ok(size::LAST_BRANCH + count * size::BRANCH),
+            _ => Err("more than 32 branches"),
+        },
+        kind::FIRST_EXTENSION.. => match first as usize >> 16 {
+            bytes if bytes != 0 && bytes % 4 == 0 => Ok(bytes / 4),
+            _ => Err("an impossible record length"),
+        },
+        _ => Err("an unknown record type"),
+    }
+}
+
+/// Fields of [`Descriptor::tail`].
+pub(crate) mod tail {
+    /// The word where the oldest record starts.
+    pub const POSITION: u32 = (1 << 27) - 1;
+    /// Which of the two `before_tail` entries goes with the position.
+    pub const SIDE: u32 = 1 << 27;
+    /// The top bits count the readers. While there is one, no other party moves the tail.
+    pub const READER: u32 = 1 << 28;
+    /// The reader count that keeps readers out, while the buffer is set up.
+    pub const LOCKED: u32 = 15 * READER;
+}
+
+/// Values of [`Descriptor::status`].
+pub(crate) mod status {
+    pub const EMPTY: u32 = 0;
+    pub const RUNNING: u32 = 1;
+    pub const STOPPED: u32 = 2;
+}
+
+/// The page in front of Fuchsia's header, over atomic words in a kernel and plain ones in a dump.
+#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct Descriptor<W> {
+    pub magic: [W; 4],
+    pub version: W,
+    pub cpu: W,
+    /// The size of the buffer, with Fuchsia's header, in words.
+    pub capacity: W,
+    pub status: W,
+    pub tail: W,
+    /// Where the older records end while the newer ones have wrapped around.
+    pub wrap: W,
+    /// Set by the writer when the drain should take the records.
+    pub due: W,
+    pub description_words: W,
+    pub started_at: [W; 2],
+    pub stopped_at: [W; 2],
+    /// Ticks of collection, as of the last stop.
+    pub enabled: [W; 2],
+    /// Loss after the newest record, which had no room to be recorded yet.
+    pub lost: Missing<W>,
+    pub before_tail: [BeforeTail<W>; 2],
+    pub reserved: [W; 30],
+    /// As of the last stop, in the order of the events.
+    pub totals: [TotalWords<W>; 32],
+    /// Note records: properties, setup and events.
+    pub description: [W; DESCRIPTION_WORDS],
+}
+
+pub(crate) const DESCRIPTION_WORDS: usize = 800;
+const _: () = assert!(size_of::<Descriptor<u32>>() == PAGE_SIZE);
+
+#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct Missing<W> {
+    pub samples: [W; 2],
+    pub others: [W; 2],
+}
+
+/// What the records that are gone from the buffer would have told.
+#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct BeforeTail<W> {
+    pub overwritten: Missing<W>,
+    pub task: [W; 2],
+}
+
+#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct TotalWords<W> {
+    /// 0 ends the list.
+    pub event: W,
+    pub count: [W; 2],
+    pub running: [W; 2],
+}
+
+/// The start of the catalog. `words` of TIME and note records follow.
+#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct CatalogHeader<W> {
+    pub magic: [W; 4],
+    pub version: W,
+    pub words: W,
+}
+
+/// A word that can be read, whether it is shared or not.
+pub(crate) trait Load {
+    fn load(&self) -> u32;
+}
+
+impl Load for zerocopy::little_endian::U32 {
+    fn load(&self) -> u32 {
+        self.get()
+    }
+}
+
+pub(crate) fn load_pair<W: Load>([low, high]: &[W; 2]) -> u64 {
+    u64::from(low.load()) | u64::from(high.load()) << 32
+}
+
+/// [`Missing`] and [`BeforeTail`] as numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Gap {
+    pub samples: u64,
+    pub others: u64,
+    pub task: u64,
+}
+
+impl Gap {
+    pub const NONE: Self = Self { samples: 0, others: 0, task: NO_TASK };
+
+    pub fn is_loss(&self) -> bool {
+        self.samples | self.others != 0
+    }
+}
+
+impl<W: Load> Missing<W> {
+    pub fn load(&self) -> Gap {
+        Gap { samples: load_pair(&self.samples), others: load_pair(&self.others), task: NO_TASK }
+    }
+}
+
+impl<W: Load> Descriptor<W> {
+    /// What lies before the tail when the tail word is `tail`.
+    pub fn before(&self, tail: u32) -> Gap {
+        let side = self.side(tail);
+        Gap { task: load_pair(&side.task), ..side.overwritten.load() }
+    }
+
+    pub fn side(&self, tail: u32) -> &BeforeTail<W> {
+        let [first, second] = &self.before_tail;
+        if tail & tail::SIDE == 0 { first } else { second }
+    }
+
+    /// The words that hold records, older range first, given the tail word and the head.
+    pub fn ranges(&self, tail: u32, head: usize) -> [core::ops::Range<usize>; 2] {
+        let tail = (tail & tail::POSITION) as usize;
+        if head >= tail {
+            [tail..head, head..head]
+        } else {
+            [tail..self.wrap.load() as usize, header::WORDS..head]
+        }
+    }
+}

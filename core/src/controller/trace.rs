@@ -1,0 +1,70 @@
+//! Gets a trace out whole: to read in the kernel, or to send away.
+
+use core::fmt;
+use core::sync::atomic::Ordering;
+
+use super::Controller;
+use crate::buffer::{Buffer, Cursor, Reader, Segment};
+use crate::driver::Pmu;
+use crate::store::{Catalog, Frozen};
+use crate::stream::{Format, Outbox};
+
+/// The records that the buffers held at one moment. Made by [`Controller::trace`].
+///
+/// While it lives those records stay as they are: a new trace cannot be started, and a flight
+/// recorder or stream that is still running counts what it has no room for as lost.
+pub struct Trace<const CPUS: usize> {
+    catalog: &'static Catalog,
+    cpus: [Option<Frozen<'static>>; CPUS],
+}
+
+impl<const CPUS: usize> Trace<CPUS> {
+    /// The buffer of `cpu`, if that CPU has been started.
+    pub fn buffer(&self, cpu: usize) -> Option<Buffer<'_>> {
+        self.cpus.get(cpu)?.as_ref().map(Frozen::buffer)
+    }
+
+    /// Reads the names, then every CPU's records. It takes about 500 bytes for each CPU.
+    pub fn reader(&self) -> Reader<'_, [Cursor<'_>; CPUS]> {
+        let buffer = |cpu| self.buffer(cpu).unwrap_or(Buffer::of_records(Segment::default()));
+        Reader::with_names(self.catalog.buffer(0), core::array::from_fn(|cpu| buffer(cpu).into()))
+    }
+}
+
+impl<const CPUS: usize> fmt::Debug for Trace<CPUS> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Trace").finish_non_exhaustive()
+    }
+}
+
+impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
+    /// Borrows the buffers for reading, without copying them. Any CPU may call it at any time.
+    pub fn trace(&self) -> Trace<CPUS> {
+        let cpus = self.storage.cpus.each_ref().map(|state| Frozen::new(state.ring()));
+        Trace { catalog: &self.storage.catalog, cpus }
+    }
+
+    /// Sends the whole trace to `sink` as a stream, one frame or line in each call.
+    ///
+    /// It waits for no lock and no other CPU, so a panic handler can dump a flight recorder with
+    /// it. A CPU that has not stopped has no totals. It needs about 6 KiB of stack.
+    pub fn write_trace(&self, format: Format, mut sink: impl FnMut(&[u8])) {
+        self.write_frames(format, &mut sink);
+    }
+
+    #[inline(never)]
+    fn write_frames(&self, format: Format, sink: &mut dyn FnMut(&[u8])) {
+        let mut outbox = Outbox::new(format, self.storage.run.load(Ordering::Relaxed));
+        // The description comes again at the end, for a reader that missed it.
+        for whole in [true, false] {
+            outbox.send_all(self.storage.catalog.buffer(0), sink);
+            for state in &self.storage.cpus {
+                if let Some(frozen) = Frozen::new(state.ring()) {
+                    let buffer = frozen.buffer();
+                    outbox.send_all(if whole { buffer } else { buffer.description_only() }, sink);
+                }
+            }
+        }
+        sink(outbox.end());
+    }
+}

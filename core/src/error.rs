@@ -1,0 +1,153 @@
+//! Why a request was refused.
+
+use core::fmt;
+
+use crate::{Config, Event, Flags};
+
+/// Why a configuration or a controller refused a request. Its text names the cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text explains its fields")]
+pub enum Error {
+    /// This CPU has no counters that the driver can use, for `reason`.
+    NoPmu { reason: &'static str },
+    /// The configuration has no events, or none was given to the controller.
+    NoEvents,
+    /// `event` would be one more than [`Config::MAX_EVENTS`].
+    TooManyEvents { event: Event },
+    /// `event` is configured already, perhaps under another name.
+    Duplicate { event: Event },
+    /// `event` would be the second timebase.
+    SecondTimebase { event: Event },
+    /// `event` has flag `bits` that mean nothing.
+    UnknownFlags { event: Event, bits: u32 },
+    /// `event` has `flags` that describe samples, but its rate is 0.
+    RateNeeded { event: Event, flags: Flags },
+    /// The hardware cannot sample `event` at `rate`, which is below `minimum`.
+    RateTooLow { event: Event, rate: u32, minimum: u32 },
+    /// This CPU cannot count `event` as configured, for `reason`.
+    Unsupported { event: Event, reason: &'static str },
+    /// The `counters` that could count `event` are taken by other events.
+    NoCounter { event: Event, counters: u32 },
+    /// The `value` of `setting` is not between 1 and `maximum`.
+    OutOfRange { setting: &'static str, value: u32, maximum: u32 },
+    /// The configuration has `needed` pages as its minimum, and the buffer has `pages`.
+    BufferTooSmall { pages: usize, needed: usize },
+    /// The storage holds `available` pages for each CPU, and `pages` were asked for.
+    BufferTooLarge { pages: usize, available: usize },
+    /// The storage has room for `cpus` CPUs, so there is none numbered `cpu`.
+    NoSuchCpu { cpu: usize, cpus: usize },
+    /// `cpu` is collecting, and has to be stopped first.
+    Started { cpu: usize },
+    /// The trace is being read, or another call for the same CPU is under way.
+    Busy,
+    /// Only a trace in [`BufferMode::Stream`](crate::BufferMode::Stream) can be drained.
+    NotStreaming,
+    /// There is no room left for names, in the catalog or in the CPU's buffer.
+    CatalogFull,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoPmu { reason } => write!(f, "no usable PMU: {reason}"),
+            Self::NoEvents => f.write_str("no events are configured"),
+            Self::TooManyEvents { event } => {
+                write!(f, "{event}: too many events; the limit is {}", Config::MAX_EVENTS)
+            }
+            Self::Duplicate { event } => write!(f, "{event}: this event is configured already"),
+            Self::SecondTimebase { event } => write!(f, "{event}: there is a timebase already"),
+            Self::UnknownFlags { event, bits } => write!(f, "{event}: unknown flags {bits:#x}"),
+            Self::RateNeeded { event, flags } => write!(f, "{event}: {flags} needs a rate above 0"),
+            Self::RateTooLow { event, rate, minimum } => {
+                write!(f, "{event}: rate {rate} is below this CPU's minimum of {minimum}")
+            }
+            Self::Unsupported { event, reason } => write!(f, "{event}: {reason}"),
+            Self::NoCounter { event, counters: 0 } => {
+                write!(f, "{event}: every counter that can count it is reserved")
+            }
+            Self::NoCounter { event, counters } => write!(
+                f,
+                "{event}: too many events for the {counters} counter(s) that can count it; \
+                 remove one or allow multiplexing"
+            ),
+            Self::OutOfRange { setting, value, maximum } => {
+                write!(f, "{setting} {value} is not between 1 and {maximum}")
+            }
+            Self::BufferTooSmall { pages, needed } => write!(
+                f,
+                "a buffer of {pages} page(s) is too small: this configuration needs {needed}"
+            ),
+            Self::BufferTooLarge { pages, available } => {
+                write!(f, "a buffer of {pages} pages is too large: the storage has {available}")
+            }
+            Self::NoSuchCpu { cpu, cpus } => {
+                write!(f, "no CPU {cpu}: the storage is declared for {cpus}")
+            }
+            Self::Started { cpu } => write!(f, "CPU {cpu} is started already"),
+            Self::Busy => f.write_str("the trace is being read, or another call is under way"),
+            Self::NotStreaming => f.write_str("only a trace in stream mode can be drained"),
+            Self::CatalogFull => f.write_str("no room is left for names"),
+        }
+    }
+}
+
+impl core::error::Error for Error {}
+
+/// Why bytes could not be decoded, and where.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DecodeError {
+    offset: usize,
+    kind: DecodeErrorKind,
+}
+
+/// What kind of [`DecodeError`] it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DecodeErrorKind {
+    /// The bytes are good as far as they go, and end too soon.
+    Truncated,
+    /// The bytes cannot be what a writer wrote. The text says what is wrong.
+    Corrupt(&'static str),
+    /// The bytes are of this format version, which is newer than this decoder.
+    NewerVersion(u32),
+}
+
+impl DecodeError {
+    pub(crate) const fn truncated(offset: usize) -> Self {
+        Self { offset, kind: DecodeErrorKind::Truncated }
+    }
+
+    pub(crate) const fn corrupt(offset: usize, what: &'static str) -> Self {
+        Self { offset, kind: DecodeErrorKind::Corrupt(what) }
+    }
+
+    pub(crate) const fn newer(offset: usize, version: u32) -> Self {
+        Self { offset, kind: DecodeErrorKind::NewerVersion(version) }
+    }
+
+    /// The offset of the bad record or field, from the start of its buffer or frame.
+    pub const fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// Whether the bytes were cut short, wrong or too new.
+    pub const fn kind(&self) -> DecodeErrorKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for DecodeError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let offset = self.offset;
+        match self.kind {
+            DecodeErrorKind::Truncated => write!(f, "cut short at offset {offset:#x}"),
+            DecodeErrorKind::Corrupt(what) => write!(f, "corrupt at offset {offset:#x}: {what}"),
+            DecodeErrorKind::NewerVersion(version) => {
+                write!(f, "format version {version} is newer than this perfmon reads; upgrade it")
+            }
+        }
+    }
+}
+
+impl core::error::Error for DecodeError {}

@@ -1,0 +1,103 @@
+//! A PMU where there is one, and the timer where there is none.
+
+use crate::driver::{Encoding, Plan, Pmu};
+use crate::record::{Branch, Properties};
+use crate::timer::{TOKEN, TickCounter};
+use crate::{Error, Event, EventConfig, Timer};
+
+/// Uses the driver `P` on each CPU where its probe succeeds, and the [`Timer`] on the others.
+///
+/// There, a sampled [`Event::Cycles`] becomes a sample at every
+/// [`tick`](crate::Controller::tick), and the trace says so. Any other event is refused.
+#[derive(Clone, Copy, Debug)]
+pub struct OrTimer<P>(P);
+
+impl<P: Pmu> OrTimer<P> {
+    /// Falls back from `pmu`, whose clock dates the samples either way.
+    pub const fn new(pmu: P) -> Self {
+        Self(pmu)
+    }
+}
+
+/// Never asked for the time.
+const TIMER: Timer = Timer::new(|| 0, || 0);
+
+/// Not an enumeration, whose tag might make the idle state other than all zeros.
+#[derive(Debug)]
+pub struct EitherCpu<C> {
+    uses_timer: bool,
+    pmu: C,
+    timer: TickCounter,
+}
+
+/// Defines methods that go to whichever source the CPU uses.
+macro_rules! either {
+    ($(fn $name:ident(cpu: &$($mutable:ident)? $(, $argument:ident: $type:ty)*) $(-> $result:ty)?;)*) => {$(
+        #[inline(always)]
+        fn $name(&self, cpu: &$($mutable)? Self::Cpu $(, $argument: $type)*) $(-> $result)? {
+            if cpu.uses_timer {
+                TIMER.$name(&$($mutable)? cpu.timer $(, $argument)*)
+            } else {
+                self.0.$name(&$($mutable)? cpu.pmu $(, $argument)*)
+            }
+        }
+    )*};
+}
+
+impl<P: Pmu> Pmu for OrTimer<P> {
+    type Cpu = EitherCpu<P::Cpu>;
+
+    const IDLE: Self::Cpu = EitherCpu { uses_timer: false, pmu: P::IDLE, timer: Timer::IDLE };
+
+    fn probe(&self) -> Result<Self::Cpu, Error> {
+        let probed = self.0.probe();
+        Ok(EitherCpu {
+            uses_timer: probed.is_err(),
+            pmu: probed.unwrap_or(P::IDLE),
+            timer: Timer::IDLE,
+        })
+    }
+
+    either! {
+        fn properties(cpu: &) -> Properties;
+        fn encode(cpu: &, event: &EventConfig) -> Result<Encoding, Error>;
+        fn begin(cpu: &mut, plan: Plan);
+        fn program(cpu: &mut, counter: u32, select: u64);
+        fn release(cpu: &mut, counter: u32);
+        fn end(cpu: &mut);
+        fn width(cpu: &, counter: u32) -> u32;
+        fn load(cpu: &mut, counter: u32, distance: u64) -> u64;
+        fn read(cpu: &, counter: u32) -> u64;
+        fn pause(cpu: &mut);
+        fn resume(cpu: &mut);
+        fn enter(cpu: &mut) -> u64;
+        fn leave(cpu: &mut);
+        fn is_late(cpu: &mut) -> bool;
+        fn token(cpu: &) -> u64;
+        fn unhold(cpu: &mut);
+        fn branches(cpu: &mut, depth: u32, each: impl FnMut(Branch));
+        fn forget_branches(cpu: &mut);
+        fn tick(cpu: &mut, ticks: u32, user: bool) -> bool;
+        fn wiring(cpu: &) -> &'static str;
+    }
+
+    fn hold(&self, token: u64) -> bool {
+        token != TOKEN && self.0.hold(token)
+    }
+
+    fn substitute(&self, cpu: &Self::Cpu, event: EventConfig) -> EventConfig {
+        if cpu.uses_timer && event.event == Event::Cycles && event.rate != 0 {
+            return EventConfig { event: Event::Timer, rate: 1, ..event };
+        }
+        self.0.substitute(&cpu.pmu, event)
+    }
+
+    #[inline(always)]
+    fn now(&self) -> u64 {
+        self.0.now()
+    }
+
+    fn ticks_per_second(&self) -> u64 {
+        self.0.ticks_per_second()
+    }
+}

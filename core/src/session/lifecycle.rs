@@ -1,0 +1,187 @@
+//! Starts and stops one CPU's collection.
+
+use super::hooks::MAX_NOTE_BYTES;
+use super::{Session, Throttle, used};
+use crate::buffer::layout::{self, PAGE_WORDS, header, load_pair, size, status};
+use crate::driver::{Plan, Pmu};
+use crate::pack::Packer;
+use crate::record::{BufferMode, CpuState, EventInfo, Note, Setup};
+use crate::store::{Out, Ring, Word, Writer, note_words};
+use crate::{Config, Error, Flags};
+
+impl<P: Pmu> Session<P> {
+    /// Probes this CPU and works out everything that can fail. It changes no register or record.
+    pub fn prepare(&mut self, pmu: &P, config: &Config, pages: usize) -> Result<(), Error> {
+        self.hardware = pmu.probe()?;
+        self.encode_events(pmu, config)?;
+        self.assign_counters(config)?;
+        self.stack_depth = config.options.stack_depth;
+        let hardware_depth = pmu.properties(&self.hardware).branch_depth;
+        self.branch_depth = hardware_depth.min(config.options.branch_depth.into()) as u8;
+
+        let followers = config.events().iter().filter(|event| event.rate == 0).count();
+        let mut largest = size::ONE_VALUE + note_words(MAX_NOTE_BYTES);
+        for index in 0..self.len {
+            let words =
+                self.slots.get(index).map_or(0, |slot| self.sample_words(slot.flags, followers));
+            self.slots.get_mut(index).into_iter().for_each(|slot| slot.sample_words = words as u32);
+            largest = largest.max(words);
+        }
+        let [first, ..] = &self.slots;
+        self.plain = self.rounds == 1
+            && followers + 1 == self.len
+            && first.flags & (Flags::PC | Flags::TIMEBASE | Flags::LAST_BRANCH) == Flags::PC;
+
+        let needed = Writer::minimum_capacity(config.buffer_mode(), largest, self.stop_words());
+        let needed = needed.div_ceil(PAGE_WORDS);
+        if pages < needed { Err(Error::BufferTooSmall { pages, needed }) } else { Ok(()) }
+    }
+
+    fn stop_words(&self) -> usize {
+        self.switch_words() + self.len * size::ONE_VALUE + size::LOSS
+    }
+
+    /// Empties the buffer and describes the new trace in front of it.
+    pub fn begin_trace(
+        &mut self,
+        pmu: &P,
+        ring: Ring<'_>,
+        cpu: usize,
+        config: &Config,
+        pages: usize,
+    ) -> Result<(), Error> {
+        if !ring.lock() {
+            return Err(Error::Busy);
+        }
+        let Ring { descriptor, .. } = ring;
+        let capacity = pages * PAGE_WORDS;
+        let wake_step = capacity / 100 * usize::from(config.options.commit_percent);
+        self.writer.reset(ring, config.buffer_mode(), capacity, wake_step);
+        self.describe(pmu, ring, config);
+        Word::set_pair(&descriptor.started_at, pmu.now());
+        descriptor.cpu.set(cpu as u32);
+        descriptor.version.set(layout::VERSION);
+        descriptor.status.set(status::RUNNING);
+        Word::set_magic(&descriptor.magic, &layout::DESCRIPTOR_MAGIC);
+        ring.unlock();
+
+        self.enabled = 0;
+        for slot in used(&mut self.slots, self.len) {
+            (slot.total, slot.reported, slot.running) = (0, 0, 0);
+        }
+        Ok(())
+    }
+
+    fn describe(&mut self, pmu: &P, ring: Ring<'_>, config: &Config) {
+        let (properties, rate) = (pmu.properties(&self.hardware), pmu.ticks_per_second());
+        // Fuchsia numbers two architectures.
+        let arch = Some(properties.arch as u32).filter(|arch| *arch <= 2).unwrap_or(0);
+        ring.set_header(header::VERSION_AND_ARCH, arch << 16);
+        ring.set_header(header::TICKS_PER_SECOND, rate as u32);
+        ring.set_header(header::TICKS_PER_SECOND + 1, (rate >> 32) as u32);
+
+        let mut out = Out { words: &ring.descriptor.description, at: 0 };
+        put_note(&mut out, &properties);
+        put_note(&mut out, &Setup::new(rate, config.buffer_mode()));
+        for (slot, event) in self.slots.iter().zip(config.events()) {
+            let scratch = &mut [0; 17];
+            let name = pmu.substitute(&self.hardware, *event).event.spell(scratch);
+            put_note(&mut out, &EventInfo::new(slot.id, slot.rate, slot.flags, name));
+        }
+        ring.descriptor.description_words.set(out.at as u32);
+    }
+
+    /// Goes on with the trace that the last stop ended.
+    pub fn continue_trace(&mut self, pmu: &P, ring: Ring<'_>) {
+        ring.descriptor.status.publish(status::RUNNING);
+        self.writer.hold_back(self.stop_words());
+        self.write_small_note(ring, load_pair(&ring.descriptor.stopped_at), &CpuState::new(false));
+        self.write_small_note(ring, pmu.now(), &CpuState::new(true));
+        self.running = true;
+        // The kernel may have switched tasks meanwhile.
+        if self.knows_task() {
+            self.switch_task(pmu, ring, self.writer.task());
+        }
+    }
+
+    /// Programs the counters and leaves them paused.
+    pub fn arm(&mut self, pmu: &P, config: &Config) {
+        let mut plan = Plan { interrupts: true, ..Plan::default() };
+        for slot in used(&mut self.slots, self.len) {
+            plan.counters |= 1u64.wrapping_shl(slot.counter);
+            if slot.flags.contains(Flags::LAST_BRANCH) {
+                plan.branches |= slot.flags & (Flags::OS | Flags::USER);
+            }
+            slot.due = if slot.rate == 0 { u64::MAX } else { slot.total + slot.rate };
+            slot.at_switch = slot.total;
+        }
+        let rate = pmu.ticks_per_second();
+        self.throttle = Throttle::new(config.options.max_sample_rate, rate, pmu.now());
+        self.commit_ticks = match config.buffer_mode() {
+            BufferMode::Stream => {
+                (rate / 1000).saturating_mul(config.options.commit_millis.into()).max(1)
+            }
+            _ => 0,
+        };
+        self.writer.hold_back(self.stop_words());
+        pmu.begin(&mut self.hardware, plan);
+        self.round = 0;
+        self.mount_round(pmu, 1);
+        self.running = true;
+        self.open_short_path();
+        self.accounted_at = pmu.now();
+        self.commit_at = self.accounted_at.saturating_add(self.commit_ticks);
+    }
+
+    /// Releases the paused counters and writes the final counts. `interrupted` says that an
+    /// overflow interrupt has come since they were paused.
+    #[inline(never)]
+    pub fn finish(&mut self, pmu: &P, ring: Ring<'_>, interrupted: impl Fn() -> bool) {
+        let time = pmu.now();
+        self.account_time(time);
+        self.mount_round(pmu, 0);
+        pmu.end(&mut self.hardware);
+        (self.running, self.short_path_budget) = (false, 0);
+
+        // It interrupted nothing but this call, so there is no sample to write for it.
+        if interrupted() {
+            let slots = used(&mut self.slots, self.len).iter_mut();
+            let due = slots.map(|slot| slot.take_periods(slot.total).min(1)).sum();
+            if due != 0 {
+                self.writer.lose(ring, due, 0);
+            }
+        }
+        self.writer.hold_back(0);
+        let words = self.stop_words() - size::LOSS - size::ONE_VALUE;
+        if let Some(mut out) = self.writer.reserve(ring, words, time) {
+            out.time(time);
+            self.put_counts(pmu, &mut out, true);
+            if self.knows_task() {
+                self.end_turn(pmu, Some(&mut out));
+            }
+            self.writer.commit(ring, out);
+        }
+        self.store_totals(ring, time);
+        self.writer.request_drain(ring);
+    }
+
+    /// The descriptor has room for these however full the buffer is.
+    fn store_totals(&self, ring: Ring<'_>, time: u64) {
+        let Ring { descriptor, .. } = ring;
+        for (index, (words, slot)) in descriptor.totals.iter().zip(&self.slots).enumerate() {
+            words.event.set(if index < self.len { slot.id.0.into() } else { 0 });
+            Word::set_pair(&words.count, slot.total);
+            Word::set_pair(&words.running, slot.running);
+        }
+        Word::set_pair(&descriptor.enabled, self.enabled);
+        Word::set_pair(&descriptor.stopped_at, time);
+        descriptor.status.publish(status::STOPPED);
+    }
+}
+
+fn put_note<N: Note>(out: &mut Out<'_>, note: &N) {
+    let mut bytes = [0; crate::event::MAX_NAME + 24];
+    let mut fields = Packer::new(&mut bytes);
+    note.pack(&mut fields);
+    out.note(N::TAG, fields.finish().unwrap_or_default());
+}

@@ -1,0 +1,81 @@
+//! One CPU's collection. All of it runs under that CPU's claim, perhaps in an NMI.
+
+mod hooks;
+mod lifecycle;
+mod overflow;
+mod sample;
+mod schedule;
+mod slot;
+mod throttle;
+
+pub(crate) use hooks::MAX_NOTE_BYTES;
+pub(crate) use overflow::Detour;
+pub(crate) use schedule::{encode, pick_counter};
+use slot::Slot;
+use throttle::Throttle;
+
+use crate::Config;
+use crate::driver::Pmu;
+use crate::store::Writer;
+
+/// The fields that every sample touches come first, within reach of short offsets.
+#[repr(C)]
+pub(crate) struct Session<P: Pmu> {
+    /// How many more interrupts may take the short path. It is 0 unless the session runs and
+    /// [`is_plain`](Self::is_plain).
+    short_path_budget: u32,
+    pub running: bool,
+    /// The first event is the only one that is sampled, for no more than its PC and stack.
+    plain: bool,
+    stack_depth: u8,
+    branch_depth: u8,
+    writer: Writer,
+    pub hardware: P::Cpu,
+    slots: [Slot; Config::MAX_EVENTS],
+    len: usize,
+    throttle: Throttle,
+    /// How many sets of events take turns, and whose turn it is.
+    rounds: u32,
+    round: u32,
+    /// Ticks of collection up to `accounted_at`.
+    enabled: u64,
+    accounted_at: u64,
+    commit_ticks: u64,
+    commit_at: u64,
+}
+
+impl<P: Pmu> Session<P> {
+    pub const fn new() -> Self {
+        Self {
+            short_path_budget: 0,
+            running: false,
+            plain: false,
+            stack_depth: 0,
+            branch_depth: 0,
+            writer: Writer::ZERO,
+            hardware: P::IDLE,
+            slots: [Slot::ZERO; Config::MAX_EVENTS],
+            len: 0,
+            throttle: Throttle::ZERO,
+            rounds: 0,
+            round: 0,
+            enabled: 0,
+            accounted_at: 0,
+            commit_ticks: 0,
+            commit_at: 0,
+        }
+    }
+
+    fn is_plain(&self) -> bool {
+        self.plain && !self.throttle.is_on()
+    }
+
+    pub fn take_wake(&mut self) -> bool {
+        self.writer.take_wake()
+    }
+}
+
+/// The slots in use. Not a method, so that a session's other fields can be borrowed beside them.
+fn used(slots: &mut [Slot], len: usize) -> &mut [Slot] {
+    slots.get_mut(..len).unwrap_or_default()
+}

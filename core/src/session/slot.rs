@@ -1,0 +1,106 @@
+//! One event's 64-bit total over a narrower counter, and when it is sampled next.
+//!
+//! A counter is only ever written while it is paused, after its reading has gone into the total.
+//! So no event is dropped, however late the interrupt comes.
+
+use crate::driver::Pmu;
+use crate::{EventId, Flags};
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Slot {
+    /// The total when the counter held `loaded`.
+    pub total: u64,
+    loaded: u64,
+    mask: u64,
+    /// The total at which a sample is due. `u64::MAX` if the event is only counted.
+    pub due: u64,
+    pub rate: u64,
+    /// The counter's bit among overflow flags, or 0 while the event has no counter.
+    pub bit: u64,
+    pub counter: u32,
+    /// The most words that a sample takes.
+    pub sample_words: u32,
+    pub flags: Flags,
+    pub id: EventId,
+    /// A bit for each round in which the event has its counter.
+    pub rounds: u32,
+    pub select: u64,
+    /// Bits of the counters that can count it.
+    pub allowed: u64,
+    /// The total that COUNT records have covered, for an event that is only counted.
+    pub reported: u64,
+    /// The total when the running task's turn began.
+    pub at_switch: u64,
+    /// Ticks for which it had a counter.
+    pub running: u64,
+}
+
+impl Slot {
+    pub const ZERO: Self = Self {
+        total: 0,
+        loaded: 0,
+        mask: 0,
+        due: 0,
+        rate: 0,
+        bit: 0,
+        counter: 0,
+        sample_words: 0,
+        flags: Flags::empty(),
+        id: EventId(0),
+        rounds: 0,
+        select: 0,
+        allowed: 0,
+        reported: 0,
+        at_switch: 0,
+        running: 0,
+    };
+
+    /// The total now.
+    #[inline(never)]
+    pub fn current<P: Pmu>(&self, pmu: &P, cpu: &P::Cpu) -> u64 {
+        if self.bit == 0 { self.total } else { self.read(pmu, cpu) }
+    }
+
+    #[inline(always)]
+    pub fn read<P: Pmu>(&self, pmu: &P, cpu: &P::Cpu) -> u64 {
+        self.total.wrapping_add(pmu.read(cpu, self.counter).wrapping_sub(self.loaded) & self.mask)
+    }
+
+    /// Moves the due point past `total`, and returns how many periods that took.
+    pub fn take_periods(&mut self, total: u64) -> u64 {
+        let late = total.checked_sub(self.due).and_then(|late| late.checked_div(self.rate));
+        let periods = late.map_or(0, |whole| whole + 1);
+        self.due = self.due.wrapping_add(periods.wrapping_mul(self.rate));
+        periods
+    }
+
+    /// Sets the paused counter to overflow `distance` events after `total`, its total now.
+    #[inline(always)]
+    pub fn load<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu, total: u64, distance: u64) {
+        self.total = total;
+        self.loaded = pmu.load(cpu, self.counter, distance);
+    }
+
+    /// Sets the paused counter to overflow when a sample is due, `skipped` periods later.
+    #[inline(never)]
+    pub fn rearm<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu, total: u64, skipped: u64) {
+        let distance = self.due.saturating_sub(total).saturating_add(skipped * self.rate);
+        self.load(pmu, cpu, total, distance.max(1));
+    }
+
+    pub fn mount<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu, skipped: u64) {
+        self.bit = 1u64.wrapping_shl(self.counter);
+        self.mask = u64::MAX.wrapping_shr(pmu.width(cpu, self.counter).wrapping_neg());
+        pmu.program(cpu, self.counter, self.select);
+        self.rearm(pmu, cpu, self.total, skipped);
+    }
+
+    pub fn unmount<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu) {
+        if self.bit != 0 {
+            self.total = self.current(pmu, cpu);
+            self.bit = 0;
+            pmu.release(cpu, self.counter);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Keeps a short period from livelocking the kernel.
+//!
+//! Every [`WINDOW`] interrupts, the time that they took to come is compared with a floor. Below
+//! it the distance between samples doubles. The counters never stop, so totals stay exact and each
+//! sample weighs the periods that it covers.
+
+pub(super) const WINDOW: u32 = 32;
+/// Interrupts that still come too fast at this stretch are not from a counter that moves.
+const MAX_SHIFT: u32 = 24;
+
+pub(super) struct Throttle {
+    /// Interrupts left in this window, where the short path does not count them.
+    pub countdown: u32,
+    shift: u32,
+    /// The shortest window that the configured rate allows. `None` turns throttling off.
+    floor: Option<u64>,
+    began: u64,
+    last_cost: u64,
+}
+
+impl Throttle {
+    pub const ZERO: Self = Self { countdown: 0, shift: 0, floor: None, began: 0, last_cost: 0 };
+
+    pub fn new(max_rate: u32, ticks_per_second: u64, now: u64) -> Self {
+        let floor = ticks_per_second.saturating_mul(WINDOW.into()).checked_div(max_rate.into());
+        Self { countdown: WINDOW - 1, floor, began: now, ..Self::ZERO }
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.shift != 0
+    }
+
+    pub fn has_given_up(&self) -> bool {
+        self.shift > MAX_SHIFT
+    }
+
+    /// How many periods pass without a sample before each one that has one.
+    pub fn skipped_periods(&self) -> u64 {
+        1u64.wrapping_shl(self.shift) - 1
+    }
+
+    /// Ends a window with an interrupt that was entered at `entered`. Returns the new number of
+    /// periods per sample, if that has changed: 0 to stop sampling.
+    pub fn review(&mut self, entered: u64, now: u64) -> Option<u64> {
+        self.countdown = WINDOW - 1;
+        let elapsed = now.wrapping_sub(core::mem::replace(&mut self.began, now));
+        // The lesser of two, because a hypervisor may take the CPU away during one.
+        let cost = now.wrapping_sub(entered);
+        let cost = cost.min(core::mem::replace(&mut self.last_cost, cost));
+        let floor = self.floor?.max(cost.saturating_mul(2 * u64::from(WINDOW)));
+
+        let before = self.shift;
+        if elapsed < floor {
+            self.shift = (self.shift + 1).min(MAX_SHIFT + 1);
+        } else if !self.has_given_up() {
+            // Half of the slack is kept, so that the next window does not undo this one.
+            let slack = elapsed.checked_div(floor).map_or(u64::MAX, |slack| slack / 2);
+            self.shift = self.shift.saturating_sub(slack.checked_ilog2().unwrap_or(0));
+        }
+        (self.shift != before).then(|| if self.has_given_up() { 0 } else { 1 << self.shift })
+    }
+}

@@ -1,0 +1,65 @@
+//! Writes records into words.
+
+use super::Word;
+use crate::buffer::layout::{extension_word, fuchsia_word, kind, size};
+
+/// A place in a buffer. Room is reserved beforehand; a write past the end is dropped only so that
+/// nothing here can panic.
+pub(crate) struct Out<'a> {
+    pub words: &'a [Word],
+    pub at: usize,
+}
+
+/// The size of a note record with `len` bytes of fields.
+pub(crate) const fn note_words(len: usize) -> usize {
+    let prefix = if len < 0x80 { 1 } else { 2 };
+    1 + (prefix + len).div_ceil(4)
+}
+
+impl Out<'_> {
+    #[inline(always)]
+    pub fn put<const N: usize>(&mut self, values: [u32; N]) {
+        if let Some(words) = self.words.get(self.at..).and_then(<[Word]>::first_chunk::<N>) {
+            words.iter().zip(values).for_each(|(word, value)| word.set(value));
+            self.at += N;
+        }
+    }
+
+    #[inline(always)]
+    pub fn put_u64(&mut self, value: u64) {
+        self.put([value as u32, (value >> 32) as u32]);
+    }
+
+    /// A record of one 64-bit value.
+    #[inline(never)]
+    pub fn record(&mut self, first: u32, value: u64) {
+        self.put([first, value as u32, (value >> 32) as u32]);
+    }
+
+    pub fn time(&mut self, ticks: u64) {
+        self.record(fuchsia_word(kind::TIME, 0), ticks);
+    }
+
+    pub fn extension(&mut self, kind: u8, flags: u8, value: u64) {
+        self.record(extension_word(kind, flags, size::ONE_VALUE), value);
+    }
+
+    /// A note record. `fields` is shorter than 16 KiB.
+    pub fn note(&mut self, tag: u8, fields: &[u8]) {
+        let len = fields.len();
+        self.put([extension_word(kind::NOTE, tag, note_words(len))]);
+        let (mut word, mut filled) = match len as u32 {
+            short @ ..0x80 => (short, 8),
+            long => (long & 0x7f | 0x80 | long >> 7 << 8, 16),
+        };
+        for byte in fields {
+            if filled == 32 {
+                self.put([word]);
+                (word, filled) = (0, 0);
+            }
+            word |= u32::from(*byte) << filled;
+            filled += 8;
+        }
+        self.put([word]);
+    }
+}

@@ -1,0 +1,277 @@
+//! Packs records into frames.
+
+use core::fmt;
+
+use zerocopy::IntoBytes;
+
+use super::frame::{CHECKSUM_BYTES, FrameKind, HEADER_BYTES, Header, MAGIC, NO_CPU, SMALL_CRC};
+use super::shape::{Last, changed, context, stack};
+use super::{MAX_BRANCHES, MAX_FRAMES, VERSION};
+use crate::pack::Packer;
+use crate::record::{FIRST_DATA_TAG, Record, Sample, Stack};
+
+/// A record did not go into the open frame. [`seal`](Encoder::seal) that and push it again; if it
+/// does not go into an empty frame either, it is over the format's limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FrameFull;
+
+impl fmt::Display for FrameFull {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a record is too large for a frame")
+    }
+}
+
+impl core::error::Error for FrameFull {}
+
+/// How much of the open frame is filled.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Level {
+    pub len: usize,
+    samples: u32,
+    describes: bool,
+}
+
+/// Builds a stream's frames, one at a time, in a buffer `B`.
+///
+/// It remembers the outermost `DEPTH` frames of the last stack, to leave out what the next one
+/// shares. Any `DEPTH` gives a stream that every decoder reads.
+#[derive(Debug)]
+pub struct Encoder<B, const DEPTH: usize> {
+    pub(super) level: Level,
+    cpu: u16,
+    /// A record was refused, which has spoilt `last`.
+    full: bool,
+    run: u32,
+    sequence: u32,
+    samples_before: u32,
+    last: Last,
+    outermost: [u64; DEPTH],
+    pub(super) buffer: B,
+}
+
+impl<B: AsMut<[u8]>, const DEPTH: usize> Encoder<B, DEPTH> {
+    /// Begins the trace numbered `run`. Frames are as large as `buffer`, up to
+    /// [`MAX_FRAME_BYTES`](super::MAX_FRAME_BYTES).
+    #[inline(always)]
+    pub fn new(buffer: B, run: u32) -> Self {
+        Self {
+            level: Level::default(),
+            cpu: NO_CPU,
+            full: false,
+            run,
+            sequence: 0,
+            samples_before: 0,
+            last: Last::default(),
+            outermost: [0; DEPTH],
+            buffer,
+        }
+    }
+
+    /// Whether the open frame has no record.
+    pub fn is_empty(&self) -> bool {
+        self.level.len == 0
+    }
+
+    /// Adds `record` to the open frame, if there is room and the frame is of the same CPU.
+    pub fn push(&mut self, record: &Record<'_>) -> Result<(), FrameFull> {
+        let Record { cpu, time, data } = record;
+        if let crate::record::Data::Sample(sample) = data {
+            return self.push_sample(*cpu, *time, sample, usize::MAX);
+        }
+        let pushed = data.with_note(|tag, pack| self.push_note(*cpu, *time, tag, pack, usize::MAX));
+        pushed.unwrap_or(Ok(()))
+    }
+
+    #[inline(never)]
+    pub(super) fn push_note(
+        &mut self,
+        cpu: Option<u32>,
+        time: u64,
+        tag: u8,
+        pack: &dyn Fn(&mut Packer<'_>),
+        room: usize,
+    ) -> Result<(), FrameFull> {
+        self.append(cpu, room, |out, last, _| {
+            let mut measure = Packer::new(&mut []);
+            pack(&mut measure);
+            out.byte(tag);
+            out.delta(&mut last.time, time);
+            out.number(measure.len() as u64);
+            pack(out);
+        })?;
+        self.level.describes |= tag < FIRST_DATA_TAG;
+        Ok(())
+    }
+
+    pub(super) fn push_sample(
+        &mut self,
+        cpu: Option<u32>,
+        time: u64,
+        sample: &Sample<'_>,
+        room: usize,
+    ) -> Result<(), FrameFull> {
+        if sample.stack.frames.len() > MAX_FRAMES || sample.branches.len() > MAX_BRANCHES {
+            return Err(FrameFull);
+        }
+        let start = HEADER_BYTES + self.level.len;
+        let mut first = 0;
+        self.append(cpu, room, |out, last, outermost| {
+            first = pack_sample(out, last, outermost, time, sample)
+        })?;
+        self.buffer.as_mut().get_mut(start).into_iter().for_each(|byte| *byte = first);
+        self.level.samples += 1;
+        Ok(())
+    }
+
+    /// `room` further limits the frame's size.
+    #[inline(always)]
+    fn append(
+        &mut self,
+        cpu: Option<u32>,
+        room: usize,
+        pack: impl FnOnce(&mut Packer<'_>, &mut Last, &mut [u64]),
+    ) -> Result<(), FrameFull> {
+        let cpu = cpu.map_or(Ok(NO_CPU), u16::try_from).map_err(|_| FrameFull)?;
+        if self.is_empty() {
+            (self.cpu, self.full, self.last) = (cpu, false, Last::default());
+        }
+        if self.full || cpu != self.cpu {
+            return Err(FrameFull);
+        }
+        let buffer = self.buffer.as_mut();
+        let end = buffer.len().min(room).min(super::MAX_FRAME_BYTES).saturating_sub(CHECKSUM_BYTES);
+        let mut out =
+            Packer::new(buffer.get_mut(HEADER_BYTES + self.level.len..end).unwrap_or_default());
+        pack(&mut out, &mut self.last, &mut self.outermost);
+        let packed = out.finish();
+        self.full = packed.is_none();
+        self.level.len += packed.ok_or(FrameFull)?.len();
+        Ok(())
+    }
+
+    /// Completes the open frame and returns its bytes, or none if it has no record.
+    pub fn seal(&mut self) -> &[u8] {
+        match self.level {
+            Level { len: 0, .. } => &[],
+            Level { describes: true, .. } => self.seal_as(FrameKind::Description),
+            Level { describes: false, .. } => self.seal_as(FrameKind::Data),
+        }
+    }
+
+    /// The frame that says that the trace is complete. Seal the last records first.
+    pub fn end(&mut self) -> &[u8] {
+        self.seal_as(FrameKind::End)
+    }
+
+    #[inline(never)]
+    fn seal_as(&mut self, kind: FrameKind) -> &[u8] {
+        let Level { len, samples, .. } = core::mem::take(&mut self.level);
+        let header = Header {
+            magic: MAGIC,
+            version: VERSION,
+            kind: kind as u8,
+            length: (len as u16).into(),
+            run: self.run.into(),
+            sequence: self.sequence.into(),
+            samples_before: self.samples_before.into(),
+            cpu: self.cpu.into(),
+        };
+        self.sequence = self.sequence.wrapping_add(1);
+        self.samples_before = self.samples_before.wrapping_add(samples);
+        let frame =
+            self.buffer.as_mut().get_mut(..HEADER_BYTES + len + CHECKSUM_BYTES).unwrap_or_default();
+        if let Some((covered, checksum)) = frame.split_last_chunk_mut() {
+            let _ = header.write_to_prefix(covered);
+            *checksum = SMALL_CRC.checksum(covered).to_le_bytes();
+        }
+        frame
+    }
+}
+
+/// Packs a sample after a blank first byte, and returns that byte.
+fn pack_sample(
+    out: &mut Packer<'_>,
+    last: &mut Last,
+    outermost: &mut [u64],
+    time: u64,
+    sample: &Sample<'_>,
+) -> u8 {
+    out.byte(0);
+    let mut first = changed::SAMPLE | pack_context(out, last, sample);
+    let step = time.wrapping_sub(core::mem::replace(&mut last.time, time));
+    first |= pack_change(out, &mut last.step, Some(step), changed::STEP);
+    first |= pack_change(out, &mut last.weight, Some(sample.weight), changed::WEIGHT);
+    first |= pack_change(out, last.pc(), sample.pc, changed::PC);
+    first |= pack_stack(out, last, outermost, &sample.stack);
+    first |= pack_change(out, &mut last.link, sample.stack.link, changed::LINK);
+    if sample.branches.is_empty() && sample.payload.is_empty() {
+        return first;
+    }
+    out.number(sample.branches.len() as u64);
+    // Going back in time, code ran straight from each target to the address before it.
+    let mut address = *last.pc();
+    for branch in sample.branches {
+        out.delta(&mut address, branch.to());
+        out.delta(&mut address, branch.from());
+        out.number(u64::from(branch.cycles()) << 1 | u64::from(branch.mispredicted()));
+    }
+    out.bytes(sample.payload);
+    first | changed::EXTRA
+}
+
+#[inline(never)]
+fn pack_change(out: &mut Packer<'_>, last: &mut u64, value: Option<u64>, bit: u8) -> u8 {
+    value.filter(|value| value != last).map_or(0, |value| {
+        out.delta(last, value);
+        bit
+    })
+}
+
+fn pack_context(out: &mut Packer<'_>, last: &mut Last, sample: &Sample<'_>) -> u8 {
+    let bit = |set: bool, bit: u8| if set { bit } else { 0 };
+    let byte = sample.privilege as u8
+        | bit(sample.pc.is_some(), context::HAS_PC)
+        | bit(sample.task.is_some(), context::HAS_TASK)
+        | bit(sample.stack.link.is_some(), context::HAS_LINK)
+        | bit(sample.event.0 != last.event, context::NEW_EVENT)
+        | bit(sample.space != last.space, context::NEW_SPACE)
+        | bit(sample.task.is_some_and(|task| task != last.task), context::NEW_TASK);
+    if byte == last.shape {
+        return 0;
+    }
+    out.byte(byte);
+    if byte & context::NEW_EVENT != 0 {
+        out.number(sample.event.0.into());
+    }
+    (last.shape, last.event) = (byte & context::SHAPE, sample.event.0);
+    pack_change(out, &mut last.space, Some(sample.space), 0);
+    pack_change(out, &mut last.task, sample.task, 0);
+    changed::CONTEXT
+}
+
+/// Packs how many frames of the last stack have returned, and the new ones, outermost first.
+fn pack_stack(out: &mut Packer<'_>, last: &mut Last, outermost: &mut [u64], new: &Stack<'_>) -> u8 {
+    let (depth, frames) = (new.frames.len(), new.frames.iter().rev().map(|frame| frame.get()));
+    let remembered = outermost.iter().take(last.depth);
+    let kept = frames.clone().zip(remembered).take_while(|(new, old)| new == *old).count();
+    let split = Some(new.kernel_frames.min(depth)).filter(|kernel| *kernel != last.unmixed(depth));
+    if (kept, kept, split, new.cut_short) == (depth, last.depth, last.split, last.cut_short) {
+        return 0;
+    }
+    out.number((last.depth - kept) as u64);
+    let flags =
+        split.map_or(0, |_| stack::MIXED) | if new.cut_short { stack::CUT_SHORT } else { 0 };
+    out.number(((depth - kept) as u64) << stack::FLAG_BITS | flags);
+    split.into_iter().for_each(|kernel| out.number(kernel as u64));
+
+    let mut caller = *last.pc();
+    for (index, frame) in frames.enumerate() {
+        if index >= kept {
+            out.delta(&mut caller, frame);
+        }
+        caller = frame;
+        outermost.get_mut(index).into_iter().for_each(|slot| *slot = frame);
+    }
+    (last.depth, last.split, last.cut_short) = (depth, split, new.cut_short);
+    changed::STACK
+}

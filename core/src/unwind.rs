@@ -1,0 +1,212 @@
+//! Call stacks, from the interrupted frame pointer.
+
+use core::fmt;
+use core::ops::Range;
+
+use crate::store::Word;
+
+/// A way to list the callers of interrupted code. It runs in the interrupt, so it must not panic,
+/// lock or fault.
+pub trait Unwind {
+    /// Whether there is anything to walk. [`NoStack`] says no, and costs no code.
+    #[doc(hidden)]
+    const WALKS: bool = true;
+
+    /// Pushes return addresses, innermost first.
+    fn walk(&self, frames: &mut Frames<'_>);
+}
+
+/// No call stack.
+#[derive(Clone, Copy, Debug)]
+pub struct NoStack;
+
+impl Unwind for NoStack {
+    const WALKS: bool = false;
+
+    fn walk(&self, _: &mut Frames<'_>) {}
+}
+
+impl<U: Unwind> Unwind for Option<U> {
+    #[inline(always)]
+    fn walk(&self, frames: &mut Frames<'_>) {
+        match self {
+            Some(stack) => stack.walk(frames),
+            None => frames.cut_short(),
+        }
+    }
+}
+
+/// Where an [`Unwind`] puts what it finds: straight into the buffer.
+pub struct Frames<'a> {
+    free: core::slice::Iter<'a, [Word; 2]>,
+    /// How many slots were free when user frames began.
+    pub(crate) user_from: Option<usize>,
+    pub(crate) link: Option<u64>,
+    pub(crate) cut: bool,
+}
+
+impl<'a> Frames<'a> {
+    #[inline(always)]
+    pub(crate) fn new(slots: &'a [[Word; 2]]) -> Self {
+        Self { free: slots.iter(), user_from: None, link: None, cut: false }
+    }
+
+    #[inline(always)]
+    pub(crate) fn free(&self) -> usize {
+        self.free.len()
+    }
+
+    /// Adds a return address. At the depth limit it marks the stack as cut and returns `false`.
+    #[inline(always)]
+    pub fn push(&mut self, address: u64) -> bool {
+        let slot = self.free.next().inspect(|slot| Word::set_pair(slot, address));
+        self.cut |= slot.is_none();
+        slot.is_some()
+    }
+
+    /// Gives the link register, so that a function with no frame of its own keeps its caller.
+    #[inline(always)]
+    pub fn link(&mut self, address: u64) {
+        self.link.get_or_insert(address);
+    }
+
+    /// Says that the next address is where user code entered the kernel.
+    #[inline(always)]
+    pub fn enter_user(&mut self) {
+        self.user_from.get_or_insert(self.free.len());
+    }
+
+    /// Says that the walk could not reach the outermost frame.
+    #[inline(always)]
+    pub fn cut_short(&mut self) {
+        self.cut = true;
+    }
+}
+
+impl fmt::Debug for Frames<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Frames").field("free", &self.free()).finish_non_exhaustive()
+    }
+}
+
+/// Memory that frame records may be read from. Any `Fn(usize) -> Option<[usize; 2]>` is one.
+pub trait StackMemory {
+    /// The saved frame pointer and return address of the frame at `frame_pointer`, or `None` if
+    /// reading there is not known to be safe. The pointer may be garbage.
+    fn frame(&self, frame_pointer: usize) -> Option<[usize; 2]>;
+}
+
+impl<F: Fn(usize) -> Option<[usize; 2]>> StackMemory for F {
+    #[inline(always)]
+    fn frame(&self, frame_pointer: usize) -> Option<[usize; 2]> {
+        self(frame_pointer)
+    }
+}
+
+/// A range of memory that the kernel vouches for, holding AArch64 or x86 frame records.
+#[derive(Clone, Copy, Debug)]
+pub struct StackBounds {
+    start: usize,
+    /// A frame record may start fewer than this many bytes after `start`.
+    span: usize,
+}
+
+#[allow(unsafe_code)]
+impl StackBounds {
+    /// Vouches for `range`. It may be one stack, or all memory that holds stacks.
+    ///
+    /// # Safety
+    /// Whenever this value is used, every address in `range` can be read without a fault or a
+    /// side effect.
+    #[inline(always)]
+    pub const unsafe fn new(range: Range<usize>) -> Self {
+        let span =
+            range.end.saturating_sub(range.start).saturating_sub(size_of::<[usize; 2]>() - 1);
+        Self { start: range.start, span }
+    }
+}
+
+#[allow(unsafe_code)]
+impl StackMemory for StackBounds {
+    #[inline(always)]
+    fn frame(&self, frame_pointer: usize) -> Option<[usize; 2]> {
+        if frame_pointer.wrapping_sub(self.start) >= self.span
+            || !frame_pointer.is_multiple_of(align_of::<usize>())
+        {
+            return None;
+        }
+        let record: *const usize = core::ptr::with_exposed_provenance(frame_pointer);
+        // SAFETY: both words are aligned and inside the range that `new` was promised.
+        Some(unsafe { [record.read_volatile(), record.wrapping_add(1).read_volatile()] })
+    }
+}
+
+/// Follows a chain of frame pointers. A frame pointer or return address of 0 ends it.
+///
+/// Build the kernel with `-C force-frame-pointers=yes`.
+#[derive(Clone, Copy, Debug)]
+pub struct FramePointers<M> {
+    first: usize,
+    link: Option<u64>,
+    memory: M,
+}
+
+impl<M: StackMemory> FramePointers<M> {
+    /// Starts at the *interrupted* code's `frame_pointer`, and reads `memory` alone.
+    #[inline(always)]
+    pub const fn new(frame_pointer: usize, memory: M) -> Self {
+        Self { first: frame_pointer, link: None, memory }
+    }
+
+    /// Adds the interrupted code's link register, where the architecture has one.
+    #[inline(always)]
+    #[must_use]
+    pub fn link(self, link: u64) -> Self {
+        Self { link: Some(link), ..self }
+    }
+
+    /// Goes on into the user program that entered the kernel from `pc`.
+    #[inline(always)]
+    pub fn then_user<U: Unwind>(self, pc: u64, stack: U) -> impl Unwind {
+        ThenUser { kernel: self, pc, user: stack }
+    }
+}
+
+impl<M: StackMemory> Unwind for FramePointers<M> {
+    #[inline(always)]
+    fn walk(&self, frames: &mut Frames<'_>) {
+        // A user stack under kernel frames has a link register that is not the sample's.
+        if let (Some(link), None) = (self.link, frames.user_from) {
+            frames.link(link);
+        }
+        let (mut frame, mut inner) = (self.first, 0);
+        // Stacks grow down, so a chain that does not rise is garbage or a loop.
+        while frame > inner {
+            let Some([caller, address]) = self.memory.frame(frame) else { break };
+            if address == 0 || !frames.push(address as u64) {
+                return;
+            }
+            (frame, inner) = (caller, frame);
+        }
+        if frame != 0 {
+            frames.cut_short();
+        }
+    }
+}
+
+struct ThenUser<K, U> {
+    kernel: K,
+    pc: u64,
+    user: U,
+}
+
+impl<K: Unwind, U: Unwind> Unwind for ThenUser<K, U> {
+    #[inline(always)]
+    fn walk(&self, frames: &mut Frames<'_>) {
+        self.kernel.walk(frames);
+        frames.enter_user();
+        if frames.push(self.pc) {
+            self.user.walk(frames);
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! The driver: each step that the controller asks for, as register accesses.
+
+use perfmon_core::driver::{Encoding, Plan, Pmu};
+use perfmon_core::record::{Arch, Branch, Properties, SourceKind};
+use perfmon_core::{Error, EventConfig, Flags};
+
+use crate::branches;
+use crate::probe::Cpu;
+use crate::registers::{CYCLE_COUNTER, Hardware, Register, Registers};
+
+/// The PMUv3 of whichever CPU a call runs on.
+#[derive(Debug)]
+pub struct Arm<R = Hardware> {
+    registers: R,
+    reserved: u32,
+    brbe: bool,
+}
+
+#[allow(unsafe_code)]
+impl Arm {
+    /// The bit of the cycle counter, for [`reserve`](Self::reserve).
+    pub const CYCLE_COUNTER: u32 = 1 << CYCLE_COUNTER;
+
+    /// Makes the driver. It touches no register until it is used.
+    ///
+    /// # Safety
+    /// It is used at EL1 or EL2, and no higher level makes PMU accesses fault. While it counts,
+    /// nothing else uses a counter that is not [reserved](Self::reserve).
+    pub const unsafe fn new() -> Self {
+        Self::with_registers(Hardware(()))
+    }
+}
+
+impl<R> Arm<R> {
+    /// Puts a model in place of the hardware. Not a stable interface.
+    #[doc(hidden)]
+    pub const fn with_registers(registers: R) -> Self {
+        Self { registers, reserved: 0, brbe: false }
+    }
+
+    /// Leaves `counters` to the kernel: bit n for event counter n, and
+    /// [`CYCLE_COUNTER`](Arm::CYCLE_COUNTER). Their registers and flags are never touched.
+    #[must_use]
+    pub const fn reserve(mut self, counters: u32) -> Self {
+        self.reserved |= counters;
+        self
+    }
+
+    /// Allows [`Flags::LAST_BRANCH`] on CPUs that have BRBE.
+    ///
+    /// # Safety
+    /// Firmware and any hypervisor let this level use BRBE where `ID_AA64DFR0_EL1` shows it, which
+    /// cannot be found out without taking their trap. Nothing else uses it.
+    #[allow(unsafe_code)]
+    #[must_use]
+    pub const unsafe fn allow_last_branches(mut self) -> Self {
+        self.brbe = true;
+        self
+    }
+}
+
+impl<R: Registers> Arm<R> {
+    /// Takes `counters` off the interrupt line, and then clears what they had flagged.
+    fn quiet(&self, counters: u64) {
+        self.registers.write(Register::PmintenClr, counters);
+        self.registers.isb();
+        self.registers.write(Register::PmovsClr, counters);
+        self.registers.isb();
+    }
+}
+
+impl<R: Registers> Pmu for Arm<R> {
+    type Cpu = Cpu;
+
+    const IDLE: Cpu = Cpu::IDLE;
+
+    fn probe(&self) -> Result<Cpu, Error> {
+        Cpu::probe(&self.registers, self.reserved, self.brbe)
+    }
+
+    fn properties(&self, cpu: &Cpu) -> Properties {
+        let (counters, width) = (cpu.event_counters, self.width(cpu, 0));
+        Properties::new(
+            Arch::Aarch64,
+            SourceKind::Pmu,
+            cpu.version,
+            1,
+            64,
+            counters,
+            width,
+            cpu.branch_depth,
+        )
+    }
+
+    fn encode(&self, cpu: &Cpu, event: &EventConfig) -> Result<Encoding, Error> {
+        cpu.encode(event)
+    }
+
+    fn begin(&self, cpu: &mut Cpu, plan: Plan) {
+        (cpu.planned, cpu.interrupts) = (plan.counters as u32, plan.interrupts);
+        // Enables and flags are unknown at reset.
+        self.registers.write(Register::PmcntenClr, cpu.owned.into());
+        self.quiet(cpu.owned.into());
+        cpu.set_controls(&self.registers);
+        if self.brbe && !plan.branches.is_empty() {
+            cpu.record_branches(&self.registers, plan.branches);
+        }
+    }
+
+    fn program(&self, cpu: &mut Cpu, counter: u32, select: u64) {
+        let bit = 1u64.wrapping_shl(counter);
+        // The cycle counter's register has the filter bits alone.
+        let event_field = if counter == CYCLE_COUNTER { 0xffff } else { 0 };
+        self.registers.write(Register::Type(counter), select & !event_field);
+        if cpu.interrupts {
+            self.registers.write(Register::PmintenSet, bit);
+        }
+        cpu.active |= bit;
+    }
+
+    fn release(&self, cpu: &mut Cpu, counter: u32) {
+        let bit = 1u64.wrapping_shl(counter);
+        cpu.active &= !bit;
+        self.quiet(bit);
+    }
+
+    fn end(&self, cpu: &mut Cpu) {
+        if self.brbe && cpu.branch_filter != 0 {
+            cpu.record_branches(&self.registers, Flags::empty());
+        }
+        cpu.restore_controls(&self.registers);
+    }
+
+    fn width(&self, cpu: &Cpu, counter: u32) -> u32 {
+        if cpu.wide.wrapping_shr(counter) & 1 != 0 { 64 } else { 32 }
+    }
+
+    #[inline(always)]
+    fn load(&self, cpu: &mut Cpu, counter: u32, distance: u64) -> u64 {
+        // Half of the range is kept for the events between an overflow and its interrupt.
+        let wide = counter >= CYCLE_COUNTER || cpu.wide >> counter & 1 != 0;
+        let value = match wide {
+            true => distance.min(i64::MAX as u64).wrapping_neg(),
+            false => (distance.min(i32::MAX as u64) as u32).wrapping_neg().into(),
+        };
+        self.registers.write(Register::Counter(counter), value);
+        value
+    }
+
+    #[inline(always)]
+    fn read(&self, _: &Cpu, counter: u32) -> u64 {
+        self.registers.read(Register::Counter(counter))
+    }
+
+    #[inline(always)]
+    fn pause(&self, cpu: &mut Cpu) {
+        // Not PMCR.E, which would stop the reserved counters too.
+        self.registers.write(Register::PmcntenClr, cpu.active);
+        self.registers.isb();
+    }
+
+    #[inline(always)]
+    fn resume(&self, cpu: &mut Cpu) {
+        if self.brbe && cpu.branch_filter != 0 {
+            cpu.unpause_branches(&self.registers);
+        }
+        self.registers.isb();
+        self.registers.write(Register::PmcntenSet, cpu.active);
+    }
+
+    #[inline(always)]
+    fn enter(&self, cpu: &mut Cpu) -> u64 {
+        let active = cpu.active;
+        self.pause(cpu);
+        let overflowed = self.registers.read(Register::PmovsClr) & active;
+        self.registers.write(Register::PmovsClr, overflowed);
+        overflowed
+    }
+
+    fn token(&self, cpu: &Cpu) -> u64 {
+        cpu.planned.into()
+    }
+
+    fn hold(&self, counters: u64) -> bool {
+        // The interrupt is a level, and would come straight back.
+        self.registers.write(Register::PmintenClr, counters);
+        self.registers.isb();
+        self.registers.read(Register::PmovsClr) & counters != 0
+    }
+
+    fn unhold(&self, cpu: &mut Cpu) {
+        self.registers.write(Register::PmintenSet, cpu.active);
+        self.registers.isb();
+    }
+
+    #[inline(always)]
+    fn branches(&self, cpu: &mut Cpu, depth: u32, each: impl FnMut(Branch)) {
+        if self.brbe {
+            cpu.read_branches(&self.registers, depth, each);
+        }
+    }
+
+    #[inline]
+    fn forget_branches(&self, cpu: &mut Cpu) {
+        if self.brbe && cpu.branch_filter != 0 {
+            branches::forget(&self.registers);
+        }
+    }
+
+    #[inline(always)]
+    fn now(&self) -> u64 {
+        self.registers.read(Register::Cntvct)
+    }
+
+    fn ticks_per_second(&self) -> u64 {
+        self.registers.read(Register::Cntfrq) & 0xffff_ffff
+    }
+
+    fn wiring(&self, _: &Cpu) -> &'static str {
+        "enable the PMU's level interrupt on this CPU and call Controller::interrupt from it. It is \
+         INTID 23 on QEMU virt and most GICv3 boards, and 48 + core on a Raspberry Pi 4 or 5; see \
+         the device tree's pmu node"
+    }
+}

@@ -1,0 +1,180 @@
+//! The real registers. `aarch64-cpu` has the general ones, and none of the PMU's.
+
+#![allow(unsafe_code)]
+
+use core::arch::asm;
+
+use aarch64_cpu::asm::barrier;
+use aarch64_cpu::registers::{
+    CNTFRQ_EL0, CNTVCT_EL0, CurrentEL, ELR_EL1, ELR_EL2, HCR_EL2, Readable, SPSR_EL1, SPSR_EL2,
+    TTBR0_EL1,
+};
+use perfmon_core::Context;
+use perfmon_core::unwind::{FramePointers, StackMemory};
+
+use crate::registers::{Hardware, Register, Registers};
+
+// Neither access is `nomem`: records must not be moved across a write that starts or stops counting.
+macro_rules! mrs {
+    ($($name:tt)*) => {{
+        let value: u64;
+        // SAFETY: a read has no effect. `Arm::new` was promised the privilege for it, and the
+        // driver reads only registers that its probe has found.
+        unsafe { asm!(concat!("mrs {}, ", $($name)*), out(reg) value, options(nostack, preserves_flags)) };
+        value
+    }};
+}
+
+macro_rules! msr {
+    ($value:expr, $($name:tt)*) => {
+        // SAFETY: the register changes only what is counted or recorded, and `Arm::new` was
+        // promised the privilege for it and the use of the PMU.
+        unsafe { asm!(concat!("msr ", $($name)*, ", {}"), in(reg) $value, options(nostack, preserves_flags)) }
+    };
+}
+
+/// Each counter has an encoding of its own. Going through `PMSELR_EL0` instead would take an ISB
+/// and would not survive an interrupt.
+macro_rules! by_counter {
+    ($index:expr, $access:ident!($($value:expr)?), $event:literal, $cycle:literal) => {
+        by_counter!(@ $index, $access, ($($value,)?), $event, $cycle,
+            0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30)
+    };
+    (@ $index:expr, $access:ident, $value:tt, $event:literal, $cycle:literal, $($n:literal)*) => {
+        match $index {
+            $($n => by_counter!(@@ $access, $value, $event, $n, "_el0"),)*
+            _ => by_counter!(@@ $access, $value, $cycle),
+        }
+    };
+    (@@ $access:ident, ($($value:expr,)?), $($name:tt)*) => { $access!($($value,)? $($name)*) };
+}
+
+#[inline(always)]
+fn read_counter(index: u32) -> u64 {
+    // The usual event is spared the jump table.
+    if index >= crate::registers::CYCLE_COUNTER {
+        return mrs!("pmccntr_el0");
+    }
+    by_counter!(index, mrs!(), "pmevcntr", "pmccntr_el0")
+}
+
+#[inline(always)]
+fn write_counter(index: u32, value: u64) {
+    if index >= crate::registers::CYCLE_COUNTER {
+        return msr!(value, "pmccntr_el0");
+    }
+    by_counter!(index, msr!(value), "pmevcntr", "pmccntr_el0");
+}
+
+#[inline(never)]
+fn write_type(index: u32, value: u64) {
+    by_counter!(index, msr!(value), "pmevtyper", "pmccfiltr_el0");
+}
+
+impl Registers for Hardware {
+    #[inline(always)]
+    fn read(&self, register: Register) -> u64 {
+        match register {
+            Register::CurrentEl => CurrentEL.get(),
+            Register::HcrEl2 => HCR_EL2.get(),
+            Register::Cntvct => CNTVCT_EL0.get(),
+            Register::Cntfrq => CNTFRQ_EL0.get(),
+            Register::IdAa64Dfr0 => mrs!("id_aa64dfr0_el1"),
+            Register::MdcrEl2 => mrs!("mdcr_el2"),
+            Register::Pmcr => mrs!("pmcr_el0"),
+            Register::Pmceid0 => mrs!("pmceid0_el0"),
+            Register::Pmceid1 => mrs!("pmceid1_el0"),
+            Register::Pmuserenr => mrs!("pmuserenr_el0"),
+            Register::PmovsClr => mrs!("pmovsclr_el0"),
+            Register::Counter(index) => read_counter(index),
+            Register::Brbidr0 => mrs!("s2_1_c9_c2_0"),
+            // The driver only writes the rest.
+            _ => 0,
+        }
+    }
+
+    #[inline(always)]
+    fn write(&self, register: Register, value: u64) {
+        match register {
+            Register::MdcrEl2 => msr!(value, "mdcr_el2"),
+            Register::Pmcr => msr!(value, "pmcr_el0"),
+            Register::Pmuserenr => msr!(value, "pmuserenr_el0"),
+            Register::PmcntenSet => msr!(value, "pmcntenset_el0"),
+            Register::PmcntenClr => msr!(value, "pmcntenclr_el0"),
+            Register::PmintenSet => msr!(value, "pmintenset_el1"),
+            Register::PmintenClr => msr!(value, "pmintenclr_el1"),
+            Register::PmovsClr => msr!(value, "pmovsclr_el0"),
+            Register::Counter(index) => write_counter(index, value),
+            Register::Type(index) => write_type(index, value),
+            Register::BrbcrEl1 => msr!(value, "s2_1_c9_c0_0"),
+            Register::BrbcrEl2 => msr!(value, "s2_4_c9_c0_0"),
+            Register::BrbcrEl12 => msr!(value, "s2_5_c9_c0_0"),
+            Register::Brbfcr => msr!(value, "s2_1_c9_c0_1"),
+            // The rest are read-only.
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn isb(&self) {
+        barrier::isb(barrier::SY);
+    }
+
+    #[inline]
+    fn branch_record(&self, index: u32) -> [u64; 3] {
+        macro_rules! records {
+            ($($n:literal)*) => {
+                match (index % 16, index < 16) {
+                    $(
+                        ($n, true) => [records!(@ $n 0), records!(@ $n 1), records!(@ $n 2)],
+                        ($n, false) => [records!(@ $n 4), records!(@ $n 5), records!(@ $n 6)],
+                    )*
+                    _ => [0; 3],
+                }
+            };
+            (@ $crm:literal $op2:literal) => { mrs!("s2_1_c8_c", $crm, "_", $op2) };
+        }
+        records!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    }
+
+    #[inline(always)]
+    fn invalidate_branches(&self) {
+        // SAFETY: `BRB IALL` only empties the branch records, which the probe has found.
+        unsafe { asm!("sys #1, c7, c2, #4", options(nostack, preserves_flags)) }
+    }
+}
+
+/// What the exception registers say of the interrupted code: its PC, whether it was less
+/// privileged than this, and `TTBR0_EL1` as its address space.
+///
+/// It needs no trap frame. Call it before another exception can overwrite `ELR` and `SPSR`.
+#[inline(always)]
+pub fn interrupted() -> Context {
+    let level = CurrentEL.get();
+    let (pc, state) = if level == 2 << 2 {
+        (ELR_EL2.get(), SPSR_EL2.get())
+    } else {
+        (ELR_EL1.get(), SPSR_EL1.get())
+    };
+    Context::new(pc).user(state & 0b1100 < level).space(TTBR0_EL1.get())
+}
+
+/// The call stack of code that was interrupted with these registers, without its
+/// pointer-authentication codes.
+#[inline(always)]
+pub fn frames(x29: u64, x30: u64, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
+    let stripped = move |frame| {
+        let [caller, address] = memory.frame(frame)?;
+        Some([caller, strip(address as u64) as usize])
+    };
+    FramePointers::new(x29 as usize, stripped).link(strip(x30))
+}
+
+#[inline(always)]
+fn strip(mut address: u64) -> u64 {
+    // SAFETY: `XPACLRI` changes x30 alone, and is a hint that older CPUs ignore.
+    unsafe {
+        asm!("hint #7", inout("x30") address, options(pure, nomem, nostack, preserves_flags))
+    };
+    address
+}

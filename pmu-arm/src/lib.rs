@@ -1,0 +1,48 @@
+//! [perfmon](perfmon_core)'s driver for AArch64: PMUv3 counters and BRBE branch records, at EL1
+//! or EL2.
+//!
+//! ```
+//! use perfmon_core::Event;
+//!
+//! // Beside the portable events, the architecture's own go by name, and any other by number.
+//! assert!(perfmon_pmu_arm::event_names().any(|name| name == "l1d_tlb_refill"));
+//! let events = [Event::Cycles, Event::Named("l1d_tlb_refill"), Event::Raw(0xc0)];
+//!
+//! # #[cfg(all(target_arch = "aarch64", target_os = "none"))]
+//! mod kernel {
+//!     use perfmon_core::{Controller, Storage};
+//!     use perfmon_pmu_arm::Arm;
+//!
+//!     static STORAGE: Storage<Arm, 4, 64> = Storage::new();
+//!     // SAFETY: this kernel runs at EL1, and nothing else in it uses the PMU.
+//!     static PROFILER: Controller<Arm, 4, 64> = Controller::new(unsafe { Arm::new() }, &STORAGE);
+//!
+//!     /// Called for the PMU's interrupt, before the end-of-interrupt.
+//!     fn on_overflow(cpu: usize) {
+//!         PROFILER.interrupt(cpu, perfmon_pmu_arm::interrupted());
+//!     }
+//! }
+//! ```
+//!
+//! [`Event::Cycles`](perfmon_core::Event::Cycles) uses the cycle counter unless that is reserved.
+//! At EL2, [`Flags::USER`](perfmon_core::Flags::USER) covers EL1 and EL0. Samples are dated by the
+//! generic timer's virtual count.
+
+#![no_std]
+#![deny(clippy::indexing_slicing, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![allow(clippy::precedence, reason = "bit fields read best as the manuals write them")]
+
+mod branches;
+mod driver;
+mod events;
+#[cfg(target_arch = "aarch64")]
+mod hardware;
+mod probe;
+#[doc(hidden)]
+pub mod registers;
+
+pub use driver::Arm;
+pub use events::event_names;
+#[cfg(target_arch = "aarch64")]
+pub use hardware::{frames, interrupted};
+pub use registers::Hardware;

@@ -1,0 +1,150 @@
+//! What one CPU's PMU is, and the global controls that have to be set around our counters.
+
+use perfmon_core::Error;
+
+use crate::branches;
+use crate::registers::{CYCLE_COUNTER, Register, Registers, mdcr, pmcr};
+
+/// The first version with 64-bit event counters.
+const V3P5: u32 = 6;
+
+/// What the driver knows about one CPU.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Cpu {
+    /// Counters that have an event.
+    pub(crate) active: u64,
+    /// The filter for `BRBFCR_EL1` while branches are recorded, else 0.
+    pub(crate) branch_filter: u32,
+    /// Counters that overflow at 64 bits.
+    pub(crate) wide: u32,
+    /// Counters that exist and are not reserved.
+    pub(crate) owned: u32,
+    pub(crate) planned: u32,
+    pub(crate) version: u32,
+    pub(crate) event_counters: u32,
+    pub(crate) branch_depth: u32,
+    /// PMCEID0 and PMCEID1.
+    pub(crate) listed_events: [u64; 2],
+    pub(crate) at_el2: bool,
+    pub(crate) interrupts: bool,
+    found: Controls,
+    wanted: Controls,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Controls {
+    pmcr: u64,
+    mdcr: u64,
+    user_access: u64,
+}
+
+impl Cpu {
+    pub(crate) const IDLE: Self = Self {
+        active: 0,
+        branch_filter: 0,
+        wide: 0,
+        owned: 0,
+        planned: 0,
+        version: 0,
+        event_counters: 0,
+        branch_depth: 0,
+        listed_events: [0; 2],
+        at_el2: false,
+        interrupts: false,
+        found: Controls { pmcr: 0, mdcr: 0, user_access: 0 },
+        wanted: Controls { pmcr: 0, mdcr: 0, user_access: 0 },
+    };
+
+    pub(crate) fn probe(
+        registers: &impl Registers,
+        reserved: u32,
+        brbe: bool,
+    ) -> Result<Self, Error> {
+        let features = registers.read(Register::IdAa64Dfr0);
+        let version = match features as u32 >> 8 & 0xf {
+            0 => {
+                return Err(Error::NoPmu { reason: "this CPU has none, or a hypervisor hides it" });
+            }
+            0xf => return Err(Error::NoPmu { reason: "this CPU's PMU is not a PMUv3" }),
+            version => version,
+        };
+        let at_el2 = registers.read(Register::CurrentEl) >> 2 == 2;
+        let found = Controls {
+            pmcr: registers.read(Register::Pmcr) & !pmcr::P_AND_C,
+            mdcr: if at_el2 { registers.read(Register::MdcrEl2) } else { 0 },
+            user_access: registers.read(Register::Pmuserenr),
+        };
+        let event_counters = found.pmcr as u32 >> 11 & 0x1f;
+        let present = ((1 << event_counters) - 1) | 1 << CYCLE_COUNTER;
+        let mut cpu = Self {
+            owned: present & !reserved,
+            version,
+            event_counters,
+            branch_depth: if brbe { branches::depth(registers, features) } else { 0 },
+            listed_events: [registers.read(Register::Pmceid0), registers.read(Register::Pmceid1)],
+            at_el2,
+            found,
+            wanted: found,
+            ..Self::IDLE
+        };
+        cpu.choose_controls(present & reserved);
+        Ok(cpu)
+    }
+
+    /// A control that also governs a `reserved` counter stays as the kernel has set it.
+    fn choose_controls(&mut self, reserved: u32) {
+        let Controls { pmcr, mdcr, user_access } = &mut self.wanted;
+        let cycle = 1 << CYCLE_COUNTER;
+        // At EL2, the counters from HPMN up have controls of their own.
+        let upper = if self.at_el2 { u32::MAX << (*mdcr & mdcr::HPMN) & !cycle } else { 0 };
+        let lower = !upper & !cycle;
+        let long = |bit| if self.version >= V3P5 { bit } else { 0 };
+
+        if self.owned & !upper != 0 {
+            *pmcr |= pmcr::E;
+        }
+        if reserved & cycle == 0 {
+            *pmcr = *pmcr & !(pmcr::D | pmcr::DP) | pmcr::LC;
+            *mdcr &= !mdcr::HCCD;
+        }
+        if reserved & lower == 0 {
+            *pmcr = *pmcr & !pmcr::FZO | long(pmcr::LP);
+            *mdcr &= !mdcr::HPMD;
+        }
+        if self.owned & upper != 0 {
+            *mdcr |= mdcr::HPME;
+        }
+        if self.owned & upper != 0 && reserved & upper == 0 {
+            *mdcr = *mdcr & !mdcr::HPMFZO | long(mdcr::HLP);
+        }
+        if reserved == 0 {
+            *user_access = 0;
+        }
+        let wide_if = |set: u64, counters| if set != 0 { counters } else { 0 };
+        self.wide = cycle
+            | wide_if(*pmcr & long(pmcr::LP), lower)
+            | wide_if(*mdcr & long(mdcr::HLP), upper);
+    }
+
+    pub(crate) fn set_controls(&self, registers: &impl Registers) {
+        self.write_controls(registers, &self.wanted);
+    }
+
+    /// A kernel with counters of its own may have changed the controls since, so they are then left.
+    pub(crate) fn restore_controls(&self, registers: &impl Registers) {
+        if self.owned.count_ones() == self.event_counters + 1 {
+            self.write_controls(registers, &self.found);
+        }
+    }
+
+    fn write_controls(&self, registers: &impl Registers, controls: &Controls) {
+        if self.at_el2 {
+            registers.write(Register::MdcrEl2, controls.mdcr);
+        }
+        registers.write(Register::Pmuserenr, controls.user_access);
+        registers.isb();
+        registers.write(Register::Pmcr, controls.pmcr);
+        registers.isb();
+    }
+}

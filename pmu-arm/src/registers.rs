@@ -1,0 +1,74 @@
+//! The seam between the driver and the registers, where tests put a model. Not a stable interface.
+
+#![allow(missing_docs)]
+
+/// A system register, by its name in the architecture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Register {
+    CurrentEl,
+    IdAa64Dfr0,
+    HcrEl2,
+    MdcrEl2,
+    Cntvct,
+    Cntfrq,
+    Pmcr,
+    Pmceid0,
+    Pmceid1,
+    Pmuserenr,
+    PmcntenSet,
+    PmcntenClr,
+    PmintenSet,
+    PmintenClr,
+    PmovsClr,
+    /// `PMEVCNTR<n>_EL0`, or `PMCCNTR_EL0` for 31.
+    Counter(u32),
+    /// `PMEVTYPER<n>_EL0`, or `PMCCFILTR_EL0` for 31.
+    Type(u32),
+    Brbidr0,
+    BrbcrEl1,
+    BrbcrEl2,
+    BrbcrEl12,
+    Brbfcr,
+}
+
+pub trait Registers {
+    fn read(&self, register: Register) -> u64;
+    fn write(&self, register: Register, value: u64);
+    fn isb(&self);
+    /// `BRBINF<n>`, `BRBSRC<n>` and `BRBTGT<n>` of the selected bank.
+    fn branch_record(&self, index: u32) -> [u64; 3];
+    /// `BRB IALL`.
+    fn invalidate_branches(&self);
+}
+
+/// The registers of the CPU that the code runs on.
+#[derive(Debug)]
+pub struct Hardware(pub(crate) ());
+
+pub(crate) const CYCLE_COUNTER: u32 = 31;
+
+pub(crate) mod pmcr {
+    pub const E: u64 = 1 << 0;
+    /// Writing either zeroes counters, reserved ones too.
+    pub const P_AND_C: u64 = 0b11 << 1;
+    pub const D: u64 = 1 << 3;
+    pub const DP: u64 = 1 << 5;
+    pub const LC: u64 = 1 << 6;
+    pub const LP: u64 = 1 << 7;
+    pub const FZO: u64 = 1 << 9;
+}
+
+pub(crate) mod mdcr {
+    pub const HPMN: u64 = 0x1f;
+    pub const HPME: u64 = 1 << 7;
+    pub const HPMD: u64 = 1 << 17;
+    pub const HCCD: u64 = 1 << 23;
+    pub const HLP: u64 = 1 << 26;
+    pub const HPMFZO: u64 = 1 << 29;
+}
+
+pub(crate) mod filter {
+    pub const NOT_EL1: u64 = 1 << 31;
+    pub const NOT_EL0: u64 = 1 << 30;
+    pub const EL2: u64 = 1 << 27;
+}
