@@ -1,0 +1,81 @@
+//! Tells the kind of an input from its content.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::stream::Stream;
+use super::{Choices, Source, decoded};
+use crate::fuchsia;
+
+const HEAD_BYTES: u64 = 64 << 10;
+
+/// Files that people give by mistake, by their first bytes.
+const OTHER_KINDS: [(&[u8], &str); 9] = [
+    (b"\x7fELF", "an ELF program and not a trace; give it with --elf"),
+    (b"\x1f\x8b", "gzip data, such as a pprof profile; if it is a trace, decompress it first"),
+    (b"\x28\xb5\x2f\xfd", "zstd data; decompress it first"),
+    (b"\xfd7zXZ", "xz data; decompress it first"),
+    (b"PK\x03\x04", "a zip archive; unpack it first"),
+    (b"\x89PNG", "a PNG image and not a trace"),
+    (b"%PDF", "a PDF document and not a trace"),
+    (b"<?xml", "an XML or SVG document and not a trace"),
+    (b"makedumpfile", "a compressed memory dump; dump the guest as ELF or raw memory"),
+];
+
+pub fn open(path: &Path, choices: &Choices, notices: &mut Vec<String>) -> Result<Box<dyn Source>> {
+    if path.is_dir() {
+        bail!("it is a folder");
+    }
+    let file = seekable(path)?;
+    let mut head = Vec::new();
+    decoded(&file)?.take(HEAD_BYTES).read_to_end(&mut head)?;
+    if head.is_empty() {
+        bail!("it is empty");
+    }
+    if fuchsia::is_buffer(&head) {
+        return Ok(Box::new(fuchsia::Session::of_buffer(path, &file, choices, notices)?));
+    }
+    if fuchsia::is_session(&head) {
+        return Ok(Box::new(fuchsia::Session::open(path, &head, choices, notices)?));
+    }
+    if let Some((_, kind)) = OTHER_KINDS.iter().find(|(magic, _)| head.starts_with(magic)) {
+        bail!("it is {kind}");
+    }
+    match Stream::open(file, choices.run, notices)? {
+        Some(stream) => Ok(Box::new(stream)),
+        None if fuchsia::is_spec(&head) => {
+            bail!("it is a Fuchsia .cpspec and not a trace; give it with --spec")
+        }
+        None if head.contains(&0) => {
+            bail!("it is not a kind of file that perfmon reads, and holds no trace")
+        }
+        None => bail!(
+            "it is text with no trace in it: no line has `{}`. Did the kernel call write_trace?",
+            perfmon_core::stream::LINE_PREFIX
+        ),
+    }
+}
+
+/// Inputs are read twice, so a pipe is copied to a temporary file.
+fn seekable(path: &Path) -> Result<File> {
+    let mut pipe: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(io::stdin())
+    } else {
+        let file = File::open(path)?;
+        let kind = file.metadata()?.file_type();
+        if kind.is_file() {
+            return Ok(file);
+        }
+        // Such a device may never end. /dev/null says at once that it is empty.
+        if std::os::unix::fs::FileTypeExt::is_char_device(&kind) && path != Path::new("/dev/null") {
+            bail!("it is a device; read a serial port with `perfmon capture --serial`");
+        }
+        Box::new(file)
+    };
+    let mut copy = tempfile::tempfile()?;
+    io::copy(&mut pipe, &mut copy)?;
+    Ok(copy)
+}

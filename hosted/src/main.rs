@@ -1,0 +1,5 @@
+//! The `perfmon` command.
+
+fn main() -> std::process::ExitCode {
+    perfmon_hosted::run_command_line()
+}

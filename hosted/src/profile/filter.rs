@@ -1,0 +1,81 @@
+//! Which part of a trace is looked at.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use anyhow::Result;
+use perfmon_core::record::{Data, Record};
+
+use crate::description::Description;
+use crate::input::{Pass, Trace};
+
+#[derive(Clone, Default, clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Filters")]
+pub struct Options {
+    /// The event to show [default: the one with the most PC samples]
+    #[arg(short, long, value_name = "NAME")]
+    pub event: Option<String>,
+    /// Only these CPUs, as in 0,2-3
+    #[arg(short = 'C', long, value_name = "LIST", value_parser = crate::cli::cpu_list)]
+    pub cpu: Option<BTreeSet<u32>>,
+    /// Only the task with this name or number; may be repeated
+    #[arg(long, value_name = "TASK")]
+    pub task: Vec<String>,
+    /// Only this time, in seconds from the trace's start, as in 0.5..2 or 1..
+    #[arg(long, value_name = "FROM..TO", value_parser = crate::cli::time_range)]
+    pub time: Option<Range<u64>>,
+}
+
+pub struct Filter<'a> {
+    options: &'a Options,
+    description: &'a Description,
+    task_numbers: Vec<u64>,
+    start: u64,
+}
+
+impl<'a> Filter<'a> {
+    pub fn new(
+        options: &'a Options,
+        description: &'a Description,
+        trace: &mut Trace,
+    ) -> Result<Self> {
+        let mut start = description.started.unwrap_or(u64::MAX);
+        if options.time.is_some() && description.started.is_none() {
+            trace.read(Pass::Data, &mut |record| {
+                if let Data::Sample(_) = record.data {
+                    start = start.min(record.time);
+                }
+                Ok(())
+            })?;
+        }
+        let task_numbers = options.task.iter().filter_map(|task| task.parse().ok()).collect();
+        Ok(Self { options, description, task_numbers, start })
+    }
+
+    /// Whether a CPU's totals hold more than the filter lets through.
+    pub fn splits_cpus(&self) -> bool {
+        self.options.time.is_some() || !self.options.task.is_empty()
+    }
+
+    /// Whether `record` passes by its CPU, its time and, if it has one, its task.
+    #[inline]
+    pub fn accepts(&self, record: &Record<'_>) -> bool {
+        let Options { cpu, task: tasks, time, .. } = self.options;
+        let since_start = || self.description.nanoseconds(record.time.saturating_sub(self.start));
+        cpu.as_ref().is_none_or(|cpus| record.cpu.is_some_and(|cpu| cpus.contains(&cpu)))
+            && time.as_ref().is_none_or(|range| range.contains(&since_start()))
+            && match record.data {
+                _ if tasks.is_empty() => true,
+                Data::Sample(sample) => self.accepts_task(sample.task, record.time),
+                Data::TaskCount(count) => self.accepts_task(count.task, record.time),
+                _ => true,
+            }
+    }
+
+    fn accepts_task(&self, task: Option<u64>, time: u64) -> bool {
+        let name = self.description.task_name_id(task, time).map(|id| self.description.name(id));
+        task.is_some_and(|task| self.task_numbers.contains(&task))
+            || self.options.task.iter().any(|wanted| Some(&**wanted) == name)
+    }
+}

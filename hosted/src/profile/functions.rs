@@ -1,0 +1,76 @@
+//! One event's samples by function.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use hashbrown::HashMap;
+use perfmon_core::EventId;
+
+use super::{Profile, Tally};
+use crate::symbols::Symbolizer;
+
+#[derive(Clone, Default)]
+pub struct FunctionRow {
+    /// An index into the symbolizer's functions.
+    pub function: usize,
+    /// Samples in the function itself, and with what it calls.
+    pub own: Tally,
+    pub total: Tally,
+    /// What other events counted up to its own timebase samples.
+    pub followers: BTreeMap<EventId, u64>,
+}
+
+#[derive(Default)]
+pub struct Functions {
+    /// The heaviest first.
+    pub rows: Vec<FunctionRow>,
+    pub all: Tally,
+    pub unnamed: u64,
+    pub with_stack: u64,
+    pub cut_short: u64,
+}
+
+impl Functions {
+    pub fn new(profile: &Profile, symbolizer: &mut Symbolizer<'_>, event: Option<EventId>) -> Self {
+        let mut followers = HashMap::<usize, Vec<(EventId, u64)>>::new();
+        profile.followers.iter().for_each(|((stack, id), count)| {
+            followers.entry(*stack).or_default().push((*id, *count))
+        });
+        let mut result = Self::default();
+        // Each row with the last stack that it was counted for, so that recursion counts once.
+        let mut rows = Vec::<(FunctionRow, usize)>::new();
+        profile.for_each_stack(symbolizer, event, |symbolizer, stack, entry, places| {
+            rows.resize(symbolizer.functions.len(), (FunctionRow::default(), usize::MAX));
+            for frame in places.iter().flat_map(|place| symbolizer.frames(*place)) {
+                let (row, last_stack) = &mut rows[frame.function];
+                if std::mem::replace(last_stack, stack) != stack {
+                    row.function = frame.function;
+                    row.total += entry.tally;
+                }
+            }
+            let leaf = symbolizer.frames(places[0])[0].function;
+            let (row, _) = &mut rows[leaf];
+            row.own += entry.tally;
+            for (id, count) in followers.get(&stack).into_iter().flatten() {
+                row.followers
+                    .entry(*id)
+                    .and_modify(|sum| *sum = sum.saturating_add(*count))
+                    .or_insert(*count);
+            }
+            let samples_if = |condition| if condition { entry.tally.samples } else { 0 };
+            result.all += entry.tally;
+            result.unnamed += samples_if(!symbolizer.functions[leaf].named);
+            result.with_stack += samples_if(places.len() > 1 || entry.key.cut_short);
+            result.cut_short += samples_if(entry.key.cut_short);
+        });
+        result.rows =
+            rows.into_iter().map(|(row, _)| row).filter(|row| row.total.samples != 0).collect();
+        result.rows.sort_by_key(|row| {
+            (
+                Reverse((row.own.weight, row.own.samples, row.total.weight)),
+                &symbolizer.functions[row.function].name,
+            )
+        });
+        result
+    }
+}

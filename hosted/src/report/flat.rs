@@ -1,0 +1,226 @@
+//! The table of functions, and the tables by line, module, task and CPU.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use hashbrown::HashMap;
+use serde::Serialize;
+
+use super::Report;
+use super::table::{Table, share};
+use crate::profile::{FunctionRow, Tally};
+use crate::symbols::{Symbolizer, short_module};
+use crate::text::{grouped, percent};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum By {
+    Function,
+    /// Source line; needs debug information
+    Line,
+    /// Sampled address, with its source line
+    Address,
+    Module,
+    Task,
+    Cpu,
+}
+
+/// A row of any table but the functions'.
+#[derive(Default, Serialize)]
+pub struct Row {
+    pub name: String,
+    pub samples: u64,
+    pub weight: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<u64>,
+    /// By the position of the event, where the table has counts.
+    #[serde(skip)]
+    pub counts: Vec<u64>,
+}
+
+impl Report<'_> {
+    /// What each event counted in a function, where a timebase tells.
+    pub fn counts_in(&self, row: &FunctionRow) -> Vec<u64> {
+        let count = |id| {
+            if Some(id) == self.event {
+                row.own.weight
+            } else {
+                row.followers.get(&id).copied().unwrap_or(0)
+            }
+        };
+        self.counts.events.iter().map(|event| count(event.id)).collect()
+    }
+
+    pub fn print_functions(
+        &self,
+        symbolizer: &Symbolizer<'_>,
+        top: usize,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let rows = &self.functions.rows;
+        let has = |id| rows.iter().any(|row| row.followers.contains_key(&id));
+        let followers: Vec<_> = self
+            .counts
+            .events
+            .iter()
+            .enumerate()
+            .filter(|(_, event)| Some(event.id) != self.event && has(event.id))
+            .collect();
+        let ratios = if followers.is_empty() { &[][..] } else { &self.counts.ratios };
+        let modules = rows.iter().any(|row| {
+            symbolizer.functions[row.function].module
+                != symbolizer.functions[rows[0].function].module
+        });
+
+        let mut heading = vec!["self", "total", "samples"];
+        heading.extend(
+            followers
+                .iter()
+                .map(|(_, event)| &*event.name)
+                .chain(ratios.iter().map(|ratio| &*ratio.name)),
+        );
+        heading.extend(modules.then_some("module").into_iter().chain(["function"]));
+        let mut table = Table::new(heading, 1 + usize::from(modules));
+        for row in rows.iter().take(top) {
+            let (function, counts) = (&symbolizer.functions[row.function], self.counts_in(row));
+            let mut cells = [row.own, row.total]
+                .map(|tally| share(percent(tally.weight, self.functions.all.weight)))
+                .to_vec();
+            cells.push(grouped(row.own.samples).to_string());
+            cells.extend(followers.iter().map(|(index, _)| grouped(counts[*index]).to_string()));
+            cells.extend(ratios.iter().map(|ratio| ratio.show(&counts)));
+            cells
+                .extend(modules.then(|| short_module(&symbolizer.modules[function.module]).into()));
+            table.push(cells.into_iter().chain([function.name.clone()]));
+        }
+        table.print(out, rows.len().saturating_sub(top))
+    }
+
+    /// The chosen event's own samples by where they were taken.
+    pub fn rows_by_place(&self, symbolizer: &mut Symbolizer<'_>, by: By) -> Vec<Row> {
+        let mut places = HashMap::<usize, Tally>::new();
+        self.profile.for_each_stack(symbolizer, self.event, |_, _, entry, stack| {
+            *places.entry(stack[0]).or_default() += entry.tally
+        });
+        let mut named = HashMap::<String, Tally>::new();
+        for (place, tally) in places {
+            let frame = symbolizer.frames(place)[0];
+            let function = &symbolizer.functions[frame.function];
+            let line = || {
+                format!(
+                    "{} in {}",
+                    symbolizer.source_of(frame).unwrap_or("[no line]".into()),
+                    function.name
+                )
+            };
+            let name = match by {
+                By::Module => symbolizer.modules[function.module].clone(),
+                By::Address => format!("{:#x} {}", symbolizer.places[place].link_address(), line()),
+                _ => line(),
+            };
+            *named.entry(name).or_default() += tally;
+        }
+        sorted(named.into_iter().map(|(name, Tally { samples, weight })| Row {
+            name,
+            samples,
+            weight,
+            ..Row::default()
+        }))
+    }
+
+    /// A task's count is exact if the kernel reported its switches, and else what its samples weigh.
+    pub fn rows_by_task(&self) -> Vec<Row> {
+        let mut rows = BTreeMap::<_, Row>::new();
+        let positions: HashMap<_, _> =
+            self.counts.events.iter().enumerate().map(|(index, event)| (event.id, index)).collect();
+        for ((id, task, name), cell) in &self.profile.tasks {
+            let row = rows.entry((*task, *name)).or_insert_with(|| Row {
+                name: name
+                    .map_or(format!("task {task}"), |name| self.description.name(name).into()),
+                task: Some(*task),
+                counts: vec![0; positions.len()],
+                ..Row::default()
+            });
+            if let Some(index) = positions.get(id) {
+                row.counts[*index] = cell.count.unwrap_or(cell.tally.weight);
+            }
+            if Some(*id) == self.event {
+                (row.samples, row.weight) = (cell.tally.samples, cell.tally.weight);
+            }
+        }
+        sorted(rows.into_values())
+    }
+
+    pub fn rows_by_cpu(&self) -> Vec<Row> {
+        let chosen = self.counts.events.iter().position(|event| Some(event.id) == self.event);
+        let row = |(cpu, row): (&u32, &super::counts::CpuRow)| {
+            let Tally { samples, weight } =
+                chosen.map(|index| row.tallies[index]).unwrap_or_default();
+            Row {
+                name: format!("CPU {cpu}"),
+                samples,
+                weight,
+                task: None,
+                counts: row.counts.clone(),
+            }
+        };
+        self.counts.cpus.iter().map(row).collect()
+    }
+
+    pub fn print_rows(
+        &self,
+        rows: &[Row],
+        title: &str,
+        top: usize,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let has_counts = rows.iter().any(|row| !row.counts.is_empty());
+        let mut all = Row {
+            name: "total".into(),
+            counts: vec![0; self.counts.events.len()],
+            ..Row::default()
+        };
+        for row in rows {
+            (all.samples, all.weight) =
+                (all.samples + row.samples, all.weight.saturating_add(row.weight));
+            all.counts
+                .iter_mut()
+                .zip(&row.counts)
+                .for_each(|(sum, count)| *sum = sum.saturating_add(*count));
+        }
+        let shown = |index: &usize| {
+            has_counts && !self.profile.gauges.contains_key(&self.counts.events[*index].name)
+        };
+        let events: Vec<_> = (0..all.counts.len()).filter(shown).collect();
+        let ratios = if has_counts { &self.counts.ratios[..] } else { &[] };
+
+        let mut heading = if all.samples == 0 { vec![] } else { vec!["share", "samples"] };
+        heading.extend(
+            events
+                .iter()
+                .map(|index| &*self.counts.events[*index].name)
+                .chain(ratios.iter().map(|ratio| &*ratio.name)),
+        );
+        let mut table = Table::new(heading.into_iter().chain([title]), 1);
+        for row in rows.iter().take(top).chain(Some(&all).filter(|_| has_counts && rows.len() > 1))
+        {
+            let mut cells =
+                vec![share(percent(row.weight, all.weight)), grouped(row.samples).to_string()];
+            cells.retain(|_| all.samples != 0);
+            cells.extend(events.iter().map(|index| grouped(row.counts[*index]).to_string()));
+            cells.extend(ratios.iter().map(|ratio| ratio.show(&row.counts)));
+            table.push(cells.into_iter().chain([
+                row.task.map_or(row.name.clone(), |task| format!("{} [{task}]", row.name)),
+            ]));
+        }
+        table.print(out, rows.len().saturating_sub(top))
+    }
+}
+
+fn sorted(rows: impl Iterator<Item = Row>) -> Vec<Row> {
+    let mut rows: Vec<_> = rows.collect();
+    rows.sort_by(|one, other| {
+        (Reverse(one.weight), &one.name).cmp(&(Reverse(other.weight), &other.name))
+    });
+    rows
+}

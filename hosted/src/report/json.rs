@@ -1,0 +1,118 @@
+//! The report as JSON.
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::Report;
+use super::flat::Row;
+use crate::symbols::Symbolizer;
+
+/// There may be a million of these, so they borrow their names.
+#[derive(Serialize)]
+struct Function<'a> {
+    name: &'a str,
+    module: &'a str,
+    #[serde(rename = "self")]
+    own: u64,
+    total: u64,
+    self_weight: u64,
+    total_weight: u64,
+    #[serde(flatten)]
+    counts: Map<String, Value>,
+}
+
+#[derive(Serialize)]
+pub struct Document<'a> {
+    #[serde(flatten)]
+    pub fields: Map<String, Value>,
+    functions: Vec<Function<'a>>,
+}
+
+pub fn object(value: Value) -> Map<String, Value> {
+    if let Value::Object(fields) = value { fields } else { Map::new() }
+}
+
+impl Report<'_> {
+    fn counts_json(&self, counts: &[u64]) -> Map<String, Value> {
+        let by_event = self
+            .counts
+            .events
+            .iter()
+            .zip(counts)
+            .map(|(event, count)| (event.name.clone(), json!(count)));
+        let derived =
+            self.counts.ratios.iter().map(|ratio| (ratio.name.clone(), json!(ratio.value(counts))));
+        object(json!({ "counts": Map::from_iter(by_event), "derived": Map::from_iter(derived) }))
+    }
+
+    pub fn rows_json(&self, rows: &[Row]) -> Value {
+        let row = |row: &Row| {
+            let mut fields = object(json!(row));
+            if !row.counts.is_empty() {
+                fields.extend(self.counts_json(&row.counts));
+            }
+            fields
+        };
+        rows.iter().map(row).collect()
+    }
+
+    pub fn json<'a>(&self, symbolizer: &'a Symbolizer<'_>, top: usize) -> Document<'a> {
+        let Self { profile, description, counts, functions, .. } = self;
+        let events = counts.events.iter().map(|event| {
+            json!({
+                "name": event.name,
+                "samples": event.samples,
+                "count": event.count,
+                "rate": event.rate,
+                "estimated": event.running.is_some(),
+                "running": event.running.unwrap_or(1.0),
+            })
+        });
+        let cpus = counts.cpus.iter().map(|(cpu, row)| {
+            let mut fields = object(json!({ "cpu": cpu, "samples": row.samples }));
+            fields.extend(self.counts_json(&row.counts));
+            fields
+        });
+        let values = profile.gauges.iter().map(|(name, read)| {
+            json!({ "name": name, "readings": read.count, "least": read.least, "most": read.most, "last": read.last })
+        });
+        let fields = json!({
+            "source": description.sources.iter().map(|source| source.name()).collect::<Vec<_>>().join("+"),
+            "arch": description.arch.name(),
+            "seconds": self.duration().map(|duration| duration.as_secs_f64()),
+            "samples": profile.samples(),
+            "lost": profile.lost_samples(),
+            "throttled": profile.throttles,
+            "damage": self.damage.map(ToString::to_string),
+            "missing": self.damage.map_or(0, |damage| damage.missing_samples()),
+            "branches": profile.branches,
+            "markers": profile.markers,
+            "event": self.event.map(|id| description.event(id).name.clone()),
+            "unnamed": functions.unnamed,
+            "with_stack": functions.with_stack,
+            "cut_stacks": functions.cut_short,
+            "events": events.collect::<Value>(),
+            "derived": self.counts_json(&counts.totals())["derived"],
+            "values": values.collect::<Value>(),
+            "cpus": cpus.collect::<Value>(),
+            "tasks": self.rows_json(&self.rows_by_task()),
+        });
+        let functions = functions.rows.iter().take(top).map(|row| {
+            let function = &symbolizer.functions[row.function];
+            Function {
+                name: &function.name,
+                module: &symbolizer.modules[function.module],
+                own: row.own.samples,
+                total: row.total.samples,
+                self_weight: row.own.weight,
+                total_weight: row.total.weight,
+                counts: if row.followers.is_empty() {
+                    Map::new()
+                } else {
+                    self.counts_json(&self.counts_in(row))
+                },
+            }
+        });
+        Document { fields: object(fields), functions: functions.collect() }
+    }
+}

@@ -1,0 +1,127 @@
+//! `perfmon report`: a profile as text or JSON.
+
+mod counts;
+pub mod derived;
+mod flat;
+mod json;
+mod summary;
+pub mod table;
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::Result;
+use counts::Counts;
+use flat::By;
+use perfmon_core::EventId;
+
+use crate::cli::{Analysis, TextOrJson};
+use crate::description::Description;
+use crate::input::Damage;
+use crate::profile::{Functions, Profile};
+use crate::symbols::Symbolizer;
+
+const FIRST_SCREEN_ROWS: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// How to print the report
+    #[arg(long, value_enum, default_value_t)]
+    format: TextOrJson,
+    /// What to add samples up by
+    #[arg(long, value_enum, default_value = "function", group = "view")]
+    by: By,
+    /// Show this many rows; 0 is all [default: 20 in text, all in JSON]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+    #[command(flatten)]
+    analysis: Analysis,
+}
+
+struct Report<'a> {
+    description: &'a Description,
+    profile: &'a Profile,
+    damage: Option<&'a Damage>,
+    /// The event that the tables are of.
+    event: Option<EventId>,
+    counts: Counts,
+    functions: Functions,
+}
+
+impl Report<'_> {
+    fn duration(&self) -> Option<Duration> {
+        let (first, last) = self.profile.span.filter(|_| self.description.ticks_per_second != 0)?;
+        let first = self
+            .description
+            .started
+            .filter(|_| !self.profile.is_partial)
+            .map_or(first, |start| start.min(first));
+        Some(Duration::from_nanos(self.description.nanoseconds(last - first)))
+            .filter(|duration| !duration.is_zero())
+    }
+}
+
+pub fn report(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> {
+    let lines = matches!(options.by, By::Line | By::Address);
+    options.analysis.run(lines, |profile, symbolizer, event, damage| {
+        let description = symbolizer.description();
+        let (counts, functions) =
+            (Counts::new(profile, description), Functions::new(profile, symbolizer, event));
+        let report = Report { description, profile, damage, event, counts, functions };
+        match options.format {
+            TextOrJson::Text => print_text(&report, symbolizer, options, out),
+            TextOrJson::Json => print_json(&report, symbolizer, options, out),
+        }
+    })
+}
+
+/// How many rows `--top` asks for.
+pub fn row_limit(top: Option<usize>, format: TextOrJson) -> usize {
+    match (top, format) {
+        (Some(0), _) | (None, TextOrJson::Json) => usize::MAX,
+        (top, _) => top.unwrap_or(FIRST_SCREEN_ROWS),
+    }
+}
+
+fn print_text(
+    report: &Report<'_>,
+    symbolizer: &mut Symbolizer<'_>,
+    options: &Options,
+    out: &mut dyn Write,
+) -> Result<()> {
+    summary::print(report, out)?;
+    let top = row_limit(options.top, options.format);
+    let (rows, title, top) = match options.by {
+        By::Function if !report.functions.rows.is_empty() => {
+            return Ok(report.print_functions(symbolizer, top, out)?);
+        }
+        // With no PC samples, the counts are the story.
+        By::Function | By::Cpu => (report.rows_by_cpu(), "CPU", usize::MAX),
+        By::Task => (report.rows_by_task(), "task", top),
+        By::Module => (report.rows_by_place(symbolizer, By::Module), "module", top),
+        by @ (By::Line | By::Address) => (report.rows_by_place(symbolizer, by), "place", top),
+    };
+    if rows.is_empty() && options.by != By::Function {
+        return Ok(writeln!(out, "\nThe trace has no samples with a {title}.")?);
+    }
+    Ok(if rows.is_empty() { Ok(()) } else { report.print_rows(&rows, title, top, out) }?)
+}
+
+fn print_json(
+    report: &Report<'_>,
+    symbolizer: &mut Symbolizer<'_>,
+    options: &Options,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let top = row_limit(options.top, options.format);
+    let mut views = serde_json::Map::new();
+    for (by, key) in [(By::Line, "lines"), (By::Address, "addresses"), (By::Module, "modules")] {
+        if options.by == by {
+            let rows = report.rows_by_place(symbolizer, by);
+            views.insert(key.into(), report.rows_json(&rows[..top.min(rows.len())]));
+        }
+    }
+    let mut document = report.json(symbolizer, top);
+    document.fields.extend(views);
+    crate::cli::print_json(&document, out)
+}

@@ -1,0 +1,158 @@
+//! The lines at the top of a report: what was measured, and how far it can be trusted.
+
+use std::io::{self, Write};
+
+use perfmon_core::record::{Arch, BufferMode, LossCause, SourceKind};
+
+use super::Report;
+use super::table::{HEADING, WARNING, share};
+use crate::text::{counted, grouped, percent};
+
+pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let mut line = |label: &str, text: String, warn: bool| {
+        let style = if warn { WARNING } else { anstyle::Style::new() };
+        writeln!(out, "{HEADING}{label:<10}{HEADING:#} {style}{text}{style:#}")
+    };
+    let Report { profile, functions, counts, .. } = report;
+    line("Source", source(report), false)?;
+    if let Some(duration) = report.duration() {
+        line("Duration", format!("{duration:.1?}"), false)?;
+    }
+    for (index, text) in events(report).into_iter().enumerate() {
+        line(if index == 0 { "Events" } else { "" }, text, false)?;
+    }
+    for (index, ratio) in counts.ratios.iter().enumerate() {
+        line(
+            if index == 0 { "Derived" } else { "" },
+            format!("{}: {}", ratio.name, ratio.show(&counts.totals())),
+            false,
+        )?;
+    }
+    for (index, (name, read)) in profile.gauges.iter().enumerate().take(8) {
+        let text = format!(
+            "{name}: {} to {}, last {}, {}",
+            read.least,
+            read.most,
+            read.last,
+            counted(read.count, "reading")
+        );
+        line(if index == 0 { "Values" } else { "" }, text, false)?;
+    }
+    line("Lost", loss(report), !profile.lost.is_empty())?;
+    line("Throttled", throttling(report), profile.throttles != 0)?;
+    if let Some(damage) = report.damage {
+        line("Damaged", damage.to_string(), true)?;
+    }
+    let of_samples = |part| share(percent(part, functions.all.samples));
+    if functions.all.samples != 0 {
+        let none_named = functions.unnamed == functions.all.samples;
+        let hint = if none_named { "; give the program with --elf" } else { "" };
+        line("Unnamed", format!("{} of samples{hint}", of_samples(functions.unnamed)), none_named)?;
+    }
+    if functions.with_stack != 0 {
+        line("Stacks", format!("{} cut short", of_samples(functions.cut_short)), false)?;
+    }
+    if profile.branches != 0 {
+        line(
+            "Branches",
+            format!("{} recorded; --branches shows the hottest", grouped(profile.branches)),
+            false,
+        )?;
+    }
+    if profile.markers != 0 {
+        line(
+            "Markers",
+            format!("{}; `perfmon export --to perfetto` shows them", grouped(profile.markers)),
+            false,
+        )?;
+    }
+    Ok(())
+}
+
+fn source(report: &Report<'_>) -> String {
+    let description = report.description;
+    let sources = description.sources.iter().map(|source| match source {
+        SourceKind::Pmu => "PMU overflow interrupts",
+        SourceKind::Timer => "the kernel's timer (no PMU was used)",
+        SourceKind::Linux => "Linux perf events",
+        SourceKind::Fuchsia => "Fuchsia cpuperf",
+        SourceKind::Gator => "Arm gator",
+        _ => "unknown",
+    });
+    let mut parts = vec![sources.collect::<Vec<_>>().join(" and ")];
+    parts.extend((description.arch != Arch::Unknown).then(|| description.arch.name().into()));
+    parts.extend(
+        (!report.counts.cpus.is_empty()).then(|| counted(report.counts.cpus.len() as u64, "CPU")),
+    );
+    parts.extend((description.buffer_mode == BufferMode::Flight).then(|| "flight recorder".into()));
+    parts.retain(|part| !part.is_empty());
+    if parts.is_empty() { "unknown".into() } else { parts.join(", ") }
+}
+
+fn events(report: &Report<'_>) -> Vec<String> {
+    let rows = report
+        .counts
+        .events
+        .iter()
+        .filter(|event| !report.profile.gauges.contains_key(&event.name));
+    let line = |event: &super::counts::EventRow| {
+        let mut parts = Vec::new();
+        match (event.samples, event.rate) {
+            (0, 0) => {}
+            (samples, 0 | 1) => parts.push(counted(samples, "sample")),
+            (samples, rate) => {
+                parts.push(format!("{}, one every {}", counted(samples, "sample"), grouped(rate)))
+            }
+        }
+        parts.push(match event.running {
+            _ if event.rate_unknown => "rate unknown (--spec gives it)".into(),
+            Some(0.0) => "never had a counter".into(),
+            Some(running) => format!(
+                "about {} (estimated from {} of the time)",
+                grouped(event.count),
+                share(100.0 * running)
+            ),
+            None => format!("{} counted", grouped(event.count)),
+        });
+        format!("{}: {}", event.name, parts.join(", "))
+    };
+    rows.map(line).collect()
+}
+
+fn loss(report: &Report<'_>) -> String {
+    let parts = report.profile.lost.iter().map(|(cause, lost)| {
+        let amount = match *lost {
+            (0, 0) => "an unknown number of samples".into(),
+            (samples, 0) => counted(samples, "sample"),
+            (samples, others) => {
+                format!("{} and {}", counted(samples, "sample"), counted(others, "other record"))
+            }
+        };
+        let reason = match cause {
+            LossCause::Full => "a buffer was full",
+            LossCause::Overwritten => "overwritten by newer ones",
+            _ => "dropped at the source",
+        };
+        format!("{amount} ({reason})")
+    });
+    if report.profile.lost.is_empty() {
+        "none".into()
+    } else {
+        parts.collect::<Vec<_>>().join(", ")
+    }
+}
+
+fn throttling(report: &Report<'_>) -> String {
+    let (times, factors) =
+        (counted(report.profile.throttles, "time"), &report.profile.throttle_factors);
+    match (factors.first(), factors.last()) {
+        (Some(0), _) => format!(
+            "sampling was throttled {times}, with stretches of no samples; use a longer period"
+        ),
+        (_, Some(most)) => format!(
+            "sampling was throttled {times}, to one sample in {} periods; use a longer period",
+            grouped(*most)
+        ),
+        _ => "no".into(),
+    }
+}

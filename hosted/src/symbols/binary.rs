@@ -1,0 +1,237 @@
+//! One ELF file: its segments, symbols and debug information.
+
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use object::elf::SHF_EXECINSTR;
+use object::{
+    Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable,
+    SectionFlags, SymbolIndex, SymbolKind,
+};
+use perfmon_core::record::Arch;
+
+use super::table::{Candidate, Table};
+use crate::input::open_regular;
+
+/// A loadable segment.
+#[derive(Clone, Copy)]
+pub struct Segment {
+    pub address: u64,
+    pub size: u64,
+    pub offset: u64,
+    pub file_size: u64,
+    pub executable: bool,
+}
+
+/// A function at an address, by its debug information.
+pub struct SourceFrame {
+    pub name: Option<String>,
+    pub file: Option<String>,
+    pub line: u32,
+}
+
+pub struct Binary {
+    pub path: PathBuf,
+    pub build_id: &'static [u8],
+    pub segments: Vec<Segment>,
+    bytes: &'static [u8],
+    elf: object::File<'static>,
+    debug_file: Option<Box<Binary>>,
+    symbols: OnceCell<Table<SymbolIndex>>,
+    dwarf: OnceCell<Option<addr2line::Loader>>,
+}
+
+/// The mapping is kept until the command ends, so that only the pages that are used get read.
+#[allow(unsafe_code)]
+fn map(path: &Path) -> Result<&'static [u8]> {
+    // SAFETY: as for every reader of programs, the file is trusted not to change in place while
+    // it is read. Linkers replace their output, which leaves this mapping as it is.
+    let mapping = unsafe { memmap2::Mmap::map(&open_regular(path)?) }?;
+    Ok(Box::leak(Box::new(mapping)))
+}
+
+impl Binary {
+    /// Opens `path`, with its separate debug file if it is stripped and one can be found.
+    pub fn open(path: &Path, debug_folders: &[PathBuf]) -> Result<Self> {
+        let mut binary = Self::open_alone(path)?;
+        if binary.elf.section_by_name(".debug_info").is_none() {
+            binary.debug_file = binary.find_debug_file(debug_folders).map(Box::new);
+        }
+        Ok(binary)
+    }
+
+    fn open_alone(path: &Path) -> Result<Self> {
+        let bytes = map(path)?;
+        ensure!(bytes.starts_with(b"\x7fELF"), "it is not an ELF file");
+        let elf = object::File::parse(bytes).context("it is a malformed ELF file")?;
+        let segments = elf.segments().map(|segment| {
+            let (offset, file_size) = segment.file_range();
+            let executable = segment.permissions().executable();
+            Segment {
+                address: segment.address(),
+                size: segment.size(),
+                offset,
+                file_size,
+                executable,
+            }
+        });
+        Ok(Self {
+            path: path.into(),
+            build_id: elf.build_id().ok().flatten().unwrap_or_default(),
+            segments: segments.collect(),
+            bytes,
+            elf,
+            debug_file: None,
+            symbols: OnceCell::new(),
+            dwarf: OnceCell::new(),
+        })
+    }
+
+    fn find_debug_file(&self, folders: &[PathBuf]) -> Option<Self> {
+        let mut paths = Vec::new();
+        if let [first, rest @ ..] = self.build_id {
+            let name = format!(".build-id/{first:02x}/{}.debug", hex::encode(rest));
+            paths.extend(folders.iter().map(|folder| folder.join(&name)));
+        }
+        let link = self.elf.gnu_debuglink().ok().flatten();
+        if let Some(name) = link.and_then(|(name, _)| super::path_of(name).file_name()) {
+            let beside = std::path::absolute(crate::output::folder_of(&self.path)).ok()?;
+            let below = beside.strip_prefix("/").unwrap_or(&beside);
+            paths.extend([beside.join(name), beside.join(".debug").join(name)]);
+            paths.extend(
+                folders
+                    .iter()
+                    .flat_map(|folder| [folder.join(below).join(name), folder.join(name)]),
+            );
+        }
+        let checksum =
+            |bytes| crc::Crc::<u32, crc::Table<16>>::new(&crc::CRC_32_ISO_HDLC).checksum(bytes);
+        paths
+            .iter()
+            .filter(|path| **path != self.path)
+            .filter_map(|path| Self::open_alone(path).ok())
+            .find(|found| match link {
+                Some((_, expected)) if self.build_id.is_empty() => {
+                    checksum(found.bytes) == expected
+                }
+                _ => found.build_id == self.build_id,
+            })
+    }
+
+    pub fn may_be_for(&self, arch: Arch) -> bool {
+        match self.elf.architecture() {
+            _ if arch == Arch::Unknown => true,
+            Architecture::X86_64 | Architecture::X86_64_X32 | Architecture::I386 => {
+                arch == Arch::X86_64
+            }
+            Architecture::Aarch64 | Architecture::Arm => matches!(arch, Arch::Aarch64 | Arch::Arm),
+            _ => arch == Arch::Riscv64,
+        }
+    }
+
+    pub fn lowest_address(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.address).min().unwrap_or(0)
+    }
+
+    pub fn holds(&self, address: u64) -> bool {
+        self.segments.iter().any(|segment| address.wrapping_sub(segment.address) < segment.size)
+    }
+
+    /// The link address of the byte at `offset`. Segments need not lie at their offsets, and lld's
+    /// do not.
+    pub fn address_of_offset(&self, offset: u64) -> Option<u64> {
+        let segment = self
+            .segments
+            .iter()
+            .find(|segment| offset.wrapping_sub(segment.offset) < segment.file_size)?;
+        Some(segment.address.wrapping_add(offset - segment.offset))
+    }
+
+    pub fn offset_of_address(&self, address: u64) -> Option<u64> {
+        let segment = self
+            .segments
+            .iter()
+            .find(|segment| address.wrapping_sub(segment.address) < segment.file_size)?;
+        Some(segment.offset.wrapping_add(address - segment.address))
+    }
+
+    pub fn address_of_symbol(&self, name: &[u8]) -> Option<u64> {
+        self.elf.symbol_by_name_bytes(name).map(|symbol| symbol.address())
+    }
+
+    /// Whether the instruction that holds `address` is known not to be an AArch64 call.
+    pub fn rules_out_call_at(&self, address: u64) -> bool {
+        let bytes = self
+            .offset_of_address(address & !3)
+            .and_then(|offset| self.bytes.get(offset as usize..)?.first_chunk());
+        let is_call = |word: u32| word >> 26 == 0b10_0101 || word & 0xfeff_f000 == 0xd63f_0000;
+        self.elf.architecture() == Architecture::Aarch64
+            && bytes.is_some_and(|bytes| !is_call(u32::from_le_bytes(*bytes)))
+    }
+
+    fn symbol_table(&self) -> Option<(&object::File<'static>, object::SymbolTable<'static, '_>)> {
+        let debug_files = self.debug_file.iter().map(|file| &file.elf);
+        let full = std::iter::once(&self.elf)
+            .chain(debug_files)
+            .find_map(|elf| Some((elf, elf.symbol_table()?)));
+        full.or_else(|| Some((&self.elf, self.elf.dynamic_symbol_table()?)))
+    }
+
+    pub fn has_symbols(&self) -> bool {
+        self.symbol_table().is_some()
+    }
+
+    /// The name of the symbol that holds `address`, as it is stored.
+    pub fn symbol_at(&self, address: u64) -> Option<&'static [u8]> {
+        let (elf, table) = self.symbol_table()?;
+        let symbols = self.symbols.get_or_init(|| {
+            Table::new(table.symbols().filter_map(|symbol| candidate(elf, &symbol)).collect())
+        });
+        table.symbol_by_index(symbols.find(address)?).ok()?.name_bytes().ok()
+    }
+
+    /// The functions at `address`, the innermost inlined one first.
+    pub fn source_at(&self, address: u64) -> Vec<SourceFrame> {
+        let path = &self.debug_file.as_deref().unwrap_or(self).path;
+        let dwarf = self.dwarf.get_or_init(|| addr2line::Loader::new(path).ok());
+        let Some(Ok(mut frames)) = dwarf.as_ref().map(|dwarf| dwarf.find_frames(address)) else {
+            return Vec::new();
+        };
+        let frames = std::iter::from_fn(|| frames.next().ok()?).map(|frame| SourceFrame {
+            name: frame.function.and_then(|name| Some(name.raw_name().ok()?.into_owned())),
+            file: frame.location.as_ref().and_then(|location| location.file).map(Into::into),
+            line: frame.location.and_then(|location| location.line).unwrap_or(0),
+        });
+        frames.collect()
+    }
+}
+
+fn candidate(
+    elf: &object::File<'static>,
+    symbol: &object::Symbol<'static, '_>,
+) -> Option<Candidate<SymbolIndex>> {
+    let function = symbol.kind() == SymbolKind::Text;
+    if !function && !matches!(symbol.kind(), SymbolKind::Unknown | SymbolKind::Label) {
+        return None;
+    }
+    let section = elf.section_by_index(symbol.section_index()?).ok()?;
+    let SectionFlags::Elf { sh_flags, .. } = section.flags() else { return None };
+    // `$x` and `$d` only mark code and data.
+    if !function
+        && (!sh_flags.contains(SHF_EXECINSTR)
+            || matches!(symbol.name_bytes(), Ok([] | [b'$', ..] | [b'.', b'L', ..])))
+    {
+        return None;
+    }
+    let thumb_bit = u64::from(function && elf.architecture() == Architecture::Arm);
+    Some(Candidate {
+        start: symbol.address() & !thumb_bit,
+        len: symbol.size(),
+        limit: section.address().saturating_add(section.size()),
+        rank: 4 * u8::from(!function)
+            + 2 * u8::from(symbol.is_weak())
+            + u8::from(symbol.is_local()),
+        name: symbol.index(),
+    })
+}

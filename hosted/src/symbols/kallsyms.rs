@@ -1,0 +1,58 @@
+//! Linux's list of kernel symbols.
+
+use super::table::{Candidate, Table};
+
+/// A function with no size is taken to end this far on at the latest.
+const MAX_FUNCTION: u64 = 1 << 20;
+
+/// The address, whether it is code, and the name of each symbol in `text`. Lines of another form
+/// are passed over, and so are the zeros that the kernel shows in place of hidden addresses.
+pub fn parse(text: &[u8]) -> impl Iterator<Item = (u64, bool, &[u8])> {
+    text.split(|byte| *byte == b'\n').filter_map(|line| {
+        let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+        let address = u64::from_str_radix(std::str::from_utf8(words.next()?).ok()?, 16).ok()?;
+        let [kind] = words.next()? else { return None };
+        (address != 0).then_some((address, b"tTwW".contains(kind), words.next()?))
+    })
+}
+
+/// Kernel functions by address.
+pub struct KernelSymbols {
+    /// Start, size and name. Data symbols have no name, and only end the function before them.
+    symbols: Vec<(u64, u64, Vec<u8>)>,
+    table: Table<usize>,
+}
+
+impl KernelSymbols {
+    pub fn new(symbols: Vec<(u64, u64, Vec<u8>)>) -> Self {
+        let candidates = symbols.iter().enumerate().map(|(index, (start, len, name))| Candidate {
+            start: *start,
+            len: *len,
+            limit: start.saturating_add(MAX_FUNCTION),
+            // `_text` and its kind share their address with the function that matters.
+            rank: if name.is_empty() {
+                u8::MAX
+            } else {
+                name.iter().take_while(|byte| **byte == b'_').take(8).count() as u8
+            },
+            name: index,
+        });
+        Self { table: Table::new(candidates.collect()), symbols }
+    }
+
+    pub fn from_text(text: &[u8]) -> Self {
+        Self::new(
+            parse(text)
+                .map(|(start, code, name)| (start, 0, if code { name.into() } else { Vec::new() }))
+                .collect(),
+        )
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.symbols.is_empty()
+    }
+
+    pub fn find(&self, address: u64) -> Option<&[u8]> {
+        Some(&self.symbols[self.table.find(address)?].2[..]).filter(|name| !name.is_empty())
+    }
+}

@@ -1,0 +1,282 @@
+//! Gives addresses their functions and lines. Each address is looked up once.
+
+mod binary;
+mod files;
+pub mod kallsyms;
+mod table;
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::Result;
+pub use binary::Binary;
+use files::Files;
+pub use files::{LINUX_KERNEL, Options};
+use hashbrown::HashMap;
+use indexmap::IndexSet;
+use perfmon_core::record::{Privilege, Stack};
+
+use crate::description::{Description, Layout, Mapping};
+use crate::text::clean;
+
+fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Function {
+    /// An address with no symbol gets a name that starts with `0x` or `[`.
+    pub name: String,
+    /// An index into [`Symbolizer::modules`].
+    pub module: usize,
+    pub named: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Frame {
+    /// An index into [`Symbolizer::functions`].
+    pub function: usize,
+    /// An index into [`Symbolizer::source_files`], and the line.
+    pub source: Option<(usize, u32)>,
+}
+
+/// An address with what is known of it.
+pub struct Place {
+    pub address: u64,
+    pub user: bool,
+    /// The file, and the address as that is linked.
+    pub binary: Option<(Rc<Binary>, u64)>,
+    /// The function of its symbol.
+    pub function: usize,
+    frames: Range<usize>,
+}
+
+impl Place {
+    /// The address as its file is linked or, with no file, as it ran.
+    pub fn link_address(&self) -> u64 {
+        self.binary.as_ref().map_or(self.address, |(_, linked)| *linked)
+    }
+}
+
+/// Where a sample was taken.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub layout: Layout,
+    pub privilege: Privilege,
+}
+
+pub struct Symbolizer<'a> {
+    description: &'a Description,
+    files: Files<'a>,
+    inline: bool,
+    lines: bool,
+    pub functions: IndexSet<Function, foldhash::fast::RandomState>,
+    pub modules: IndexSet<String>,
+    pub source_files: IndexSet<String>,
+    pub places: Vec<Place>,
+    frames: Vec<Frame>,
+    known_places: HashMap<(Option<Mapping>, Privilege, u64), usize>,
+    /// By module and stored name, so that each is demangled once.
+    known_symbols: HashMap<(usize, Vec<u8>), usize>,
+}
+
+impl<'a> Symbolizer<'a> {
+    /// `lines` asks for source lines, which take debug information and time.
+    pub fn new(description: &'a Description, options: &Options, lines: bool) -> Result<Self> {
+        Ok(Self {
+            description,
+            files: Files::new(description, options)?,
+            inline: options.inline,
+            lines,
+            functions: IndexSet::default(),
+            modules: IndexSet::new(),
+            source_files: IndexSet::new(),
+            places: Vec::new(),
+            frames: Vec::new(),
+            known_places: HashMap::new(),
+            known_symbols: HashMap::new(),
+        })
+    }
+
+    pub fn description(&self) -> &'a Description {
+        self.description
+    }
+
+    /// What the user should know about the files that were and were not used.
+    pub fn take_notices(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.files.notices)
+    }
+
+    /// The frames at `place`, innermost first. There is at least one.
+    pub fn frames(&self, place: usize) -> &[Frame] {
+        &self.frames[self.places[place].frames.clone()]
+    }
+
+    /// `file:line`, if that is known.
+    pub fn source_of(&self, frame: Frame) -> Option<String> {
+        frame.source.map(|(file, line)| format!("{}:{line}", self.source_files[file]))
+    }
+
+    /// Fills `places` with a sample's own and its callers', innermost first.
+    pub fn stack(&mut self, origin: Origin, pc: u64, stack: &Stack<'_>, places: &mut Vec<usize>) {
+        places.clear();
+        places.push(self.place(origin, pc));
+        let first_frame = stack.frames.first().map(|frame| frame.get());
+        if let Some(link) = stack.link.filter(|link| Some(*link) != first_frame) {
+            let caller = self.place(origin, link.wrapping_sub(1));
+            places.extend(self.is_missing_caller(caller, places[0]).then_some(caller));
+        }
+        for (index, frame) in stack.frames.iter().enumerate() {
+            let privilege = match origin.privilege {
+                Privilege::Kernel if index >= stack.kernel_frames => Privilege::User,
+                same => same,
+            };
+            // A return address lies after its call, perhaps in the next function. Where user code
+            // entered the kernel is no return address.
+            let entry = privilege != origin.privilege && index == stack.kernel_frames;
+            places.push(self.place(
+                Origin { privilege, ..origin },
+                frame.get().wrapping_sub(u64::from(!entry)),
+            ));
+        }
+    }
+
+    /// Once a function has made a call, its link register points into itself or holds anything.
+    fn is_missing_caller(&self, caller: usize, sampled: usize) -> bool {
+        let (caller, sampled) = (&self.places[caller], &self.places[sampled]);
+        caller.function != sampled.function
+            && self.functions[caller.function].named
+            && self.functions[sampled.function].named
+            && !caller
+                .binary
+                .as_ref()
+                .is_some_and(|(binary, address)| binary.rules_out_call_at(*address))
+    }
+
+    pub fn place(&mut self, Origin { layout, privilege }: Origin, address: u64) -> usize {
+        let spaces = &self.description.spaces;
+        let in_user =
+            (privilege != Privilege::Kernel).then(|| spaces.in_user(layout, address)).flatten();
+        let in_kernel =
+            || (privilege != Privilege::User).then(|| spaces.in_kernel(address)).flatten();
+        let mapping = in_user.or_else(in_kernel).copied();
+        let privilege = if in_user.is_some() { Privilege::User } else { privilege };
+        if let Some(known) = self.known_places.get(&(mapping, privilege, address)) {
+            return *known;
+        }
+        let place = self.resolve(mapping, privilege, address);
+        self.known_places.insert((mapping, privilege, address), self.places.len());
+        self.places.push(place);
+        self.places.len() - 1
+    }
+
+    /// The module's name, and the file with the link address.
+    fn locate(
+        &mut self,
+        mapping: Option<Mapping>,
+        privilege: Privilege,
+        address: u64,
+    ) -> (Option<String>, Option<(Rc<Binary>, u64)>) {
+        let name_of = |mapping: &Mapping| &self.description.spaces.files[mapping.file].name;
+        if let Some(mapping) = mapping.filter(|mapping| !name_of(mapping).starts_with(LINUX_KERNEL))
+        {
+            let binary = self.files.of(&mapping).and_then(|binary| {
+                let linked = match mapping.file_offset {
+                    Some(offset) => {
+                        binary.address_of_offset(offset.wrapping_add(address - mapping.start))?
+                    }
+                    None => binary.lowest_address().wrapping_add(address - mapping.start),
+                };
+                Some((binary, linked))
+            });
+            return (Some(clean(name_of(&mapping))), binary);
+        }
+        let kernel = self.files.kernel.iter().filter(|_| privilege != Privilege::User);
+        let programs = self.files.unplaced.iter().filter(|_| privilege != Privilege::Kernel);
+        let found = (kernel.map(|(binary, bias)| (binary, address.wrapping_sub(*bias))))
+            .chain(programs.map(|binary| (binary, address)))
+            .find(|(binary, linked)| binary.holds(*linked));
+        (
+            found.map(|(binary, _)| clean(binary.path.as_os_str().as_bytes())),
+            found.map(|(binary, linked)| (Rc::clone(binary), linked)),
+        )
+    }
+
+    fn resolve(&mut self, mapping: Option<Mapping>, privilege: Privilege, address: u64) -> Place {
+        let (module_name, binary) = self.locate(mapping, privilege, address);
+        let side = match privilege {
+            Privilege::Kernel => "[kernel]",
+            Privilege::User => "[user]",
+            _ => "[unknown]",
+        };
+        let module = self.modules.insert_full(module_name.clone().unwrap_or(side.into())).0;
+        let symbol = match &binary {
+            Some((binary, linked)) => binary.symbol_at(*linked),
+            None => {
+                self.files.kernel_symbols.find(address).filter(|_| privilege != Privilege::User)
+            }
+        };
+        let mut source = match &binary {
+            Some((binary, linked)) if self.lines || self.inline => binary.source_at(*linked),
+            _ => Vec::new(),
+        };
+        let outermost = source.pop();
+        let symbol = symbol
+            .or(outermost.as_ref().and_then(|frame| Some(frame.name.as_ref()?.as_bytes())))
+            .map(Vec::from);
+        let function = match (symbol, mapping.zip(module_name)) {
+            (Some(symbol), _) => self.function(module, symbol),
+            (None, Some((mapping, file))) => {
+                let offset =
+                    (address - mapping.start).wrapping_add(mapping.file_offset.unwrap_or(0));
+                self.unnamed(
+                    module,
+                    format!("[{}+{offset:#x}]", short_module(&file).trim_matches(['[', ']'])),
+                )
+            }
+            (None, None) => self.unnamed(module, format!("{address:#x}")),
+        };
+
+        let first = self.frames.len();
+        for inlined in source.iter().filter(|_| self.inline).collect::<Vec<_>>() {
+            let function =
+                self.function(module, inlined.name.as_deref().unwrap_or("[inlined]").into());
+            self.push_frame(function, Some(inlined));
+        }
+        self.push_frame(function, outermost.as_ref());
+        Place {
+            address,
+            user: privilege == Privilege::User,
+            binary,
+            function,
+            frames: first..self.frames.len(),
+        }
+    }
+
+    fn push_frame(&mut self, function: usize, source: Option<&binary::SourceFrame>) {
+        let source = source.and_then(|frame| {
+            Some((self.source_files.insert_full(clean(frame.file.as_ref()?)).0, frame.line))
+        });
+        self.frames.push(Frame { function, source });
+    }
+
+    fn function(&mut self, module: usize, symbol: Vec<u8>) -> usize {
+        let functions = &mut self.functions;
+        *self.known_symbols.entry((module, symbol)).or_insert_with_key(|(_, symbol)| {
+            let name = clean(&*addr2line::demangle_auto(String::from_utf8_lossy(symbol), None));
+            functions.insert_full(Function { name, module, named: true }).0
+        })
+    }
+
+    fn unnamed(&mut self, module: usize, name: String) -> usize {
+        self.functions.insert_full(Function { name, module, named: false }).0
+    }
+}
+
+/// A module's file name, without its folder.
+pub fn short_module(module: &str) -> &str {
+    module.rsplit('/').next().unwrap_or(module)
+}
