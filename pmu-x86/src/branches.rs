@@ -1,0 +1,274 @@
+//! Last-branch records: Intel's legacy and architectural ones, and AMD's LbrExtV2.
+
+use perfmon_core::Flags;
+use perfmon_core::record::Branch;
+
+use crate::cpu::Cpu;
+use crate::identity::{Identity, Vendor, has, leaf};
+use crate::registers::{Registers, debugctl, msr, update_msr};
+
+const LEGACY_SELECT: u32 = 0x1c8;
+const LEGACY_TOS: u32 = 0x1c9;
+const LEGACY_INFO: u32 = 0xdc0;
+const ARCH_CONTROL: u32 = 0x14ce;
+const ARCH_DEPTH: u32 = 0x14cf;
+const ARCH_INFO: u32 = 0x1200;
+const AMD_SELECT: u32 = 0xc000_010e;
+const AMD_CONFIG: u32 = 0xc000_010f;
+const AMD_ENABLE: u64 = 1 << 6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    None,
+    Legacy,
+    Architectural,
+    Amd,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Branches {
+    pub kind: Kind,
+    pub depth: u32,
+    from_msr: u32,
+    to_msr: u32,
+    /// The legacy format, or the architectural records' CPUID EBX.
+    format: u32,
+    /// The hardware can leave out a privilege level.
+    filters: bool,
+    pub recording: bool,
+    /// Recording has to be stopped, or started again, by the handler.
+    pub stop_by_hand: bool,
+    pub restart_by_hand: bool,
+}
+
+/// Depth, first FROM and TO, and whether there is a filter. No CPUID bit tells.
+fn legacy_layout(identity: &Identity) -> Option<(u32, u32, u32, bool)> {
+    Some(match identity.intel_model() {
+        0x0f | 0x16 | 0x17 | 0x1d => (4, 0x40, 0x60, false),
+        0x1c if identity.stepping >= 10 => (8, 0x40, 0x60, false),
+        0x26 | 0x27 | 0x35 | 0x36 => (8, 0x40, 0x60, false),
+        0x37 | 0x4a | 0x4c | 0x4d | 0x5a => (8, 0x40, 0x60, true),
+        0x57 | 0x85 => (8, 0x680, 0x6c0, true),
+        0x1a | 0x1e | 0x2e | 0x25 | 0x2c | 0x2f | 0x2a | 0x2d | 0x3a | 0x3e => {
+            (16, 0x680, 0x6c0, true)
+        }
+        _ if identity.is_haswell() || identity.is_broadwell() => (16, 0x680, 0x6c0, true),
+        0x4e | 0x5e | 0x55 | 0x8e | 0x9e | 0xa5 | 0xa6 | 0x6a | 0x6c | 0x7d | 0x7e | 0x8c
+        | 0x8d | 0xa7 | 0x5c | 0x5f | 0x7a | 0x86 | 0x96 | 0x9c => (32, 0x680, 0x6c0, true),
+        _ => return None,
+    })
+}
+
+/// `value` without the flags in its top `flags` bits.
+fn address(value: u64, flags: u32) -> u64 {
+    ((value << flags) as i64 >> flags) as u64
+}
+
+impl Branches {
+    pub const NONE: Self = Self {
+        kind: Kind::None,
+        depth: 0,
+        from_msr: 0,
+        to_msr: 0,
+        format: 0,
+        filters: false,
+        recording: false,
+        stop_by_hand: false,
+        restart_by_hand: false,
+    };
+
+    pub fn probe(
+        registers: &impl Registers,
+        cpu: &Cpu,
+        capabilities: Option<u64>,
+        readable: Option<fn(u32) -> bool>,
+    ) -> Self {
+        let identity = &cpu.identity;
+        let found = match identity.vendor {
+            Vendor::Amd if cpu.version == 2 => Self::probe_amd(registers),
+            Vendor::Intel if cpu.version < 2 => None,
+            Vendor::Intel if has(leaf(registers, 7, 0)[3], 19) => {
+                Self::probe_architectural(registers)
+            }
+            Vendor::Intel => {
+                legacy_layout(identity).zip(capabilities).and_then(|(layout, capabilities)| {
+                    let (depth, from_msr, to_msr, filters) = layout;
+                    // Xeon Phi reports format 1 and has format 3.
+                    let format = if matches!(identity.model, 0x57 | 0x85) {
+                        3
+                    } else {
+                        capabilities as u32 & 0x3f
+                    };
+                    // Before version 4, freezing turns recording off.
+                    let legacy = Self {
+                        kind: Kind::Legacy,
+                        depth,
+                        from_msr,
+                        to_msr,
+                        format,
+                        filters,
+                        restart_by_hand: cpu.version < 4,
+                        ..Self::NONE
+                    };
+                    // A hypervisor says "none" with format 0.
+                    (format <= 7 && (format != 0 || !identity.virtualized)).then_some(legacy)
+                })
+            }
+            _ => None,
+        };
+        // A hypervisor may show the model and still fault on its registers.
+        let usable = |found: &Self| {
+            !identity.virtualized || readable.is_some_and(|readable| readable(found.from_msr))
+        };
+        found.filter(|found| found.depth != 0 && usable(found)).unwrap_or(Self::NONE)
+    }
+
+    fn probe_architectural(registers: &impl Registers) -> Option<Self> {
+        let [depths, format, ..] = leaf(registers, 0x1c, 0);
+        let depth = 8 * ((depths & 0xff).checked_ilog2()? + 1);
+        Some(Self {
+            kind: Kind::Architectural,
+            depth,
+            from_msr: 0x1500,
+            to_msr: 0x1600,
+            format,
+            filters: has(format, 0),
+            ..Self::NONE
+        })
+    }
+
+    fn probe_amd(registers: &impl Registers) -> Option<Self> {
+        let [features, sizes, ..] = leaf(registers, 0x8000_0022, 0);
+        let (depth, by_hand) = (sizes >> 4 & 0x3f, !has(features, 2));
+        let amd = Self {
+            kind: Kind::Amd,
+            depth,
+            from_msr: 0xc001_0300,
+            to_msr: 0xc001_0301,
+            filters: true,
+            ..Self::NONE
+        };
+        has(features, 1).then_some(Self { stop_by_hand: by_hand, restart_by_hand: by_hand, ..amd })
+    }
+
+    pub fn check(&self, flags: Flags) -> Result<(), &'static str> {
+        match self.kind {
+            _ if !flags.contains(Flags::LAST_BRANCH) => Ok(()),
+            Kind::None => Err("this CPU has no last-branch records, or a hypervisor may hide them"),
+            _ if self.filters || flags.contains(Flags::OS | Flags::USER) => Ok(()),
+            _ => Err("this CPU cannot record the branches of one privilege level alone"),
+        }
+    }
+
+    /// Records the branches at the privilege `levels`, from a clean start.
+    pub fn start(&mut self, registers: &impl Registers, levels: Flags) {
+        self.stop(registers);
+        self.forget(registers);
+        let recorded =
+            u64::from(levels.contains(Flags::OS)) | u64::from(levels.contains(Flags::USER)) << 1;
+        match self.kind {
+            Kind::Legacy if self.filters => registers.write_msr(LEGACY_SELECT, !recorded & 0b11),
+            Kind::Amd => registers.write_msr(AMD_SELECT, !recorded & 0b11),
+            _ => {}
+        }
+        if !self.stop_by_hand {
+            update_msr(registers, msr::DEBUGCTL, 0, debugctl::FREEZE_LBR);
+        }
+        if self.kind == Kind::Architectural {
+            let every_type = if has(self.format, 1) { 0x7f << 16 } else { 0 };
+            registers.write_msr(
+                ARCH_CONTROL,
+                1 | every_type | if self.filters { recorded << 1 } else { 0 },
+            );
+        }
+        self.switch(registers, true);
+        self.recording = true;
+    }
+
+    pub fn stop(&mut self, registers: &impl Registers) {
+        self.recording = false;
+        self.switch(registers, false);
+        if self.kind == Kind::Architectural {
+            registers.write_msr(ARCH_CONTROL, 0);
+        }
+        if !self.stop_by_hand {
+            update_msr(registers, msr::DEBUGCTL, debugctl::FREEZE_LBR, 0);
+        }
+    }
+
+    #[inline(always)]
+    pub fn switch(&self, registers: &impl Registers, on: bool) {
+        let (msr, bit) = match self.kind {
+            Kind::Legacy => (msr::DEBUGCTL, debugctl::LBR),
+            Kind::Amd => (AMD_CONFIG, AMD_ENABLE),
+            _ => return,
+        };
+        update_msr(registers, msr, bit, if on { bit } else { 0 });
+    }
+
+    pub fn forget(&self, registers: &impl Registers) {
+        match self.kind {
+            Kind::Architectural => registers.write_msr(ARCH_DEPTH, self.depth.into()),
+            // Each vendor's mark of an empty entry is enough.
+            Kind::Amd => {
+                (0..self.depth).for_each(|index| registers.write_msr(self.to_msr + 2 * index, 0))
+            }
+            _ => (0..self.depth).for_each(|index| registers.write_msr(self.from_msr + index, 0)),
+        }
+    }
+
+    pub fn read(&self, registers: &impl Registers, wanted: u32, each: impl FnMut(Branch)) {
+        let newest =
+            if self.kind == Kind::Legacy { registers.read_msr(LEGACY_TOS) as u32 } else { 0 };
+        let entries = (0..self.depth).map_while(|age| match self.kind {
+            Kind::Legacy => {
+                self.legacy(registers, newest.wrapping_sub(age) & (self.depth - 1)).map(Some)
+            }
+            Kind::Architectural => self.architectural(registers, age).map(Some),
+            _ => Some(self.amd(registers, age)),
+        });
+        entries.flatten().take(wanted as usize).for_each(each);
+    }
+
+    /// `None` ends the list.
+    #[inline(always)]
+    fn legacy(&self, registers: &impl Registers, index: u32) -> Option<Branch> {
+        let from = Some(registers.read_msr(self.from_msr + index)).filter(|from| *from != 0)?;
+        if self.format == 0 {
+            return Some(Branch::new(from & 0xffff_ffff, from >> 32, 0, false));
+        }
+        let (to, flagged) = (registers.read_msr(self.to_msr + index), from >> 63 != 0);
+        Some(match self.format {
+            3 => Branch::new(address(from, 1), to, 0, flagged),
+            4 => Branch::new(address(from, 3), to, 0, flagged),
+            6 => Branch::new(address(from, 1), address(to, 16), (to >> 48) as u16, flagged),
+            5 | 7 => {
+                let info = registers.read_msr(LEGACY_INFO + index);
+                Branch::new(from, to, info as u16, info >> 63 != 0)
+            }
+            _ => Branch::new(from, to, 0, false),
+        })
+    }
+
+    #[inline(always)]
+    fn architectural(&self, registers: &impl Registers, age: u32) -> Option<Branch> {
+        let from = Some(registers.read_msr(self.from_msr + age)).filter(|from| *from != 0)?;
+        let (to, info) =
+            (registers.read_msr(self.to_msr + age), registers.read_msr(ARCH_INFO + age));
+        Some(Branch::new(
+            from,
+            to,
+            if info >> 60 & 1 != 0 { info as u16 } else { 0 },
+            info >> 63 != 0,
+        ))
+    }
+
+    /// `None` is an entry that is empty, of a wrong path, or spoilt by erratum 1452.
+    #[inline(always)]
+    fn amd(&self, registers: &impl Registers, age: u32) -> Option<Branch> {
+        let to = Some(registers.read_msr(self.to_msr + 2 * age))
+            .filter(|to| to >> 61 & 0b101 == 0b100)?;
+        let from = registers.read_msr(self.from_msr + 2 * age);
+        Some(Branch::new(address(from, 6), address(to, 6), 0, from >> 63 != 0))
+    }
+}

@@ -1,0 +1,60 @@
+//! The real registers.
+
+#![allow(unsafe_code)]
+
+use perfmon_core::Context;
+
+use crate::registers::{Hardware, Registers};
+
+impl Registers for Hardware {
+    fn cpuid(&self, leaf: u32, subleaf: u32) -> [u32; 4] {
+        let result = core::arch::x86_64::__cpuid_count(leaf, subleaf);
+        [result.eax, result.ebx, result.ecx, result.edx]
+    }
+
+    #[inline(always)]
+    fn read_msr(&self, msr: u32) -> u64 {
+        // SAFETY: `X86::new` was promised ring 0, and the driver reads only what CPUID enumerates.
+        unsafe { x86::msr::rdmsr(msr) }
+    }
+
+    #[inline(always)]
+    fn write_msr(&self, msr: u32, value: u64) {
+        // SAFETY: as for reading. These registers change only what is counted and recorded, and
+        // `X86::new` was promised their use and a handler for the NMI.
+        unsafe { x86::msr::wrmsr(msr, value) }
+    }
+
+    #[inline(always)]
+    fn read_pmc(&self, index: u32) -> u64 {
+        let (low, high): (u32, u32);
+        // SAFETY: this runs in ring 0, and the probe has found the counter.
+        unsafe {
+            core::arch::asm!("rdpmc", in("ecx") index, out("eax") low, out("edx") high, options(nostack, preserves_flags));
+        }
+        u64::from(high) << 32 | u64::from(low)
+    }
+
+    #[inline(always)]
+    fn write_xapic(&self, offset: usize, value: u32) {
+        let register: *mut u32 =
+            core::ptr::with_exposed_provenance_mut((self.xapic_base)().wrapping_add(offset));
+        // SAFETY: `X86::new` was promised that the local APIC is mapped there.
+        unsafe { register.write_volatile(value) }
+    }
+
+    #[inline(always)]
+    fn timestamp(&self) -> u64 {
+        // SAFETY: every x86-64 CPU has the instruction, and it has no effect.
+        unsafe { x86::time::rdtsc() }
+    }
+}
+
+/// The interrupted code, from the `rip` and `cs` that the CPU pushed, with CR3 as its address
+/// space. It faults outside ring 0.
+#[inline(always)]
+pub fn interrupted(rip: u64, cs: u64) -> Context {
+    // SAFETY: reading CR3 has no effect.
+    let page_table = unsafe { x86::controlregs::cr3() };
+    Context::new(rip).user(cs & 3 != 0).space(page_table)
+}
