@@ -1,0 +1,80 @@
+//! The demo: does with the `perfmon` command what a kernel author would.
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use perfmon_qemu_tests::command::spelled;
+use perfmon_qemu_tests::qemu::{Arch, Clock, DEADLINE, Machine};
+use perfmon_qemu_tests::report::perfmon;
+use perfmon_qemu_tests::{command, root, setup};
+
+const TRACE: &str = "target/demo/trace.perfmon";
+const KERNEL: &str = "target/demo/kernel.elf";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The kernel's architecture
+    #[arg(long, default_value = "aarch64", ignore_case = true, value_parser = arch_parser())]
+    arch: Arch,
+    /// How many CPUs run the work
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=8))]
+    cpus: u8,
+    /// What happens when a buffer is full
+    #[arg(long, default_value = "linear", ignore_case = true, value_parser = ["linear", "stream", "flight"])]
+    mode: String,
+    /// The size of each CPU's buffer, in pages of 4 KiB
+    #[arg(long, default_value_t = 1024, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    buffer_pages: u16,
+    /// Run on this machine's own CPU and PMU
+    #[arg(long)]
+    kvm: bool,
+}
+
+fn arch_parser() -> impl TypedValueParser<Value = Arch> {
+    let named = |name: String| {
+        Arch::ALL
+            .into_iter()
+            .find(|arch| arch.name().eq_ignore_ascii_case(&name))
+            .expect("a listed name")
+    };
+    PossibleValuesParser::new(Arch::ALL.map(Arch::name)).map(named)
+}
+
+fn show_and_run(command: &mut Command) -> Result<()> {
+    eprintln!("\n$ perfmon {}", spelled(command).split_once(' ').unwrap_or_default().1);
+    command::run(command.current_dir(root()))
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let Options { arch, cpus, mode, buffer_pages, kvm } = options;
+    ensure!(
+        !kvm || (*arch == Arch::X86_64 && cfg!(target_arch = "x86_64")),
+        "--kvm needs --arch x86_64, on an x86-64 host"
+    );
+    setup::guests(&[*arch])?;
+    let guest_options = format!("mode={} pages={buffer_pages}", mode.to_lowercase());
+    let mut machine = Machine::new(*arch, "demo", &guest_options)?.cpus((*cpus).into());
+    if *kvm {
+        machine = machine.cpu("host,migratable=off").clock(Clock::Kvm);
+    }
+    let folder = root().join("target/demo");
+    let _ = std::fs::remove_dir_all(&folder);
+    std::fs::create_dir_all(&folder)?;
+    std::fs::copy(&machine.kernel, root().join(KERNEL))?;
+    machine.kernel = KERNEL.into();
+
+    let (qemu, mut capture) = (machine.command(), perfmon()?);
+    capture.args(["capture", "-o", TRACE, "--timeout", &DEADLINE.as_secs().to_string(), "--"]);
+    capture.arg(qemu.get_program()).args(qemu.get_args());
+    eprintln!("\n$ perfmon {}", spelled(&capture).split_once(' ').unwrap_or_default().1);
+    let output =
+        capture.current_dir(root()).stdin(Stdio::null()).stderr(Stdio::inherit()).output()?;
+    let console = String::from_utf8_lossy(&output.stdout);
+    eprint!("{console}");
+    let passed =
+        output.status.code() == Some(arch.pass_status()) && console.contains("verdict: pass");
+    ensure!(passed, "the demo kernel did not finish ({})", output.status);
+
+    show_and_run(perfmon()?.args(["report", TRACE, "--elf", KERNEL]))
+}

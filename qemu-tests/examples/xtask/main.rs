@@ -1,0 +1,44 @@
+//! `cargo xtask`. It is an example so that `cargo install --git` finds only one program.
+
+mod bench;
+mod demo;
+mod test;
+
+use clap::Parser;
+
+/// perfmon's own tasks. Each first installs what is missing.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Profile a kernel under QEMU and print the profile
+    Demo(demo::Options),
+    /// Run the host and QEMU tests
+    Test {
+        /// Add those that need more: a Linux guest, perf, pprof, a browser, Miri and outside data
+        #[arg(long)]
+        full: bool,
+    },
+    /// Print each figure as name, value and unit, with its peer's beside it
+    Bench {
+        /// The one to measure [default: all]
+        name: Option<String>,
+    },
+    /// Run rustfmt, clippy and rustdoc on all code, for every target
+    Lint,
+}
+
+fn main() -> std::process::ExitCode {
+    let result = match Task::parse() {
+        Task::Demo(options) => demo::run(&options),
+        Task::Test { full } => test::test(full),
+        Task::Bench { name } => bench::run(name.as_deref()),
+        Task::Lint => test::lint(),
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("xtask: {error:#}");
+            std::process::ExitCode::FAILURE
+        },
+        |()| std::process::ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,59 @@
+//! The tests and the lints.
+
+use anyhow::{Result, ensure};
+use perfmon_qemu_tests::build::{cargo, guest_cargo, guest_target};
+use perfmon_qemu_tests::qemu::Arch;
+use perfmon_qemu_tests::setup::{self, announce_and_run};
+
+const KERNEL_SIDE: [&str; 3] =
+    ["--package=perfmon-core", "--package=perfmon-pmu-arm", "--package=perfmon-pmu-x86"];
+
+pub fn test(full: bool) -> Result<()> {
+    setup::guests(&Arch::ALL)?;
+    let mut tests = cargo();
+    tests.args(["test", "--workspace", "--locked", "--no-fail-fast", "--"]);
+    if full {
+        tests.arg("--include-ignored");
+        if let Some(corpus) = std::env::var_os("PERFMON_CORPUS") {
+            // Tests run in their own package's folder.
+            tests.env("PERFMON_CORPUS", std::path::absolute(corpus)?);
+        } else {
+            ensure!(std::env::var_os("CI").is_none(), "CI has to set PERFMON_CORPUS");
+            eprintln!(
+                "xtask: PERFMON_CORPUS is not set, so the tests on outside data are left out"
+            );
+            tests.args(["--skip", "corpus"]);
+        }
+    }
+    announce_and_run(&mut tests)
+}
+
+pub fn lint() -> Result<()> {
+    setup::rust_targets(&Arch::ALL.map(Arch::rust_target))?;
+    let deny = ["--", "--deny", "warnings"];
+    announce_and_run(cargo().args(["fmt", "--all", "--check"]))?;
+    announce_and_run(guest_cargo().args(["fmt", "--check"]))?;
+    announce_and_run(
+        cargo().args(["clippy", "--locked", "--workspace", "--all-targets"]).args(deny),
+    )?;
+    for arch in Arch::ALL {
+        let target = arch.rust_target();
+        announce_and_run(
+            cargo().args(["clippy", "--locked", "--target", target]).args(KERNEL_SIDE).args(deny),
+        )?;
+        announce_and_run(
+            guest_cargo()
+                .args(["clippy", "--locked", "--lib", "--examples"])
+                .args(guest_target(arch))
+                .args(deny),
+        )?;
+        announce_and_run(rustdoc().args(["--target", target]).args(KERNEL_SIDE))?;
+    }
+    announce_and_run(rustdoc().arg("--workspace"))
+}
+
+fn rustdoc() -> std::process::Command {
+    let mut rustdoc = cargo();
+    rustdoc.args(["doc", "--locked", "--no-deps"]).env("RUSTDOCFLAGS", "--deny warnings");
+    rustdoc
+}

@@ -1,0 +1,17 @@
+//! Times a loop under sampling with call stacks.
+
+#![no_std]
+#![no_main]
+
+mod measure;
+
+#[inline(always)]
+fn on_overflow(trap: board::Trap) {
+    measure::PROFILER.interrupt(board::cpu(), trap.context().stack(trap.frames(board::stacks(0))));
+}
+
+board::kernel! {
+    main: || measure::run(perfmon_core::Flags::STACK),
+    overflow: on_overflow,
+    tick: |_| {},
+}

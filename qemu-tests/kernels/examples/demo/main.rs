@@ -1,0 +1,82 @@
+//! A small kernel that profiles itself. Everything that perfmon asks of a kernel is in this file.
+//!
+//! QEMU's `-append` line takes `cpus=N`, `pages=N` and `mode=linear|stream|flight`.
+
+#![no_std]
+#![no_main]
+
+mod work;
+
+use board::{MAX_CPUS, Source, Trap, Verdict, console, println};
+use perfmon_core::{
+    BufferMode, Config, Controller, Drain, DrainStatus, Event, Flags, Format, Storage,
+};
+use spin::mutex::SpinMutex;
+
+const PAGES: usize = 1024;
+
+static STORAGE: Storage<Source, MAX_CPUS, PAGES> = Storage::new();
+static PROFILER: Controller<Source, MAX_CPUS, PAGES> = Controller::new(board::source(), &STORAGE);
+/// Only in stream mode.
+static DRAIN: SpinMutex<Option<Drain<'static, Source, MAX_CPUS, PAGES>>> = SpinMutex::new(None);
+
+board::kernel! { main: main, overflow: on_overflow, tick: on_tick }
+
+fn on_overflow(trap: Trap) {
+    PROFILER.interrupt(board::cpu(), trap.context().stack(trap.frames(board::stacks(0))));
+}
+
+/// Where there is no PMU, the samples are taken here.
+fn on_tick(trap: Trap) {
+    PROFILER.tick(board::cpu(), trap.context().stack(trap.frames(board::stacks(0))));
+}
+
+fn main() -> Verdict {
+    let mode = match board::option("mode") {
+        Some("stream") => BufferMode::Stream,
+        Some("flight") => BufferMode::Flight,
+        _ => BufferMode::Linear,
+    };
+    // A prime rate does not fall into step with the work's loops.
+    let mut config = Config::with_event(Event::Cycles, 100_003, Flags::STACK)?;
+    config.set_buffer_mode(mode);
+    PROFILER.create(board::number("pages", PAGES), &config)?;
+    PROFILER.declare_kernel(0, board::build_id())?;
+    println!("demo: sampling with the {}", PROFILER.properties(0)?.source.name());
+
+    if mode == BufferMode::Stream {
+        *DRAIN.lock() = Some(PROFILER.drain(Format::Text)?);
+    }
+    board::on_cpus(board::number("cpus", 1), profile_work)?;
+
+    match DRAIN.lock().as_mut() {
+        Some(drain) => {
+            drain.close();
+            while drain.poll(send) != DrainStatus::Done {}
+        }
+        None => PROFILER.write_trace(Format::Text, console::send),
+    }
+    Ok(())
+}
+
+fn profile_work(cpu: usize) -> Verdict {
+    PROFILER.start(cpu)?;
+    board::enable_overflow_interrupt();
+    board::start_ticks(9_973);
+    let checksum = work::run(cpu, drain_if_free);
+    PROFILER.stop(cpu);
+    println!("demo: CPU {cpu} finished with checksum {checksum:08x}");
+    Ok(())
+}
+
+/// A kernel with threads would wake one when `interrupt` says that it should drain.
+fn drain_if_free() {
+    if let Some(drain) = DRAIN.try_lock().as_deref_mut().and_then(Option::as_mut) {
+        drain.poll(send);
+    }
+}
+
+fn send(line: &[u8]) -> usize {
+    console::send(line);
+    line.len()
+}

@@ -1,0 +1,124 @@
+//! The ways in which a scenario starts, stops and sends its trace.
+
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use board::{Source, Verdict, console, number, option, println};
+use perfmon_core::{Drain, DrainStatus};
+use spin::mutex::SpinMutex;
+
+use crate::{CPUS, PAGES, format, profiler, work};
+
+static HIDE_FRAMES: AtomicBool = AtomicBool::new(false);
+static DRAIN: SpinMutex<Option<Drain<'static, Source, CPUS, PAGES>>> = SpinMutex::new(None);
+
+pub fn hides_frames() -> bool {
+    HIDE_FRAMES.load(SeqCst)
+}
+
+pub fn run() -> Verdict {
+    let cpus = number("cpus", 1);
+    match option("run").unwrap_or("once") {
+        "once" => board::on_cpus(cpus, collect)?,
+        "twice" => {
+            collect(0)?;
+            send_trace();
+            profiler().stop(0);
+            collect(0)?;
+        }
+        "hotplug" => {
+            board::on_cpus(cpus, collect)?;
+            board::on_cpus(cpus, |cpu| collect_after(cpu, || profiler().resume(cpu)))?;
+        }
+        "stream" => return stream(cpus),
+        "panic" => {
+            board::PANIC_HOOK
+                .call_once(|| || profiler().write_trace(format(), console::send_unlocked));
+            run_and_keep_sampling()?;
+            panic!("as planned");
+        }
+        "hang" => {
+            run_and_keep_sampling()?;
+            board::mask_interrupts();
+            println!("hanging");
+            loop {
+                board::relax();
+            }
+        }
+        #[cfg(target_arch = "x86_64")]
+        "probe" => {
+            let probed = perfmon_core::driver::Pmu::probe(&board::pmu());
+            probed.err().inspect(|error| println!("{error}"));
+            return Ok(());
+        }
+        "self-test" => return self_test(),
+        other => panic!("no way to run is called {other}"),
+    }
+    send_trace();
+    Ok(())
+}
+
+fn send_trace() {
+    profiler().write_trace(format(), console::send);
+}
+
+fn wire_interrupts() {
+    if number("route", 1) != 0 {
+        board::enable_overflow_interrupt();
+    }
+    if let ticks @ 1.. = number("ticks", 0) {
+        board::start_ticks(ticks as u64);
+    }
+}
+
+fn collect(cpu: usize) -> Verdict {
+    collect_after(cpu, || profiler().start(cpu))
+}
+
+fn collect_after(cpu: usize, start: impl Fn() -> Verdict) -> Verdict {
+    // Reading the command line is not part of what is measured.
+    let (work, rounds) = work::prepare()?;
+    wire_interrupts();
+    start()?;
+    work(rounds);
+    profiler().stop(cpu);
+    Ok(())
+}
+
+fn run_and_keep_sampling() -> Verdict {
+    let (work, rounds) = work::prepare()?;
+    wire_interrupts();
+    profiler().start(0)?;
+    work(rounds);
+    Ok(())
+}
+
+fn stream(cpus: usize) -> Verdict {
+    *DRAIN.lock() = Some(profiler().drain(format())?);
+    board::on_cpus(cpus, collect)?;
+    DRAIN.lock().as_mut().expect("it is open").close();
+    while poll_drain() != Some(DrainStatus::Done) {}
+    Ok(())
+}
+
+/// Polls the drain, unless another CPU is doing so. The sink takes odd amounts, and often nothing.
+pub fn poll_drain() -> Option<DrainStatus> {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    let status = DRAIN.try_lock()?.as_mut()?.poll(|bytes| {
+        let call = CALLS.fetch_add(1, SeqCst);
+        let stalled = call % 1024 >= 960;
+        let taken = if stalled { 0 } else { bytes.len().min(1 + call % 499) };
+        console::send(&bytes[..taken]);
+        taken
+    });
+    Some(status)
+}
+
+fn self_test() -> Verdict {
+    HIDE_FRAMES.store(number("frames", 1) == 0, SeqCst);
+    wire_interrupts();
+    match profiler().self_test(0) {
+        Ok(()) => println!("self-test: passed"),
+        Err(fault) => println!("self-test: {fault}"),
+    }
+    Ok(())
+}

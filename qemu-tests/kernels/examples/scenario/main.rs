@@ -1,0 +1,98 @@
+//! The tests' kernel. Its command line says what to collect and which known workload to run.
+//!
+//! | Option | Meaning |
+//! |---|---|
+//! | `events=cycles@1000:pc:os,instructions` | Events with their rates and flags |
+//! | `work=NAME`, `rounds=N` | See `work.rs` |
+//! | `cpus`, `pages`, `mode`, `depth`, `multiplex=1`, `throttle=0` | As in `Config` |
+//! | `run=NAME` | How collection starts and ends; see `lifecycle.rs` |
+//! | `reserve=MASK` | Arm counters that the kernel keeps |
+//! | `ticks=HZ` | Starts the timer |
+//! | `route=0` | Leaves the overflow interrupt unrouted |
+//! | `format=binary` | Sends the trace as frames |
+
+#![no_std]
+#![no_main]
+
+mod lifecycle;
+mod work;
+
+use board::{Source, Trap, Verdict, number, option};
+use perfmon_core::unwind::{FramePointers, Unwind};
+use perfmon_core::{BufferMode, Config, Controller, Error, Event, Flags, Format, Storage};
+
+const CPUS: usize = 4;
+const PAGES: usize = 512;
+
+static STORAGE: Storage<Source, CPUS, PAGES> = Storage::new();
+static PROFILER: spin::Once<Controller<Source, CPUS, PAGES>> = spin::Once::new();
+
+fn profiler() -> &'static Controller<Source, CPUS, PAGES> {
+    PROFILER.get().expect("main has made it")
+}
+
+board::kernel! { main: main, overflow: on_overflow, tick: on_tick }
+
+fn on_overflow(trap: Trap) {
+    profiler().interrupt(board::cpu(), trap.context().stack(Stack(trap)));
+}
+
+fn on_tick(trap: Trap) {
+    profiler().tick(board::cpu(), trap.context().stack(Stack(trap)));
+}
+
+/// Walks the kernel's stack, the user's, or one after the other during a system call.
+struct Stack(Trap);
+
+impl Unwind for Stack {
+    fn walk(&self, frames: &mut perfmon_core::unwind::Frames<'_>) {
+        let (Self(trap), user_stacks) = (self, board::stacks(board::USER_OFFSET as usize));
+        let kernel = trap.frames(board::stacks(0));
+        match board::system_caller() {
+            _ if lifecycle::hides_frames() => {}
+            _ if trap.context().is_user() => trap.frames(user_stacks).walk(frames),
+            Some([pc, frame]) => {
+                kernel.then_user(pc, FramePointers::new(frame as usize, user_stacks)).walk(frames)
+            }
+            None => kernel.walk(frames),
+        }
+    }
+}
+
+fn format() -> Format {
+    if option("format") == Some("binary") { Format::Binary } else { Format::Text }
+}
+
+fn config() -> Result<Config, Error> {
+    let mut config = Config::new();
+    for description in option("events").unwrap_or("cycles@100000:pc").split(',') {
+        let mut parts = description.split(':');
+        let event = parts.next().unwrap_or_default();
+        let (name, rate) = event.split_once('@').unwrap_or((event, "0"));
+        let flag = |part: &str| {
+            Flags::all().iter_names().find(|(name, _)| name.eq_ignore_ascii_case(part))
+        };
+        let flags = parts.map(|part| flag(part).expect("a flag").1).collect();
+        config.add_event(Event::from_name(name), rate.parse().expect("a rate"), flags)?;
+    }
+    config.set_buffer_mode(match option("mode") {
+        Some("stream") => BufferMode::Stream,
+        Some("flight") => BufferMode::Flight,
+        _ => BufferMode::Linear,
+    });
+    config.set_multiplexing(number("multiplex", 0) != 0);
+    config.set_stack_depth(number("depth", 32) as u32)?;
+    if number("throttle", 1) == 0 {
+        config.set_max_sample_rate(None);
+    }
+    Ok(config)
+}
+
+fn main() -> Verdict {
+    let source = board::source();
+    #[cfg(target_arch = "aarch64")]
+    let source = source.reserve(number("reserve", 0) as u32);
+    PROFILER.call_once(|| Controller::new(source, &STORAGE));
+    profiler().create(number("pages", PAGES), &config()?)?;
+    lifecycle::run()
+}

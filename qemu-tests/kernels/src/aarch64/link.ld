@@ -1,0 +1,12 @@
+ENTRY(_start)
+
+SECTIONS {
+    . = 0x40080000;
+    __image_start = .;
+    .text : { KEEP(*(.text.boot)) *(.text .text.*) }
+    .note.gnu.build-id : { __build_id_note = .; KEEP(*(.note.gnu.build-id)) }
+    .rodata : { *(.rodata .rodata.*) }
+    .data : ALIGN(4096) { *(.data .data.*) }
+    .bss : { *(.bss .bss.*) }
+    __image_end = .;
+}

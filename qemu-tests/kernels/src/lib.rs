@@ -1,0 +1,42 @@
+//! Just enough of a kernel to be profiled, for QEMU's `virt` and `q35` machines: boot, console,
+//! interrupts and other CPUs. Both architectures offer the same functions.
+
+#![no_std]
+
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+mod arch;
+pub mod console;
+mod cpus;
+mod image;
+mod options;
+
+pub use arch::*;
+pub use cpus::{MAX_CPUS, on_cpus};
+pub use image::{build_id, image_range, stacks};
+pub use options::{number, option};
+
+/// What a kernel's `main` returns.
+pub type Verdict = Result<(), perfmon_core::Error>;
+
+/// Prints the line that the harness looks for, and ends QEMU.
+pub fn finish(verdict: Verdict) -> ! {
+    match verdict {
+        Ok(()) => println!("verdict: pass"),
+        Err(error) => println!("verdict: error: {error}"),
+    }
+    exit(verdict.is_ok())
+}
+
+#[panic_handler]
+fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
+    mask_interrupts();
+    if let Some(hook) = PANIC_HOOK.get() {
+        hook();
+    }
+    console::write_unlocked(format_args!("verdict: {info}\n"));
+    exit(false)
+}
+
+/// Runs at a panic, before its message is printed.
+pub static PANIC_HOOK: spin::Once<fn()> = spin::Once::new();

@@ -1,0 +1,143 @@
+// QEMU enters a PVH kernel in 32-bit protected mode, with its start information at ebx.
+.section .note.Xen, "a", @note
+    .balign 4
+    .long 4, 4, 18
+    .asciz "Xen"
+    .long _start
+
+.section .text.boot, "ax"
+.code32
+.global _start
+.type _start, @function
+_start:
+    mov %ebx, start_info
+    lgdt gdt_pointer
+enter_long_mode:
+    mov $0x10, %ax
+    mov %ax, %ds
+    mov %ax, %es
+    mov %ax, %ss
+    mov $0x20, %eax             // PAE
+    mov %eax, %cr4
+    mov $top_table, %eax
+    mov %eax, %cr3
+    mov $0xc0000080, %ecx       // EFER.LME
+    rdmsr
+    or $0x100, %eax
+    wrmsr
+    mov $0x80000011, %eax       // Paging, with caches on.
+    mov %eax, %cr0
+    ljmp $0x08, $1f
+.code64
+1:  mov $0xfee00020, %eax       // The APIC id is the CPU's number.
+    mov (%rax), %eax
+    shr $24, %eax
+    inc %eax
+    imul ${stack_bytes}, %eax
+    lea {stacks}(%rax), %rsp
+    xor %ebp, %ebp
+    call {boot}
+.size _start, . - _start
+
+// Copied below 1 MiB, where the other CPUs start in real mode.
+.code16
+.global trampoline, trampoline_end
+trampoline:
+    lgdtl %cs:gdt_pointer - trampoline
+    mov $0x11, %eax
+    mov %eax, %cr0
+    ljmpl $0x28, $enter_long_mode
+gdt_pointer:
+    .word gdt_end - gdt - 1
+    .long gdt
+trampoline_end:
+.code64
+
+// Saves what a call may change, and passes on the saved registers.
+.macro interrupt name, handler
+.global \name
+.type \name, @function
+\name:
+    .irp register, rax, rbx, rcx, rdx, rsi, rdi, r8, r9, r10, r11, rbp
+    push %\register
+    .endr
+    mov %rsp, %rdi
+    cld
+    call \handler
+    .irp register, rbp, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rbx, rax
+    pop %\register
+    .endr
+    iretq
+.size \name, . - \name
+.endm
+
+.text
+interrupt step_entry, {step}
+interrupt nmi_entry, on_nmi
+interrupt timer_entry, on_timer
+interrupt system_call_entry, {system_call}
+
+.global fault_entry
+fault_entry:
+    mov %rsp, %rdi
+    call {fault}
+
+// enter_user(entry, stack, exit): runs entry in ring 3 until it returns to exit.
+.global enter_user
+.type enter_user, @function
+enter_user:
+    push %rbp
+    mov %rsp, task_state + 4
+    mov %rdx, -8(%rsi)
+    sub $8, %rsi
+    push $0x1b
+    push %rsi
+    push $0x202
+    push $0x23
+    push %rdi
+    xor %ebp, %ebp
+    iretq
+.size enter_user, . - enter_user
+
+.global user_exit, leave_user_entry
+user_exit:
+    int $0x81
+leave_user_entry:
+    mov task_state + 4, %rsp
+    pop %rbp
+    ret
+
+.data
+.balign 4096
+// The first GiB is mapped three times: in place, 1 GiB up and in the higher half. So is the APIC.
+top_table:
+    .quad low_table + 7
+    .fill 510, 8, 0
+    .quad high_table + 3
+low_table:
+    .quad ram_table + 7, ram_table + 7, 0, device_table + 3
+    .fill 508, 8, 0
+high_table:
+    .fill 510, 8, 0
+    .quad ram_table + 3, 0
+ram_table:
+    .set page, 0
+    .rept 512
+    .quad page << 21 | 0x87
+    .set page, page + 1
+    .endr
+device_table:
+    .fill 503, 8, 0
+    .quad 0xfee00000 | 0x9b
+    .fill 8, 8, 0
+
+// Kernel code and data, user data and code, 32-bit code, and the task state.
+.global gdt, task_state, start_info
+gdt:
+    .quad 0, 0x00af9b000000ffff, 0x00cf93000000ffff, 0x00cff3000000ffff, 0x00affb000000ffff
+    .quad 0x00cf9b000000ffff, 0, 0
+gdt_end:
+task_state:
+    .fill 104, 1, 0
+start_info:
+    .long 0

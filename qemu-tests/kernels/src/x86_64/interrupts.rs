@@ -1,0 +1,74 @@
+//! The table of interrupt handlers, and single-stepping.
+
+use x86::bits64::rflags::{self, RFlags};
+use x86::dtables::{DescriptorTablePointer, lidt};
+
+use super::Trap;
+
+pub(super) const TIMER: u8 = 32;
+
+/// What the entry code and the CPU push.
+#[repr(C)]
+pub struct Saved {
+    pub rbp: u64,
+    others: [u64; 6],
+    pub rdx: u64,
+    pub rcx: u64,
+    pub rbx: u64,
+    pub rax: u64,
+    pub rip: u64,
+    pub cs: u64,
+}
+
+impl Saved {
+    #[inline(always)]
+    pub fn trap(&self) -> Trap {
+        Trap { rip: self.rip, cs: self.cs, rbp: self.rbp }
+    }
+}
+
+unsafe extern "C" {
+    fn fault_entry();
+    fn step_entry();
+    fn nmi_entry();
+    fn timer_entry();
+    fn system_call_entry();
+    fn leave_user_entry();
+}
+
+pub(super) fn init() {
+    static TABLE: spin::Once<[u128; 256]> = spin::Once::new();
+    let gate = |vector| {
+        let (entry, ring): (unsafe extern "C" fn(), u128) = match vector as u8 {
+            1 => (step_entry, 0),
+            2 => (nmi_entry, 0),
+            TIMER => (timer_entry, 0),
+            0x80 => (system_call_entry, 3),
+            0x81 => (leave_user_entry, 3),
+            _ => (fault_entry, 0),
+        };
+        let address = entry as usize as u128;
+        address & 0xffff | 0x08 << 16 | (0x8e | ring << 5) << 40 | address >> 16 << 48
+    };
+    let table = TABLE.call_once(|| core::array::from_fn(gate));
+    // SAFETY: every gate leads to entry code, and the table is a static.
+    unsafe { lidt(&DescriptorTablePointer::new_from_slice(table)) };
+}
+
+pub(super) extern "C" fn fault(pushed: &[u64; 3]) -> ! {
+    panic!("an exception pushed {pushed:#x?}")
+}
+
+/// Runs after each instruction while single-stepping is on.
+pub static STEP_HOOK: spin::Once<fn(&mut Saved)> = spin::Once::new();
+
+pub(super) extern "C" fn step(saved: &mut Saved) {
+    STEP_HOOK.get().expect("whoever single-steps sets the hook")(saved);
+}
+
+#[inline(always)]
+pub fn set_single_step(on: bool) {
+    let mut flags = rflags::read();
+    flags.set(RFlags::FLAGS_TF, on);
+    rflags::set(flags);
+}

@@ -1,0 +1,185 @@
+//! QEMU's `q35` machine.
+
+#[doc(hidden)]
+pub mod apic;
+mod interrupts;
+mod paging;
+
+use core::arch::{asm, global_asm};
+
+pub(crate) use apic::power_on;
+pub use apic::{cpu, send_nmi_to_self, start_ticks, ticks_per_second};
+pub use interrupts::{STEP_HOOK, Saved, set_single_step};
+pub use paging::{
+    HIGH_OFFSET, USER_OFFSET, enter_high_half, run_in_user_mode, system_call, system_caller,
+    user_space,
+};
+use perfmon_core::unwind::{FramePointers, StackMemory};
+use perfmon_core::{Context, OrTimer};
+use perfmon_pmu_x86::X86;
+use qemu_exit::QEMUExit;
+
+use crate::image::{STACK_BYTES, STACKS};
+
+global_asm!(
+    include_str!("boot.s"),
+    stacks = sym STACKS,
+    stack_bytes = const STACK_BYTES,
+    boot = sym boot,
+    fault = sym interrupts::fault,
+    step = sym interrupts::step,
+    system_call = sym paging::serve_system_call,
+    options(att_syntax),
+);
+
+/// The source of samples on this machine.
+pub type Source = OrTimer<X86>;
+
+pub const fn pmu() -> X86 {
+    // SAFETY: these kernels map and enable the APIC, handle NMIs, and use one driver at a time.
+    unsafe { X86::new(|| apic::BASE) }.tsc_rate(ticks_per_second)
+}
+
+pub const fn source() -> Source {
+    OrTimer::new(pmu())
+}
+
+/// What the entry code saved of the interrupted code.
+#[derive(Clone, Copy)]
+pub struct Trap {
+    pub rip: u64,
+    pub cs: u64,
+    pub rbp: u64,
+}
+
+impl Trap {
+    #[inline(always)]
+    pub fn context(self) -> Context {
+        perfmon_pmu_x86::interrupted(self.rip, self.cs)
+    }
+
+    #[inline(always)]
+    pub fn frames(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
+        FramePointers::new(self.rbp as usize, memory)
+    }
+}
+
+/// Names a kernel's `main`, and its handlers for counter overflows and timer ticks.
+#[macro_export]
+macro_rules! kernel {
+    (main: $main:expr, overflow: $overflow:expr, tick: $tick:expr $(,)?) => {
+        #[unsafe(no_mangle)]
+        fn kernel_main() -> $crate::Verdict {
+            $main()
+        }
+
+        #[unsafe(no_mangle)]
+        extern "C" fn on_nmi(saved: &$crate::Saved) {
+            ($overflow)(saved.trap());
+        }
+
+        #[unsafe(no_mangle)]
+        extern "C" fn on_timer(saved: &$crate::Saved) {
+            ($tick)(saved.trap());
+            $crate::apic::end_of_interrupt();
+        }
+    };
+}
+
+unsafe extern "Rust" {
+    safe fn kernel_main() -> crate::Verdict;
+}
+
+unsafe extern "C" {
+    safe static start_info: u32;
+}
+
+extern "C" fn boot() -> ! {
+    interrupts::init();
+    apic::init();
+    unmask_interrupts();
+    if cpu() == 0 { crate::finish(kernel_main()) } else { crate::cpus::secondary_main() }
+}
+
+pub fn mask_interrupts() {
+    // SAFETY: it only delays interrupts.
+    unsafe { x86::irq::disable() }
+}
+
+pub fn unmask_interrupts() {
+    // SAFETY: the table of handlers is in place before the first call.
+    unsafe { x86::irq::enable() }
+}
+
+/// Lets QEMU run another CPU.
+pub fn relax() {
+    core::hint::spin_loop();
+}
+
+pub fn wait_for_interrupt() {
+    // SAFETY: it only waits.
+    unsafe { x86::halt() }
+}
+
+pub fn now() -> u64 {
+    // SAFETY: reading the time stamp counter has no effect.
+    unsafe { x86::time::rdtsc() }
+}
+
+/// An NMI needs no enabling, and the driver routes it.
+pub fn enable_overflow_interrupt() {}
+
+pub(crate) fn put_byte(byte: u8) {
+    const PORT: u16 = 0x3f8;
+    // SAFETY: these are the first serial port's status and data registers.
+    unsafe {
+        while x86::io::inb(PORT + 5) & 0x20 == 0 {}
+        x86::io::outb(PORT, byte);
+    }
+}
+
+pub fn exit(passed: bool) -> ! {
+    // SAFETY: QEMU runs with its exit device at this port.
+    let qemu = unsafe { qemu_exit::X86::new(0xf4, 33) };
+    if passed { qemu.exit_success() } else { qemu.exit_failure() }
+}
+
+pub(crate) fn command_line() -> &'static str {
+    // SAFETY: PVH's start information has the address of a C string at offset 24, and nothing
+    // here writes over either.
+    let line =
+        unsafe { core::ffi::CStr::from_ptr(*((start_info as usize + 24) as *const *const _)) };
+    line.to_str().expect("the command line is UTF-8")
+}
+
+pub(crate) fn power_off() -> ! {
+    mask_interrupts();
+    loop {
+        wait_for_interrupt();
+    }
+}
+
+/// Runs exactly `2 * rounds` instructions, for `rounds` of 1 or more. `MARK` keeps the linker from
+/// merging functions that do nothing else.
+#[inline(always)]
+pub fn spin<const MARK: u32>(rounds: u64) {
+    // SAFETY: it changes one register and the flags.
+    unsafe {
+        asm!("2: dec {0}", "jnz 2b // {1}", inout(reg) rounds => _, const MARK, options(nomem))
+    }
+}
+
+/// Like [`spin`], with `garbage` as the frame pointer.
+#[inline(always)]
+pub fn spin_with_frame_pointer(garbage: u64, rounds: u64) {
+    // SAFETY: the frame pointer is restored before any Rust code runs.
+    unsafe {
+        asm!("push rbp", "mov rbp, {0}", "2: dec {1}", "jnz 2b", "pop rbp", in(reg) garbage, inout(reg) rounds => _)
+    }
+}
+
+/// Like [`spin`], in a function that calls nothing. With no link register, it needs a frame.
+#[inline(never)]
+pub extern "C" fn leaf(rounds: u64) {
+    spin::<100>(rounds);
+}

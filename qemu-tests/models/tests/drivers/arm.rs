@@ -1,0 +1,128 @@
+//! What is particular to Arm's counters.
+
+use perfmon_core::{Counters, Event, Flags};
+use perfmon_models::Model;
+use perfmon_models::arm::{A53, ArmModel, BRBE, CYCLES, Core, EL2, V3P5};
+use perfmon_pmu_arm::Arm;
+
+use crate::rig::{arm, arm_reserving, config, instructions};
+
+#[test]
+fn a_pmu_that_is_absent_or_not_v3_is_refused_without_a_fault() {
+    assert!(
+        arm(Core { version: 0, ..A53 })
+            .refusal(Event::Cycles, 0, Flags::empty())
+            .contains("has none")
+    );
+    assert!(
+        arm(Core { version: 0xf, ..A53 })
+            .refusal(Event::Cycles, 0, Flags::empty())
+            .contains("not a PMUv3")
+    );
+}
+
+#[test]
+fn no_event_counter_and_31_of_them_both_work() {
+    let rig = arm(Core { counters: 0, ..A53 });
+    assert!(rig.refusal(Event::Instructions, 0, Flags::empty()).contains("counts only cycles"));
+    rig.start(&config(&[(Event::Cycles, 1000, Flags::PC)]));
+    rig.run(2, 500);
+    assert_eq!(rig.finish(0).weights, [1000; 2]);
+
+    let (rig, mut events) = (arm(BRBE), vec![(Event::Cycles, 0, Flags::empty())]);
+    events.extend((0..31).map(|index| (Event::Raw(0x40 + 4 * index), 0, Flags::empty())));
+    rig.start(&config(&events));
+    rig.run(1, 10);
+    assert!((1..32).all(|index| rig.finish(index).total == 10));
+}
+
+#[test]
+fn events_are_checked_against_pmceid() {
+    let refusal = |core, event| arm(core).refusal(event, 0, Flags::empty());
+    assert_eq!(
+        refusal(A53, Event::Named("STALL_FRONTEND")),
+        "STALL_FRONTEND: this CPU does not implement the event"
+    );
+    assert!(refusal(V3P5, Event::Raw(0x4004)).contains("does not implement"));
+    assert!(refusal(A53, Event::Raw(0x400)).contains("too large"));
+    arm(Core { events: [0, 1 << 32], ..V3P5 }).start(&config(&[(
+        Event::Raw(0x4020),
+        0,
+        Flags::empty(),
+    )]));
+    for (core, code) in [(A53, 0x0c), (V3P5, 0x21)] {
+        let rig = arm(core);
+        rig.start(&config(&[(Event::Branches, 0, Flags::empty())]));
+        assert_eq!(rig.model.state.borrow().effective.types[5], code);
+    }
+}
+
+#[test]
+fn chaining_is_refused_because_a_carry_at_any_read_is_handled_without_it() {
+    assert!(arm(A53).refusal(Event::Named("chain"), 0, Flags::empty()).contains("no chaining"));
+    let model = &ArmModel::new(A53);
+    let mut counters = Counters::start(
+        Arm::with_registers(model),
+        [Event::Instructions, Event::Cycles],
+        Flags::empty(),
+    )
+    .unwrap();
+    for step in 1..=20 {
+        model.retire(1 << 30, false);
+        assert_eq!(counters.read(), [step << 30, step << 31]);
+    }
+    assert_eq!(counters.measure(|| model.retire(7, false)).1, [7, 14]);
+    drop(counters);
+    assert!(model.is_quiet());
+}
+
+#[test]
+fn user_mode_cannot_tamper_and_the_controls_are_given_back() {
+    for core in [A53, EL2] {
+        let rig = arm(core);
+        rig.model.soil();
+        let found = rig.model.state.borrow().effective;
+        rig.start(&instructions(1000));
+        assert_eq!(rig.model.state.borrow().effective.user_access, 0);
+        rig.finish(0);
+        let left = rig.model.state.borrow().effective;
+        assert_eq!(
+            (left.pmcr, left.mdcr, left.user_access),
+            (found.pmcr, found.mdcr, found.user_access)
+        );
+    }
+}
+
+#[test]
+fn reserved_counters_keep_running_with_their_flags_and_their_32_bit_overflow() {
+    let reserved = 1 | 1 << CYCLES;
+    let rig = arm_reserving(V3P5, reserved);
+    {
+        let state = &mut *rig.model.state.borrow_mut();
+        (state.written.pmcr, state.written.enabled, state.written.types[0]) =
+            (1, reserved.into(), 0x40);
+        (state.effective, state.overflowed) = (state.written, 1);
+    }
+    rig.start(&config(&[(Event::Cycles, 2000, Flags::PC)]));
+    let began = rig.model.state.borrow().clock;
+    rig.disturb(1);
+    rig.run(30, 100);
+    assert_eq!(rig.finish(0).weights, [2000; 3]);
+    let state = rig.model.state.borrow();
+    assert_eq!([state.counters[0], state.counters[CYCLES] / 2], [state.clock - began; 2]);
+    assert_eq!(
+        (state.effective.pmcr, state.effective.enabled, state.overflowed),
+        (1, reserved.into(), 1)
+    );
+}
+
+#[test]
+fn event_counters_are_64_bits_wide_from_v3p5_on() {
+    for (core, width, interrupts) in [(A53, 32, 8), (V3P5, 64, 0), (EL2, 64, 0)] {
+        let rig = arm(core);
+        assert_eq!(rig.profiler.properties(0).unwrap().general_width, width);
+        rig.start(&instructions(0));
+        rig.run(16, 1 << 30);
+        assert_eq!((rig.finish(0).total, rig.claims.borrow().len()), (1 << 34, interrupts));
+    }
+}

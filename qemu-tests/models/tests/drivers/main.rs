@@ -1,0 +1,7 @@
+//! The real drivers and controller, against the models. Each test names the mistake that it rules out.
+
+mod any_pmu;
+mod arm;
+mod branches;
+mod rig;
+mod x86;

@@ -1,0 +1,224 @@
+//! What is particular to Intel's and AMD's counters.
+
+use perfmon_core::{Event, Flags};
+use perfmon_models::Model;
+use perfmon_models::x86::FIXED;
+use perfmon_models::x86::chips::{self, *};
+
+use crate::rig::{config, instructions, x86, x86_with};
+
+#[test]
+fn each_core_is_detected_from_what_cpuid_enumerates() {
+    for chip in chips::ALL {
+        let found = x86(chip).profiler.properties(0).unwrap();
+        let counters =
+            (found.version, found.general_counters, found.general_width, found.fixed_counters);
+        assert_eq!(
+            counters,
+            (chip.version, chip.general.count_ones(), chip.width, chip.fixed.count_ones())
+        );
+        assert_eq!(found.branch_depth as usize, chip.lbr_depth());
+    }
+}
+
+#[test]
+fn counters_that_hold_no_value_are_no_pmu() {
+    for chip in [SKYLAKE, K10, ZEN4] {
+        let rig = x86(Chip { hollow: true, ..chip });
+        assert!(!rig.profiler.is_supported(0));
+        assert!(rig.refusal(Event::Cycles, 0, Flags::empty()).contains("they hold no value"));
+    }
+}
+
+#[test]
+fn an_event_that_cpuid_marks_absent_or_does_not_reach_is_refused() {
+    let rig = x86(Chip { absent_events: (0b1_0000, 6), ..SKYLAKE });
+    assert_eq!(
+        rig.refusal(Event::CacheMisses, 0, Flags::empty()),
+        "cache-misses: this CPU does not have the event"
+    );
+    assert_eq!(
+        rig.refusal(Event::BranchMisses, 0, Flags::empty()),
+        "branch-misses: this CPU does not have the event"
+    );
+    assert!(rig.refusal(Event::Raw(0x40_00c0), 0, Flags::empty()).contains("a raw code has only"));
+    rig.start(&config(&[(Event::CacheReferences, 0, Flags::empty())]));
+}
+
+#[test]
+fn a_hole_among_the_fixed_counters_is_not_used() {
+    let rig = x86(SKYMONT);
+    assert!(
+        rig.refusal(Event::Named("topdown_slots"), 0, Flags::empty()).contains("does not have")
+    );
+    rig.start(&config(
+        &(0..8).map(|code| (Event::Raw(0x40 + code), 0, Flags::empty())).collect::<Vec<_>>(),
+    ));
+    rig.run(1, 10);
+    assert_eq!(rig.finish(7).total, 40);
+}
+
+#[test]
+fn a_cpu_is_probed_at_each_start() {
+    // The same controller, as when CPU numbers are given to other cores after a hotplug.
+    let rig = x86(GOLDEN_COVE);
+    let eight =
+        config(&(0xc0..0xc8).map(|code| (Event::Raw(code), 0, Flags::empty())).collect::<Vec<_>>());
+    rig.start(&eight);
+    assert!(x86(GRACEMONT).try_start(&eight).unwrap_err().to_string().contains("6 counter(s)"));
+}
+
+#[test]
+fn periods_below_an_erratums_limit_are_refused_and_never_loaded() {
+    for (chip, code, minimum) in [
+        (SKYLAKE, 0xc0, 2),
+        (ZEN4, 0xc0, 2),
+        (NEHALEM, 0xc0, 32),
+        (HASWELL, 0xc0, 32),
+        (HASWELL, 0x1c0, 128),
+        (BROADWELL, 0x1c0, 128),
+    ] {
+        let (rig, event) = (x86(chip), Event::Raw(code));
+        assert!(
+            rig.refusal(event, minimum - 1, Flags::PC).ends_with(&format!("minimum of {minimum}"))
+        );
+        // Skid leaves less than the minimum of a period, which the model would not take.
+        rig.start(&config(&[(event, minimum + 9, Flags::PC)]));
+        rig.run(50, u64::from(minimum) + 8);
+        assert_eq!(rig.finish(0).total, 50 * (u64::from(minimum) + 8));
+    }
+}
+
+#[test]
+fn the_kernels_own_counters_and_fields_are_left_alone() {
+    for chip in [CORE2, HASWELL, SKYLAKE, SKYMONT, ZEN2, ZEN4] {
+        let watchdog = 1 | u64::from(chip.fixed != 0) << FIXED + 1;
+        let rig = x86_with(chip, |driver| driver.reserve(watchdog));
+        {
+            let state = &mut *rig.model.state.borrow_mut();
+            (state.selects[0], state.debug_control) = (0x43_0040, 0b10);
+            state.fixed_control = u64::from(chip.fixed != 0) * 0x30;
+            (state.control, state.status) =
+                if chip.has_global_registers() { (watchdog, 1) } else { (0, 0) };
+        }
+        let branches = if chip.lbr == Lbr::None { Flags::empty() } else { Flags::LAST_BRANCH };
+        rig.start(&config(&[
+            (Event::Instructions, 1000, Flags::PC | branches),
+            (Event::Cycles, 0, Flags::empty()),
+        ]));
+        rig.disturb(1);
+        let began = rig.model.state.borrow().clock;
+        rig.run(30, 100);
+        assert_eq!(rig.finish(0).weights.len(), 3);
+        let state = rig.model.state.borrow();
+        assert_eq!((state.counters[0], state.debug_control), (state.clock - began, 0b10));
+        assert_eq!(
+            state.counters[FIXED + 1],
+            u64::from(chip.fixed != 0) * 2 * (state.clock - began)
+        );
+        assert_eq!(
+            (state.status & 1, state.apic_entry),
+            (u64::from(chip.has_global_registers()), 0x400)
+        );
+    }
+}
+
+#[test]
+fn the_apic_entry_is_unmasked_when_each_core_needs_it() {
+    for chip in chips::ALL.into_iter().filter(|chip| chip.unmask.is_some()) {
+        let rig = x86(chip);
+        rig.start(&instructions(1000));
+        rig.run(2, 1000);
+        assert_eq!(rig.model.state.borrow().unmasked_when, chip.unmask);
+        assert_eq!(rig.finish(0).weights.len(), 2);
+    }
+}
+
+#[test]
+fn status_bits_that_are_no_counters_are_cleared_and_give_no_sample() {
+    let rig = x86(SKYLAKE);
+    rig.start(&instructions(1000));
+    rig.model.state.borrow_mut().status |= 1 << 58 | 1 << 59 | 1 << 60 | 1 << 62 | 1 << 63;
+    assert!(!rig.interrupt());
+    // The PEBS buffer is somebody else's.
+    assert_eq!(rig.model.state.borrow().status, 1 << 62);
+    rig.run(1, 1000);
+    assert_eq!(rig.finish(0).weights, [1000]);
+}
+
+#[test]
+fn a_late_amd_nmi_is_claimed_once_and_not_for_ever() {
+    for chip in [K10, ZEN4] {
+        let rig = x86(chip);
+        rig.start(&config(&[
+            (Event::Instructions, 1000, Flags::PC),
+            (Event::Cycles, 2000, Flags::PC),
+        ]));
+        rig.run(1, 1000);
+        assert_eq!(*rig.claims.borrow(), [true, true]);
+        assert!(!rig.interrupt());
+
+        // Here the two NMIs merge into one, and a foreign one comes much later.
+        rig.model.retire(1000, false);
+        rig.model.state.borrow_mut().pending_nmis = 1;
+        rig.take_interrupts();
+        rig.model.state.borrow_mut().clock += 1_000_000_000;
+        assert!(!rig.interrupt());
+        assert_eq!((rig.finish(0).weights.len(), rig.finish(1).weights.len()), (2, 2));
+    }
+}
+
+#[test]
+fn amd_events_get_their_generations_codes_and_counters() {
+    let select_of = |chip, event| {
+        let rig = x86(chip);
+        rig.start(&config(&[(event, 0, Flags::empty())]));
+        let selects = rig.model.state.borrow().selects;
+        selects
+            .into_iter()
+            .enumerate()
+            .find(|(_, select)| *select != 0)
+            .map(|(index, select)| (index, select & 0xf_0000_ffff))
+            .unwrap()
+    };
+    assert_eq!(select_of(ZEN4, Event::Named("unhalted_reference_cycles")), (5, 0x1_0000_0120));
+    assert_eq!(select_of(ZEN2, perfmon_pmu_x86::raw(0x18e, 0x1f).event()), (5, 0x1_0000_1f8e));
+    assert_eq!(select_of(ZEN2, Event::CacheMisses), (5, 0x0964));
+    assert_eq!(select_of(K10, Event::CacheMisses), (3, 0x077e));
+    assert_eq!(select_of(BULLDOZER, Event::Cycles), (2, 0x76));
+    assert!(
+        x86(ZEN2)
+            .refusal(Event::Named("unhalted_reference_cycles"), 0, Flags::empty())
+            .contains("does not have")
+    );
+}
+
+#[test]
+fn a_hypervisors_branch_registers_are_touched_only_when_the_kernel_vouches_for_them() {
+    for chip in [SKYLAKE, GOLDEN_COVE, ZEN4] {
+        let chip = Chip { hypervisor: true, ..chip };
+        for rig in [x86(chip), x86_with(chip, |driver| driver.probe_msrs_with(|_| false))] {
+            assert!(
+                rig.refusal(Event::Cycles, 1000, Flags::LAST_BRANCH)
+                    .contains("a hypervisor may hide them")
+            );
+            rig.start(&instructions(1000));
+            rig.run(1, 1000);
+            assert_eq!(rig.finish(0).weights, [1000]);
+        }
+        let vouched = x86_with(chip, |driver| driver.probe_msrs_with(|_| true));
+        assert_eq!(vouched.profiler.properties(0).unwrap().branch_depth as usize, chip.lbr_depth());
+    }
+}
+
+#[test]
+fn a_sample_takes_few_register_accesses() {
+    for (chip, accesses) in [(SKYLAKE, 7), (SKYMONT, 7), (ZEN4, 6), (ZEN2, 5)] {
+        let rig = x86(chip);
+        rig.start(&instructions(1000));
+        rig.run(1, 1000);
+        let before = rig.model.hook().accesses();
+        rig.run(10, 1000);
+        assert_eq!(rig.model.hook().accesses() - before, 10 * accesses);
+    }
+}

@@ -1,0 +1,76 @@
+//! Builds the guests and the `perfmon` command, each once in a process.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::command::spelled;
+use crate::qemu::Arch;
+use crate::root;
+
+/// Cargo, without the settings that an outer cargo has put in our environment.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new("cargo");
+    let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    for name in inherited
+        .filter(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    {
+        cargo.env_remove(name);
+    }
+    cargo.current_dir(root());
+    cargo
+}
+
+/// Cargo in the guests' workspace, whose own flags must not be overridden.
+pub fn guest_cargo() -> Command {
+    let mut cargo = cargo();
+    cargo
+        .current_dir(root().join("qemu-tests/kernels"))
+        .env_remove("RUSTFLAGS")
+        .env_remove("CARGO_ENCODED_RUSTFLAGS");
+    cargo
+}
+
+/// Runs a `cargo build` and returns the program that it made.
+pub fn executable(cargo: &mut Command) -> Result<PathBuf> {
+    static BUILT: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
+    let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let key = spelled(cargo);
+    if let Some(path) = built.get(&key) {
+        return Ok(path.clone());
+    }
+    let output = cargo
+        .args(["--locked", "--message-format=json-render-diagnostics"])
+        .stderr(Stdio::inherit())
+        .output()?;
+    ensure!(output.status.success(), "{key} failed; `cargo xtask test` installs what is missing");
+    let messages = serde_json::Deserializer::from_slice(&output.stdout)
+        .into_iter::<serde_json::Value>()
+        .flatten();
+    let path =
+        messages.filter_map(|message| message["executable"].as_str().map(PathBuf::from)).last();
+    Ok(built.entry(key).or_insert(path.context("cargo built no program")?).clone())
+}
+
+pub fn guest(arch: Arch, name: &str) -> Result<PathBuf> {
+    executable(
+        guest_cargo().args(["build", "--release", "--example", name]).args(guest_target(arch)),
+    )
+}
+
+/// Cargo's arguments that choose the guests of `arch`.
+pub fn guest_target(arch: Arch) -> [&'static str; 4] {
+    ["--target", arch.rust_target(), "--features", if arch == Arch::X86_64 { "x86" } else { "" }]
+}
+
+pub fn perfmon() -> Result<PathBuf> {
+    executable(cargo().args(["build", "--package", "perfmon-hosted"]))
+}
+
+/// The command as users install it, for benchmarks.
+pub fn release_perfmon() -> Result<PathBuf> {
+    executable(cargo().args(["build", "--release", "--package", "perfmon-hosted"]))
+}

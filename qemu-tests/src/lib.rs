@@ -1,0 +1,22 @@
+//! Builds the guest kernels, boots them under QEMU, and reads their traces with the real
+//! `perfmon` command.
+
+pub mod build;
+pub mod command;
+pub mod cost;
+pub mod elf;
+pub mod qemu;
+pub mod report;
+pub mod setup;
+
+use std::path::{Path, PathBuf};
+
+/// The top of the checkout.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this package is in the workspace")
+}
+
+/// Where guests, tools and the demo's results go.
+pub fn target() -> PathBuf {
+    root().join("target")
+}

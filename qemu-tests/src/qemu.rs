@@ -1,0 +1,204 @@
+//! Boots a guest and judges how it ended.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tempfile::TempDir;
+
+use crate::build;
+use crate::command::{ending, output_within, spelled};
+use crate::report::Report;
+
+pub const DEADLINE: Duration = Duration::from_secs(180);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arch {
+    Aarch64,
+    X86_64,
+}
+
+impl Arch {
+    pub const ALL: [Self; 2] = [Self::Aarch64, Self::X86_64];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Aarch64 => "aarch64",
+            Self::X86_64 => "x86_64",
+        }
+    }
+
+    pub fn rust_target(self) -> &'static str {
+        match self {
+            Self::Aarch64 => "aarch64-unknown-none-softfloat",
+            Self::X86_64 => "x86_64-unknown-none",
+        }
+    }
+
+    pub fn emulator(self) -> String {
+        format!("qemu-system-{}", self.name())
+    }
+
+    /// QEMU's exit status when a guest passes. x86's exit device cannot give 0.
+    pub fn pass_status(self) -> i32 {
+        match self {
+            Self::Aarch64 => 0,
+            Self::X86_64 => 33,
+        }
+    }
+}
+
+/// How the guest's time passes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Clock {
+    /// One instruction is one cycle and one nanosecond, and CPUs take turns. Runs repeat exactly.
+    Instructions,
+    /// The host's, with a thread for each CPU.
+    Parallel,
+    /// The host's, on its real CPU.
+    Kvm,
+}
+
+#[derive(Clone)]
+pub struct Machine {
+    pub arch: Arch,
+    pub kernel: PathBuf,
+    board: String,
+    cpu: String,
+    cpus: usize,
+    clock: Clock,
+    options: String,
+}
+
+impl Machine {
+    /// Builds the guest `name`, to run with `options` on its command line.
+    pub fn new(arch: Arch, name: &str, options: &str) -> Result<Self> {
+        let (board, cpu) = match arch {
+            Arch::Aarch64 => ("virt", "cortex-a53"),
+            Arch::X86_64 => ("q35", "Skylake-Client"),
+        };
+        let kernel = build::guest(arch, name)?;
+        Ok(Self {
+            arch,
+            kernel,
+            board: board.into(),
+            cpu: cpu.into(),
+            cpus: 1,
+            clock: Clock::Instructions,
+            options: options.into(),
+        })
+    }
+
+    /// Adds a property of the machine, such as `gic-version=3`.
+    pub fn board(self, property: &str) -> Self {
+        Self { board: format!("{},{property}", self.board), ..self }
+    }
+
+    pub fn cpu(self, model: &str) -> Self {
+        Self { cpu: model.into(), ..self }
+    }
+
+    pub fn cpus(self, cpus: usize) -> Self {
+        Self { cpus, ..self }
+    }
+
+    pub fn clock(self, clock: Clock) -> Self {
+        Self { clock, ..self }
+    }
+
+    /// QEMU, with the console on `serial`.
+    pub fn command_with_serial(&self, serial: &str) -> Command {
+        let mut qemu = Command::new(self.arch.emulator());
+        qemu.args([
+            "-M",
+            &self.board,
+            "-cpu",
+            &self.cpu,
+            "-smp",
+            &self.cpus.to_string(),
+            "-m",
+            "128",
+        ]);
+        qemu.args(match self.clock {
+            Clock::Instructions => ["-icount", "shift=0,sleep=off"],
+            Clock::Parallel => ["-accel", "tcg,thread=multi"],
+            Clock::Kvm => ["-accel", "kvm"],
+        });
+        qemu.args(["-nodefaults", "-display", "none", "-no-reboot", "-serial", serial]);
+        match self.arch {
+            Arch::Aarch64 => qemu.arg("-semihosting"),
+            Arch::X86_64 => qemu.args(["-device", "isa-debug-exit,iobase=0xf4,iosize=4"]),
+        };
+        qemu.arg("-kernel")
+            .arg(&self.kernel)
+            .arg("-append")
+            .arg(format!("cpus={} {}", self.cpus, self.options));
+        qemu
+    }
+
+    pub fn command(&self) -> Command {
+        self.command_with_serial("stdio")
+    }
+
+    /// Runs the guest to a verdict, good or bad. A hang or a reset is an error.
+    pub fn boot(&self) -> Result<Boot> {
+        let mut qemu = self.command();
+        let output = output_within(&mut qemu, DEADLINE)?;
+        let console = String::from_utf8_lossy(&output.stdout).into_owned();
+        let verdict =
+            console.rsplit_once("verdict: ").map(|(_, verdict)| verdict.trim().to_owned());
+        let passed = output.status.code() == Some(self.arch.pass_status());
+        let Some(verdict) = verdict.filter(|verdict| (verdict == "pass") == passed) else {
+            let (console, errors) = (ending(&output.stdout), ending(&output.stderr));
+            bail!(
+                "{} ended with {} and no verdict to match:\n{console}\n{errors}",
+                spelled(&qemu),
+                output.status
+            );
+        };
+        let folder = tempfile::tempdir()?;
+        let log = folder.path().join("console.log");
+        std::fs::write(&log, &output.stdout)?;
+        Ok(Boot { verdict, console, log, kernel: self.kernel.clone(), folder })
+    }
+
+    /// Runs the guest, which has to pass.
+    pub fn run(&self) -> Result<Boot> {
+        let boot = self.boot()?;
+        if boot.verdict != "pass" {
+            bail!("{} failed:\n{}", spelled(&self.command()), ending(boot.console.as_bytes()));
+        }
+        Ok(boot)
+    }
+}
+
+/// What a guest left.
+pub struct Boot {
+    pub verdict: String,
+    pub console: String,
+    /// The console as a file.
+    pub log: PathBuf,
+    pub kernel: PathBuf,
+    folder: TempDir,
+}
+
+impl Boot {
+    /// A folder that lasts as long as this does.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The number that the guest printed as `name=`.
+    pub fn figure(&self, name: &str) -> Result<u64> {
+        let text = self
+            .console
+            .split_whitespace()
+            .find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
+        Ok(text.with_context(|| format!("the guest did not print {name}"))?.parse()?)
+    }
+
+    pub fn report(&self, flags: &[&str]) -> Result<Report> {
+        Report::of(&self.log, &self.kernel, flags)
+    }
+}

@@ -1,0 +1,121 @@
+//! Installs what is missing, saying what it does, or says how to where it may not.
+
+use std::io::IsTerminal;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail};
+
+use crate::command::{run, spelled, text};
+use crate::qemu::Arch;
+
+/// A package manager and its arguments to install without asking.
+const MANAGERS: [(&str, &[&str]); 6] = [
+    ("apt-get", &["install", "--yes", "--no-install-recommends"]),
+    ("dnf", &["install", "--assumeyes"]),
+    ("pacman", &["--sync", "--needed", "--noconfirm"]),
+    ("zypper", &["--non-interactive", "install"]),
+    ("apk", &["add"]),
+    ("brew", &["install"]),
+];
+
+/// A program, and the package that has it for each of [`MANAGERS`], or for the first few.
+pub struct Tool(pub &'static str, pub &'static [&'static str]);
+
+fn qemu(arch: Arch) -> Tool {
+    match arch {
+        Arch::Aarch64 => Tool(
+            "qemu-system-aarch64",
+            &[
+                "qemu-system-arm",
+                "qemu-system-aarch64",
+                "qemu-system-aarch64",
+                "qemu-arm",
+                "qemu-system-aarch64",
+                "qemu",
+            ],
+        ),
+        Arch::X86_64 => Tool(
+            "qemu-system-x86_64",
+            &[
+                "qemu-system-x86",
+                "qemu-system-x86",
+                "qemu-system-x86",
+                "qemu-x86",
+                "qemu-system-x86_64",
+                "qemu",
+            ],
+        ),
+    }
+}
+
+pub fn announce_and_run(command: &mut Command) -> Result<()> {
+    eprintln!("xtask: running {}", spelled(command));
+    run(command.stdout(std::io::stderr()))
+}
+
+/// The Rust targets and emulators for `arches`.
+pub fn guests(arches: &[Arch]) -> Result<()> {
+    rust_targets(&arches.iter().map(|arch| arch.rust_target()).collect::<Vec<_>>())?;
+    tools(&arches.iter().map(|arch| qemu(*arch)).collect::<Vec<_>>())
+}
+
+pub fn rust_targets(targets: &[&str]) -> Result<()> {
+    let mut missing = Vec::<&str>::new();
+    for target in targets {
+        let libraries =
+            text(Command::new("rustc").args(["--print", "target-libdir", "--target", target]))?;
+        missing.extend((!std::path::Path::new(libraries.trim()).is_dir()).then_some(*target));
+    }
+    if missing.is_empty() {
+        return Ok(());
+    }
+    announce_and_run(Command::new("rustup").args(["target", "add"]).args(missing))
+}
+
+pub fn tools(tools: &[Tool]) -> Result<()> {
+    let missing: Vec<_> = tools.iter().filter(|tool| which::which(tool.0).is_err()).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let by_hand = || {
+        format!(
+            "install these and try again: {}",
+            missing.iter().map(|tool| tool.0).collect::<Vec<_>>().join(", ")
+        )
+    };
+    let index = MANAGERS
+        .iter()
+        .position(|(manager, _)| which::which(manager).is_ok())
+        .with_context(by_hand)?;
+    let packages = missing
+        .iter()
+        .map(|tool| tool.1.get(index))
+        .collect::<Option<Vec<_>>>()
+        .with_context(by_hand)?;
+
+    let (manager, arguments) = MANAGERS[index];
+    let needs_sudo = manager != "brew" && text(Command::new("id").arg("-u"))?.trim() != "0";
+    let command = || {
+        let mut command = Command::new(if needs_sudo { "sudo" } else { manager });
+        command.args(needs_sudo.then_some(manager)).env("DEBIAN_FRONTEND", "noninteractive");
+        command
+    };
+    let mut install = command();
+    install.args(arguments).args(packages);
+    if needs_sudo && !may_use_sudo() {
+        bail!("this needs root, so run it yourself and try again:\n    {}", spelled(&install));
+    }
+    if manager == "apt-get" {
+        announce_and_run(command().arg("update"))?;
+    }
+    announce_and_run(&mut install)
+}
+
+/// With a terminal, sudo can ask for a password.
+fn may_use_sudo() -> bool {
+    let without_password =
+        || Command::new("sudo").args(["-n", "true"]).stderr(Stdio::null()).status();
+    which::which("sudo").is_ok()
+        && (std::io::stdin().is_terminal()
+            || without_password().is_ok_and(|status| status.success()))
+}
