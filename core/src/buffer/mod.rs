@@ -4,6 +4,8 @@
 
 #![forbid(unsafe_code)]
 
+#[doc(hidden)]
+pub mod build;
 mod decode;
 pub(crate) mod layout;
 mod raw;

@@ -153,6 +153,13 @@ impl<'a> Buffer<'a> {
         }
     }
 
+    /// Adds the notes that describe the records. Not a stable interface.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn described_by(self, description: &'a [u8]) -> Self {
+        Self { description, ..self }
+    }
+
     pub(crate) fn description_only(self) -> Self {
         let Self { cpu, description, started_at, .. } = self;
         Self { cpu, description, started_at, ..Self::of_records(Segment::default()) }

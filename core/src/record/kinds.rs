@@ -66,6 +66,11 @@ coded! {
 }
 
 impl Arch {
+    /// Fuchsia's header numbers two architectures.
+    pub(crate) fn in_header(self) -> u32 {
+        if matches!(self, Self::X86_64 | Self::Aarch64) { self as u32 } else { 0 }
+    }
+
     /// The architecture that this code is compiled for.
     pub const TARGET: Self = match () {
         () if cfg!(target_arch = "x86_64") => Self::X86_64,

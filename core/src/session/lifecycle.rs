@@ -74,9 +74,7 @@ impl<P: Pmu> Session<P> {
 
     fn describe(&mut self, pmu: &P, ring: Ring<'_>, config: &Config) {
         let (properties, rate) = (pmu.properties(&self.hardware), pmu.ticks_per_second());
-        // Fuchsia numbers two architectures.
-        let arch = Some(properties.arch as u32).filter(|arch| *arch <= 2).unwrap_or(0);
-        ring.set_header(header::VERSION_AND_ARCH, arch << 16);
+        ring.set_header(header::VERSION_AND_ARCH, properties.arch.in_header() << 16);
         ring.set_header(header::TICKS_PER_SECOND, rate as u32);
         ring.set_header(header::TICKS_PER_SECOND + 1, (rate >> 32) as u32);
 
