@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::description::Description;
 use crate::input::{Damage, Trace};
+use crate::perf::tracepoint;
 use crate::text::clean;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -128,7 +129,12 @@ fn sample_fields(sample: &Sample<'_>, description: &Description) -> Vec<(&'stati
         fields.push(("branches", branches.collect()));
     }
     if !sample.payload.is_empty() {
-        fields.push(("payload", hex::encode(sample.payload).into()));
+        let format = description
+            .attributes
+            .get(&tracepoint::attribute_key(&description.event(sample.event).name));
+        let decoded =
+            format.map(|format| tracepoint::Format::parse(format).values(sample.payload).into());
+        fields.push(("payload", decoded.unwrap_or_else(|| hex::encode(sample.payload).into())));
     }
     fields
 }

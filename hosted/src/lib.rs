@@ -22,8 +22,12 @@ mod dump;
 mod error;
 mod export;
 mod fuchsia;
+mod gator;
 mod input;
+#[cfg(target_os = "linux")]
+pub mod linux;
 mod output;
+mod perf;
 mod profile;
 mod report;
 mod symbols;

@@ -50,7 +50,7 @@ impl Analysis {
         self.with_symbols(lines, |trace, symbolizer| {
             let (profile, damage) = Profile::read(trace, symbolizer.description(), &self.filter)?;
             let event =
-                profile.choose_event(symbolizer.description(), self.filter.event.as_deref())?;
+                profile.choose_event(symbolizer.description(), self.filter.event.as_deref());
             show(&profile, symbolizer, event, damage.as_ref())?;
             Ok(damage)
         })

@@ -10,11 +10,13 @@ use std::process::{ExitCode, ExitStatus};
 pub use analysis::{Analysis, Input};
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
+#[cfg(target_os = "linux")]
+pub use values::number;
 pub use values::{cpu_list, offset, seconds, time_range};
 
 use crate::input::Damage;
 use crate::text::tell;
-use crate::{capture, dump, report};
+use crate::{capture, dump, export, report};
 
 /// A profiler for kernels and for Linux
 #[derive(Parser)]
@@ -28,6 +30,9 @@ use crate::{capture, dump, report};
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 the input was damaged and the result covers
 what could be read. stat, record and capture pass on their command's status.")]
 enum Command {
+    #[cfg(target_os = "linux")]
+    #[command(flatten)]
+    Linux(crate::linux::command::Command),
     /// Save a kernel's trace from a serial port or a command's output
     #[command(after_help = "Examples:
   perfmon capture --timeout 60 -- qemu-system-aarch64 -M virt -nographic -kernel kernel.elf
@@ -37,8 +42,19 @@ enum Command {
     #[command(after_help = "Examples:
   perfmon report trace.perfmon --elf kernel.elf
   perfmon report console.log --elf kernel.elf --by line --cpu 0 --time 1..2
-  perfmon report perf.data --format json")]
+  perfmon report trace.perfmon --tree --inline
+  perfmon report perf.data --branches --format json")]
     Report(report::Options),
+    /// Show what got slower or faster between two traces
+    #[command(
+        after_help = "Example:\n  perfmon diff old.perfmon new.perfmon --elf old/kernel.elf --elf new/kernel.elf"
+    )]
+    Diff(report::diff::Options),
+    /// Write a flame graph, or another tool's format
+    #[command(after_help = "Examples:
+  perfmon export trace.perfmon --elf kernel.elf --to svg -o flame.svg
+  perfmon export trace.perfmon --elf kernel.elf --to perf -o perf.data && perf annotate")]
+    Export(export::Options),
     /// Print every record
     #[command(after_help = "Examples:
   perfmon dump trace.perfmon --format jsonl
@@ -100,11 +116,15 @@ fn status_of(damage: Option<Damage>) -> Status {
 
 fn run(command: Command) -> Result<Status> {
     let damage = match command {
+        #[cfg(target_os = "linux")]
+        Command::Linux(command) => return command.run(),
         Command::Capture(options) => return capture::capture(&options),
         Command::Report(options) => printing(|out| report::report(&options, out))?,
         Command::Dump { format, input } => {
             printing(|out| dump::dump(&mut input.open()?, format, out))?
         }
+        Command::Diff(options) => printing(|out| report::diff::diff(&options, out))?,
+        Command::Export(options) => export::export(&options)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "perfmon", &mut script);

@@ -60,6 +60,11 @@ impl Description {
         self.task_names.at(task?, time)
     }
 
+    /// Since when `task` has had its name at `time`.
+    pub fn named_since(&self, task: u64, time: u64) -> u64 {
+        self.task_names.entry_at(task, time).map_or(0, |(since, _)| since)
+    }
+
     pub fn name(&self, id: NameId) -> &str {
         &self.names[id.0 as usize]
     }

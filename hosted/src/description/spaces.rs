@@ -119,6 +119,24 @@ impl Spaces {
         self.timelines.at(space, time).unwrap_or_default()
     }
 
+    /// Since when `space` has had its layout at `time`.
+    pub fn layout_since(&self, space: u64, time: u64) -> u64 {
+        self.timelines.entry_at(space, time).map_or(0, |(since, _)| since)
+    }
+
+    /// Each mapping, cut to the part that no later one covers.
+    pub fn user_mappings(&self, layout: Layout) -> impl Iterator<Item = Mapping> {
+        self.layouts[layout.0 as usize].0.iter().map(|(start, (end, whole))| {
+            let file_offset =
+                whole.file_offset.map(|offset| offset.wrapping_add(start - whole.start));
+            if file_offset.is_some() {
+                Mapping { start: *start, end: *end, file_offset, ..*whole }
+            } else {
+                *whole
+            }
+        })
+    }
+
     pub fn in_user(&self, layout: Layout, address: u64) -> Option<&Mapping> {
         find(&self.layouts[layout.0 as usize].0, address)
     }

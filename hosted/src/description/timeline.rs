@@ -20,7 +20,14 @@ impl<T: Copy> Timelines<T> {
     /// often reported a little after it takes effect.
     #[inline]
     pub fn at(&self, key: u64, time: u64) -> Option<T> {
+        self.entry_at(key, time).map(|(_, value)| value)
+    }
+
+    /// Since when the value at `time` has held, and the value.
+    #[inline]
+    pub fn entry_at(&self, key: u64, time: u64) -> Option<(u64, T)> {
         let values = self.0.get(&key)?;
-        Some(values[values.partition_point(|(since, _)| *since <= time).saturating_sub(1)].1)
+        let index = values.partition_point(|(since, _)| *since <= time).saturating_sub(1);
+        Some((if index == 0 { 0 } else { values[index].0 }, values[index].1))
     }
 }

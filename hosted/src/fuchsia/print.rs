@@ -14,7 +14,7 @@ pub fn print(trace: &mut Trace, out: &mut dyn Write) -> Result<Option<Damage>> {
     if let Some(session) = trace.as_fuchsia() {
         return print_buffers(&session.buffers, out);
     }
-    let (converted, damage) = Converted::new(trace)?;
+    let (converted, damage) = Converted::new(trace, &Default::default())?;
     print_buffers(&converted.buffers, out)?;
     Ok(damage)
 }

@@ -9,9 +9,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use perfmon_core::EventId;
+use perfmon_core::buffer::build::{self, Builder};
 use perfmon_core::buffer::{MAX_PAGES, PAGE_SIZE};
-use perfmon_core::record::{Arch, Data, Record, Sample};
-use zerocopy::IntoBytes;
+use perfmon_core::record::{Count, Data, Record, Sample, Value};
 
 use super::events::{self, GROUPS, MODEL};
 use super::session::{Bytes, SessionFile, Stored, buffer_path};
@@ -19,26 +19,14 @@ use super::spec::{EXPORTED, FLAG_NAMES, Spec, SpecEvent};
 use crate::description::Description;
 use crate::input::{Damage, Pass, Trace};
 use crate::output::with_suffix;
+use crate::profile::{Filter, filter};
 
-const HEADER_BYTES: usize = 24;
 const MAX_BRANCHES: usize = 32;
 const MAX_CPUS: u32 = 4096;
 
-#[derive(Clone, Copy)]
-enum Kind {
-    Time = 1,
-    Tick,
-    Count,
-    Value,
-    Pc,
-    LastBranch,
-}
-
 #[derive(Default)]
 struct CpuBuffer {
-    records: Vec<u8>,
-    /// The time of the last TIME record, and of the last record of any kind.
-    written_time: Option<u64>,
+    records: Builder<Vec<u8>>,
     time: u64,
     full: bool,
     counts: BTreeMap<EventId, Tally>,
@@ -53,45 +41,31 @@ struct Tally {
 }
 
 impl CpuBuffer {
-    fn put(&mut self, kind: Kind, event: EventId, values: &[u64]) {
-        self.records.extend([kind as u8, 0]);
-        self.records.extend(event.0.to_le_bytes());
-        self.records.extend(values.iter().flat_map(|value| value.to_le_bytes()));
-    }
-
-    fn put_time(&mut self, again: bool) {
-        if self.written_time.replace(self.time) != Some(self.time) || again {
-            self.put(Kind::Time, EventId(0), &[self.time]);
-        }
+    fn put<'a>(&mut self, data: impl Into<Data<'a>>) {
+        self.records.push(&Record::new(None, self.time, data), 1);
     }
 
     fn put_sample(&mut self, id: EventId, sample: &Sample<'_>) {
-        self.put_time(true);
-        match sample.pc {
-            Some(pc) => self.put(Kind::Pc, id, &[sample.space, pc]),
-            None => self.put(Kind::Tick, id, &[]),
-        }
-        if let branches @ [_, ..] = &sample.branches[..sample.branches.len().min(MAX_BRANCHES)] {
-            self.put(Kind::LastBranch, id, &[]);
-            self.records.extend((branches.len() as u32).to_le_bytes());
-            self.records.extend(sample.space.to_le_bytes());
-            self.records.extend(branches.as_bytes());
-        }
+        let mut plain = Sample::default();
+        (plain.event, plain.weight, plain.pc, plain.space) = (id, 1, sample.pc, sample.space);
+        plain.branches = &sample.branches[..sample.branches.len().min(MAX_BRANCHES)];
+        self.put(plain);
     }
 
     fn finish(mut self, description: &Description) -> Vec<u8> {
-        let mut first = true;
-        for (id, tally) in std::mem::take(&mut self.counts) {
-            if let rest @ 1.. = tally.total.unwrap_or(tally.seen).saturating_sub(tally.covered) {
-                self.put_time(std::mem::take(&mut first));
-                self.put(Kind::Count, id, &[rest]);
-            }
+        let rest = |(id, tally): (&EventId, &Tally)| {
+            Count::new(*id, tally.total.unwrap_or(tally.seen).saturating_sub(tally.covered))
+        };
+        let last_counts: Vec<_> =
+            self.counts.iter().map(rest).filter(|count| count.count != 0).collect();
+        if !last_counts.is_empty() {
+            self.records.begin_group(self.time);
         }
-        let arch = [Arch::X86_64, Arch::Aarch64].iter().position(|arch| *arch == description.arch);
-        let start = [0, 0, arch.map_or(0, |index| index as u8 + 1), 0, self.full.into(), 0, 0, 0];
-        let end = (HEADER_BYTES + self.records.len()) as u64;
-        [&start, &description.ticks_per_second.to_le_bytes(), &end.to_le_bytes(), &self.records[..]]
-            .concat()
+        last_counts.into_iter().for_each(|count| self.put(count));
+        let records = self.records.bytes;
+        let header =
+            build::header(description.arch, self.full, description.ticks_per_second, records.len());
+        [header.as_flattened(), &records].concat()
     }
 }
 
@@ -139,16 +113,12 @@ impl Ids<'_> {
             }
             Data::Count(count) => {
                 let id = self.of(count.event);
-                buffer.put_time(false);
-                buffer.put(Kind::Count, id, &[count.count]);
+                buffer.put(Count::new(id, count.count));
                 let tally = buffer.counts.entry(id).or_default();
                 tally.covered = tally.covered.saturating_add(count.count);
                 tally.seen = tally.seen.saturating_add(count.count);
             }
-            Data::Value(value) => {
-                buffer.put_time(false);
-                buffer.put(Kind::Value, self.of(value.event), &[value.value]);
-            }
+            Data::Value(value) => buffer.put(Value::new(self.of(value.event), value.value)),
             Data::Total(total) => {
                 buffer.counts.entry(self.of(total.event)).or_default().total =
                     Some(total.estimate())
@@ -165,11 +135,15 @@ pub struct Converted {
 }
 
 impl Converted {
-    pub fn new(trace: &mut Trace) -> Result<(Self, Option<Damage>)> {
+    pub fn new(trace: &mut Trace, filter: &filter::Options) -> Result<(Self, Option<Damage>)> {
         let description = &trace.description()?;
         let mut ids = Ids { description, exported: BTreeMap::new(), spec: Vec::new(), models: 0 };
         let mut cpus = vec![CpuBuffer::default()];
+        let filter = Filter::new(filter, description, trace)?;
         let damage = trace.read(Pass::Data, &mut |record| {
+            if !filter.keeps(record) {
+                return Ok(());
+            }
             let cpu = record.cpu.unwrap_or(0);
             ensure!(
                 cpu < MAX_CPUS,
@@ -179,7 +153,7 @@ impl Converted {
             let buffer = &mut cpus[cpu as usize];
             ids.add(buffer, record);
             ensure!(
-                buffer.records.len() < (MAX_PAGES - 1) * PAGE_SIZE,
+                buffer.records.bytes.len() < (MAX_PAGES - 1) * PAGE_SIZE,
                 "CPU {cpu} has more than Fuchsia's 256 MiB"
             );
             Ok(())

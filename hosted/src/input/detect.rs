@@ -5,15 +5,20 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use perfmon_core::stream::MAGIC;
 
+use super::memory::Dump;
 use super::stream::Stream;
 use super::{Choices, Source, decoded};
-use crate::fuchsia;
+use crate::output::folder_of;
+use crate::{fuchsia, gator, perf};
 
 const HEAD_BYTES: u64 = 64 << 10;
 
 /// Files that people give by mistake, by their first bytes.
-const OTHER_KINDS: [(&[u8], &str); 9] = [
+const OTHER_KINDS: [(&[u8], &str); 11] = [
+    (b"2ELIFREP", "a big-endian perf.data, which perfmon does not read"),
+    (b"PERFFILE", "a perf.data of the first version, which perfmon does not read"),
     (b"\x7fELF", "an ELF program and not a trace; give it with --elf"),
     (b"\x1f\x8b", "gzip data, such as a pprof profile; if it is a trace, decompress it first"),
     (b"\x28\xb5\x2f\xfd", "zstd data; decompress it first"),
@@ -27,13 +32,29 @@ const OTHER_KINDS: [(&[u8], &str); 9] = [
 
 pub fn open(path: &Path, choices: &Choices, notices: &mut Vec<String>) -> Result<Box<dyn Source>> {
     if path.is_dir() {
-        bail!("it is a folder");
+        return Ok(Box::new(gator::Capture::open(path, None)?));
     }
     let file = seekable(path)?;
     let mut head = Vec::new();
     decoded(&file)?.take(HEAD_BYTES).read_to_end(&mut head)?;
     if head.is_empty() {
         bail!("it is empty");
+    }
+    if head.starts_with(perf::file::MAGIC) {
+        return Ok(Box::new(perf::file::PerfData::open(file)?));
+    }
+    if gator::is_data(&head) {
+        return Ok(Box::new(gator::Capture::open(folder_of(path), Some(file))?));
+    }
+    let is_core = head.starts_with(b"\x7fELF") && head.get(16..18) == Some(&[4, 0]);
+    // A stream's frames may lie in a dump, but no stream has a buffer's magic number.
+    if (is_core || head.contains(&0) && !head.starts_with(&MAGIC))
+        && let Some(dump) = Dump::open(&file, notices)?
+    {
+        return Ok(Box::new(dump));
+    }
+    if is_core {
+        bail!("it is a memory dump with no perfmon buffer in it. Had the kernel called start?");
     }
     if fuchsia::is_buffer(&head) {
         return Ok(Box::new(fuchsia::Session::of_buffer(path, &file, choices, notices)?));

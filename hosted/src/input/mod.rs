@@ -1,6 +1,7 @@
 //! Opens any kind of input as a series of records.
 
 mod detect;
+mod memory;
 pub mod runs;
 pub mod scanner;
 mod stream;
@@ -162,6 +163,14 @@ impl fmt::Debug for Trace {
 pub fn open_regular(path: &Path) -> Result<std::fs::File> {
     anyhow::ensure!(path.metadata()?.is_file(), "it is not a regular file");
     Ok(std::fs::File::open(path)?)
+}
+
+/// Maps `file`, so that only the pages that are used get read.
+#[allow(unsafe_code)]
+pub fn map(file: &std::fs::File) -> Result<memmap2::Mmap> {
+    // SAFETY: as for every reader of programs and dumps, the file is trusted not to change in
+    // place while it is read. Linkers replace their output, which leaves a mapping as it is.
+    Ok(unsafe { memmap2::Mmap::map(file) }?)
 }
 
 /// All of `file`, unless that is more than `limit` bytes.

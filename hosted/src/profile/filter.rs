@@ -49,6 +49,16 @@ impl<'a> Filter<'a> {
                 Ok(())
             })?;
         }
+        if let Some(wanted) = &options.event {
+            let names: Vec<_> = description.events.values().map(|event| &*event.name).collect();
+            let known = wanted.starts_with("0x")
+                || names.iter().any(|name| super::closeness(name, wanted).is_some());
+            anyhow::ensure!(
+                known,
+                "the trace has no event `{wanted}`; it has {}",
+                names.join(", ")
+            );
+        }
         let task_numbers = options.task.iter().filter_map(|task| task.parse().ok()).collect();
         Ok(Self { options, description, task_numbers, start })
     }
@@ -69,6 +79,18 @@ impl<'a> Filter<'a> {
                 _ if tasks.is_empty() => true,
                 Data::Sample(sample) => self.accepts_task(sample.task, record.time),
                 Data::TaskCount(count) => self.accepts_task(count.task, record.time),
+                _ => true,
+            }
+    }
+
+    /// For exports of whole records: like `accepts`, and samples have to be of the chosen event.
+    pub fn keeps(&self, record: &Record<'_>) -> bool {
+        self.accepts(record)
+            && match (record.data, &self.options.event) {
+                (Data::Sample(sample), Some(wanted)) => {
+                    super::closeness(&self.description.event(sample.event).name, wanted).is_some()
+                }
+                (Data::Total(_), _) => !self.splits_cpus(),
                 _ => true,
             }
     }

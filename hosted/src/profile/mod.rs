@@ -7,7 +7,7 @@ mod stacks;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 pub use filter::Filter;
 pub use functions::{FunctionRow, Functions};
 use hashbrown::HashMap;
@@ -254,38 +254,23 @@ impl Profile {
     }
 
     /// The event called `wanted` or, by default, the one with the most PC samples.
-    pub fn choose_event(
-        &self,
-        description: &Description,
-        wanted: Option<&str>,
-    ) -> Result<Option<EventId>> {
+    pub fn choose_event(&self, description: &Description, wanted: Option<&str>) -> Option<EventId> {
         let mut sampled = HashMap::<EventId, (u64, u64)>::new();
         for ((id, _), cell) in &self.cells {
             let (with_pc, samples) = sampled.entry(*id).or_default();
             (*with_pc, *samples) = (*with_pc + cell.with_pc, *samples + cell.tally.samples);
         }
-        let events = self.events(description);
-        let name = |id: &EventId| description.event(*id).name.clone();
-        // `cycles` also finds `cycles:ppp`, unless an event has that very name.
-        let closeness = |id: &EventId| match wanted {
-            None => Some(false),
-            Some(wanted) if name(id).eq_ignore_ascii_case(wanted) => Some(true),
-            Some(wanted) => {
-                name(id).rsplit_once(':')?.0.eq_ignore_ascii_case(wanted).then_some(false)
-            }
+        let fit = |id: EventId| {
+            let exact = wanted
+                .map_or(Some(false), |wanted| closeness(&description.event(id).name, wanted))?;
+            Some((exact, sampled.get(&id).copied().unwrap_or_default(), id))
         };
-        let fitting = events.iter().rev().filter_map(|id| {
-            Some((closeness(id)?, sampled.get(id).copied().unwrap_or_default(), *id))
-        });
-        match (fitting.max_by_key(|(exact, samples, _)| (*exact, *samples)), wanted) {
-            (None, Some(wanted)) => {
-                bail!(
-                    "the trace has no event `{wanted}`; it has {}",
-                    events.iter().map(name).collect::<Vec<_>>().join(", ")
-                )
-            }
-            (chosen, _) => Ok(chosen.map(|(.., id)| id)),
-        }
+        self.events(description)
+            .into_iter()
+            .rev()
+            .filter_map(fit)
+            .max_by_key(|(exact, samples, _)| (*exact, *samples))
+            .map(|(.., id)| id)
     }
 
     /// Calls `each` with the index, entry and places, innermost first, of each stack of `event`.
@@ -312,4 +297,12 @@ impl Profile {
             each(symbolizer, index, entry, &places);
         }
     }
+}
+
+/// Whether an event's name is exactly the `wanted` one, if it fits at all: `cycles` also finds
+/// `cycles:ppp`.
+fn closeness(name: &str, wanted: &str) -> Option<bool> {
+    let without_modifiers = name.rsplit_once(':').map_or(name, |(plain, _)| plain);
+    let exact = name.eq_ignore_ascii_case(wanted);
+    (exact || without_modifiers.eq_ignore_ascii_case(wanted)).then_some(exact)
 }

@@ -1,11 +1,14 @@
 //! `perfmon report`: a profile as text or JSON.
 
+mod branches;
 mod counts;
 pub mod derived;
+pub mod diff;
 mod flat;
 mod json;
 mod summary;
 pub mod table;
+mod tree;
 
 use std::io::Write;
 use std::time::Duration;
@@ -14,6 +17,7 @@ use anyhow::Result;
 use counts::Counts;
 use flat::By;
 use perfmon_core::EventId;
+use tree::{Direction, Tree};
 
 use crate::cli::{Analysis, TextOrJson};
 use crate::description::Description;
@@ -31,11 +35,34 @@ pub struct Options {
     /// What to add samples up by
     #[arg(long, value_enum, default_value = "function", group = "view")]
     by: By,
+    /// Show the call tree, from the outermost callers down or from the hottest functions up
+    #[arg(long, value_enum, num_args = 0..=1, require_equals = true, default_missing_value = "down", group = "view")]
+    tree: Option<Direction>,
+    /// The same as --tree=up
+    #[arg(long, group = "view")]
+    callers: bool,
+    /// Leave calls under this share out of the tree
+    #[arg(long, value_name = "PERCENT", default_value_t = 0.5)]
+    min_percent: f64,
+    /// Show the hottest branches
+    #[arg(long, group = "view")]
+    branches: bool,
     /// Show this many rows; 0 is all [default: 20 in text, all in JSON]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
     #[command(flatten)]
     analysis: Analysis,
+}
+
+impl Options {
+    fn tree(
+        &self,
+        report: &Report<'_>,
+        symbolizer: &mut Symbolizer<'_>,
+    ) -> Option<Vec<tree::Line>> {
+        let direction = self.tree.or(self.callers.then_some(Direction::Up))?;
+        Some(Tree::new(report, symbolizer, direction).lines(symbolizer, self.min_percent))
+    }
 }
 
 struct Report<'a> {
@@ -91,6 +118,12 @@ fn print_text(
 ) -> Result<()> {
     summary::print(report, out)?;
     let top = row_limit(options.top, options.format);
+    if let Some(lines) = options.tree(report, symbolizer) {
+        return Ok(tree::print(&lines, out)?);
+    }
+    if options.branches {
+        return Ok(branches::print(&branches::rows(report, symbolizer), top, out)?);
+    }
     let (rows, title, top) = match options.by {
         By::Function if !report.functions.rows.is_empty() => {
             return Ok(report.print_functions(symbolizer, top, out)?);
@@ -120,6 +153,13 @@ fn print_json(
             let rows = report.rows_by_place(symbolizer, by);
             views.insert(key.into(), report.rows_json(&rows[..top.min(rows.len())]));
         }
+    }
+    views.extend(
+        options.tree(report, symbolizer).map(|lines| ("tree".into(), serde_json::json!(lines))),
+    );
+    if options.branches {
+        let rows = branches::rows(report, symbolizer);
+        views.insert("edges".into(), serde_json::json!(rows[..top.min(rows.len())]));
     }
     let mut document = report.json(symbolizer, top);
     document.fields.extend(views);

@@ -12,7 +12,7 @@ use object::{
 use perfmon_core::record::Arch;
 
 use super::table::{Candidate, Table};
-use crate::input::open_regular;
+use crate::input::{map, open_regular};
 
 /// A loadable segment.
 #[derive(Clone, Copy)]
@@ -42,13 +42,11 @@ pub struct Binary {
     dwarf: OnceCell<Option<addr2line::Loader>>,
 }
 
-/// The mapping is kept until the command ends, so that only the pages that are used get read.
-#[allow(unsafe_code)]
-fn map(path: &Path) -> Result<&'static [u8]> {
-    // SAFETY: as for every reader of programs, the file is trusted not to change in place while
-    // it is read. Linkers replace their output, which leaves this mapping as it is.
-    let mapping = unsafe { memmap2::Mmap::map(&open_regular(path)?) }?;
-    Ok(Box::leak(Box::new(mapping)))
+/// The build id of the ELF file at `path`, without keeping it open.
+#[cfg(target_os = "linux")]
+pub fn build_id_of(path: &[u8]) -> Option<Vec<u8>> {
+    let file = object::ReadCache::new(open_regular(super::path_of(path)).ok()?);
+    Some(object::File::parse(&file).ok()?.build_id().ok()??.into())
 }
 
 impl Binary {
@@ -62,7 +60,8 @@ impl Binary {
     }
 
     fn open_alone(path: &Path) -> Result<Self> {
-        let bytes = map(path)?;
+        // Names borrow from the mapping, so it is kept until the command ends.
+        let bytes: &[u8] = Box::leak(Box::new(map(&open_regular(path)?)?));
         ensure!(bytes.starts_with(b"\x7fELF"), "it is not an ELF file");
         let elf = object::File::parse(bytes).context("it is a malformed ELF file")?;
         let segments = elf.segments().map(|segment| {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use hashbrown::HashMap;
 
 use super::binary::Binary;
-use super::kallsyms::KernelSymbols;
+use super::kallsyms::{self, KernelSymbols};
 use super::path_of;
 use crate::description::{Description, Mapping};
 use crate::input::decoded;
@@ -175,15 +175,32 @@ impl<'a> Files<'a> {
     }
 }
 
+/// A perf.data holds no symbols. If it is of the kernel that runs here, that can say them.
+fn of_running_kernel(description: &Description) -> Option<KernelSymbols> {
+    let spaces = &description.spaces;
+    let (anchor, recorded) = (spaces.kernel_mappings()).find_map(|mapping| {
+        Some((spaces.files[mapping.file].name.strip_prefix(LINUX_KERNEL)?, mapping.file_offset?))
+    })?;
+    kallsyms::running_build_id().filter(|running| *running == description.kernel_build_id)?;
+    let text = std::fs::read("/proc/kallsyms").ok()?;
+    // It may lie elsewhere since a reboot.
+    let (now, ..) = kallsyms::parse(&text).find(|(.., name)| *name == anchor)?;
+    Some(KernelSymbols::from_text(&text, recorded.wrapping_sub(now)))
+}
+
 fn kernel_symbols(description: &Description, options: &Options) -> Result<KernelSymbols> {
     let Some(path) = &options.kallsyms else {
-        return Ok(KernelSymbols::new(description.kernel_symbols.clone()));
+        let own = Some(description.kernel_symbols.clone()).filter(|symbols| !symbols.is_empty());
+        return Ok(own
+            .map(KernelSymbols::new)
+            .or_else(|| of_running_kernel(description))
+            .unwrap_or_else(|| KernelSymbols::new(Vec::new())));
     };
     let read = || {
         let mut text = Vec::new();
         decoded(&std::fs::File::open(path)?)?.take(MAX_KALLSYMS + 1).read_to_end(&mut text)?;
         ensure!(text.len() as u64 <= MAX_KALLSYMS, "it is over the limit of 256 MiB");
-        let symbols = KernelSymbols::from_text(&text);
+        let symbols = KernelSymbols::from_text(&text, 0);
         ensure!(
             !symbols.is_empty(),
             "it has no line `ADDRESS TYPE NAME` with an address; copy it as root"

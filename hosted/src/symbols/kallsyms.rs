@@ -16,6 +16,11 @@ pub fn parse(text: &[u8]) -> impl Iterator<Item = (u64, bool, &[u8])> {
     })
 }
 
+/// Of names for one address the lowest wins: `_text` and its kind share theirs with a function.
+pub fn rank(name: &[u8]) -> u8 {
+    name.iter().take_while(|byte| **byte == b'_').take(8).count() as u8
+}
+
 /// Kernel functions by address.
 pub struct KernelSymbols {
     /// Start, size and name. Data symbols have no name, and only end the function before them.
@@ -29,21 +34,19 @@ impl KernelSymbols {
             start: *start,
             len: *len,
             limit: start.saturating_add(MAX_FUNCTION),
-            // `_text` and its kind share their address with the function that matters.
-            rank: if name.is_empty() {
-                u8::MAX
-            } else {
-                name.iter().take_while(|byte| **byte == b'_').take(8).count() as u8
-            },
+            rank: if name.is_empty() { u8::MAX } else { rank(name) },
             name: index,
         });
         Self { table: Table::new(candidates.collect()), symbols }
     }
 
-    pub fn from_text(text: &[u8]) -> Self {
+    /// `shift` is added to each address.
+    pub fn from_text(text: &[u8], shift: u64) -> Self {
         Self::new(
             parse(text)
-                .map(|(start, code, name)| (start, 0, if code { name.into() } else { Vec::new() }))
+                .map(|(start, code, name)| {
+                    (start.wrapping_add(shift), 0, if code { name.into() } else { Vec::new() })
+                })
                 .collect(),
         )
     }
@@ -54,5 +57,19 @@ impl KernelSymbols {
 
     pub fn find(&self, address: u64) -> Option<&[u8]> {
         Some(&self.symbols[self.table.find(address)?].2[..]).filter(|name| !name.is_empty())
+    }
+}
+
+/// The running kernel's build id, from its notes.
+pub fn running_build_id() -> Option<Vec<u8>> {
+    let notes = std::fs::read("/sys/kernel/notes").ok()?;
+    let mut input = crate::perf::fields::Fields(&notes);
+    loop {
+        let (name_len, len, kind) = (input.u32()? as usize, input.u32()? as usize, input.u32()?);
+        let (name, content) =
+            (input.bytes(name_len.next_multiple_of(4))?, input.bytes(len.next_multiple_of(4))?);
+        if name == b"GNU\0" && kind == object::elf::NT_GNU_BUILD_ID.0 {
+            return Some(content[..len].into());
+        }
     }
 }

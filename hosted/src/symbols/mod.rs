@@ -13,6 +13,8 @@ use std::rc::Rc;
 
 use anyhow::Result;
 pub use binary::Binary;
+#[cfg(target_os = "linux")]
+pub use binary::build_id_of;
 use files::Files;
 pub use files::{LINUX_KERNEL, Options};
 use hashbrown::HashMap;
@@ -46,7 +48,6 @@ pub struct Frame {
 /// An address with what is known of it.
 pub struct Place {
     pub address: u64,
-    pub user: bool,
     /// The file, and the address as that is linked.
     pub binary: Option<(Rc<Binary>, u64)>,
     /// The function of its symbol.
@@ -108,6 +109,20 @@ impl<'a> Symbolizer<'a> {
     /// What the user should know about the files that were and were not used.
     pub fn take_notices(&mut self) -> Vec<String> {
         std::mem::take(&mut self.files.notices)
+    }
+
+    /// The kernel's file and its load bias, if one was given.
+    pub fn kernel(&self) -> Option<(Rc<Binary>, u64)> {
+        self.files.kernel.clone()
+    }
+
+    /// The given programs that the trace does not mention, which run at their link addresses.
+    pub fn unplaced(&self) -> Vec<Rc<Binary>> {
+        self.files.unplaced.clone()
+    }
+
+    pub fn binary_of(&mut self, mapping: &Mapping) -> Option<Rc<Binary>> {
+        self.files.of(mapping)
     }
 
     /// The frames at `place`, innermost first. There is at least one.
@@ -247,13 +262,7 @@ impl<'a> Symbolizer<'a> {
             self.push_frame(function, Some(inlined));
         }
         self.push_frame(function, outermost.as_ref());
-        Place {
-            address,
-            user: privilege == Privilege::User,
-            binary,
-            function,
-            frames: first..self.frames.len(),
-        }
+        Place { address, binary, function, frames: first..self.frames.len() }
     }
 
     fn push_frame(&mut self, function: usize, source: Option<&binary::SourceFrame>) {

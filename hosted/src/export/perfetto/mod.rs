@@ -1,0 +1,234 @@
+//! A Perfetto timeline: samples by thread, each CPU's tasks and markers, and counter tracks.
+
+mod proto;
+
+use std::io::Write;
+
+use anyhow::Result;
+use hashbrown::{HashMap, HashSet};
+use indexmap::IndexSet;
+use perfmon_core::EventId;
+use perfmon_core::record::{Data, Privilege, Record, Sample};
+use prost::Message;
+use proto::{
+    Callstack, Frame, Interned, Mapping, Packet, PerfSample, Text, Thread, Track, TrackEvent,
+};
+
+use super::Threads;
+use crate::input::{Damage, Pass, Trace};
+use crate::profile::{Filter, filter};
+use crate::symbols::{Origin, Symbolizer};
+use crate::text::{clean, counted};
+
+#[derive(PartialEq, Eq, Hash)]
+enum TrackKey {
+    Thread(u32, u32, String),
+    Slices(String),
+    Counter(String),
+}
+
+struct Timeline<'a, 'd> {
+    symbolizer: &'a mut Symbolizer<'d>,
+    out: &'a mut dyn Write,
+    threads: Threads<'d>,
+    tracks: IndexSet<TrackKey>,
+    stacks: IndexSet<Vec<u64>>,
+    functions: HashSet<usize>,
+    modules: HashSet<usize>,
+    /// What each event's samples on each CPU weigh so far.
+    counts: HashMap<(EventId, Option<u32>), u64>,
+    /// The tracks that have a task's slice open.
+    running: HashSet<u64>,
+    places: Vec<usize>,
+    /// In nanoseconds.
+    time: u64,
+}
+
+pub fn write(
+    trace: &mut Trace,
+    symbolizer: &mut Symbolizer<'_>,
+    filter: &filter::Options,
+    out: &mut dyn Write,
+) -> Result<Option<Damage>> {
+    let description = symbolizer.description();
+    let filter = Filter::new(filter, description, trace)?;
+    let (tracks, stacks, functions, modules, counts, running, places) = Default::default();
+    let mut timeline = Timeline {
+        symbolizer,
+        out,
+        threads: Threads::new(description),
+        tracks,
+        stacks,
+        functions,
+        modules,
+        counts,
+        running,
+        places,
+        time: 0,
+    };
+    timeline.put(Packet { flags: proto::STATE_CLEARED, ..Packet::default() })?;
+    let mut end = 0;
+    let damage = trace.read(Pass::Data, &mut |record| {
+        if !filter.keeps(record) {
+            return Ok(());
+        }
+        timeline.time = description.nanoseconds(record.time).min(i64::MAX as u64);
+        end = end.max(timeline.time);
+        timeline.add(record)
+    })?;
+    timeline.time = end;
+    std::mem::take(&mut timeline.running)
+        .into_iter()
+        .try_for_each(|track| timeline.put_event(proto::SLICE_END, track, None, None))?;
+    Ok(damage)
+}
+
+impl Timeline<'_, '_> {
+    fn put(&mut self, packet: Packet) -> Result<()> {
+        let packet = Some(Packet { sequence: 1, timestamp: Some(self.time), ..packet });
+        Ok(self.out.write_all(&proto::Trace { packet }.encode_to_vec())?)
+    }
+
+    fn put_event(
+        &mut self,
+        kind: u32,
+        track: u64,
+        name: Option<String>,
+        value: Option<i64>,
+    ) -> Result<()> {
+        self.put(Packet {
+            event: Some(TrackEvent { kind, track, name, value }),
+            ..Packet::default()
+        })
+    }
+
+    /// The track's id, after its description if it is new.
+    fn track(&mut self, key: TrackKey) -> Result<u64> {
+        let (index, new) = self.tracks.insert_full(key);
+        let id = index as u64 + 1;
+        if new {
+            let track = match &self.tracks[index] {
+                TrackKey::Thread(process, thread, name) => Track {
+                    thread: Some(Thread {
+                        process: *process as i32,
+                        thread: *thread as i32,
+                        name: name.clone(),
+                    }),
+                    ..Track::default()
+                },
+                TrackKey::Slices(name) => Track { name: Some(name.clone()), ..Track::default() },
+                TrackKey::Counter(name) => {
+                    Track { name: Some(name.clone()), counter: Some(()), ..Track::default() }
+                }
+            };
+            self.put(Packet { track: Some(Track { id, ..track }), ..Packet::default() })?;
+        }
+        Ok(id)
+    }
+
+    fn add(&mut self, record: &Record<'_>) -> Result<()> {
+        let description = self.symbolizer.description();
+        let on_cpu = |what: &str| record.cpu.map_or(what.into(), |cpu| format!("CPU {cpu} {what}"));
+        let (name, value) = match record.data {
+            Data::Sample(sample) => return self.add_sample(record, &sample),
+            Data::Switch(switch) => {
+                let track = self.track(TrackKey::Slices(on_cpu("tasks")))?;
+                if self.running.remove(&track) {
+                    self.put_event(proto::SLICE_END, track, None, None)?;
+                }
+                let Some(task) = switch.to else { return Ok(()) };
+                self.running.insert(track);
+                return self.put_event(
+                    proto::SLICE_BEGIN,
+                    track,
+                    Some(description.task_label(task, record.time).into()),
+                    None,
+                );
+            }
+            Data::Count(count) => {
+                (on_cpu(&description.event(count.event).name), Some(count.count as i64))
+            }
+            Data::Value(value) => {
+                (on_cpu(&description.event(value.event).name), Some(value.value as i64))
+            }
+            Data::Gauge(gauge) => (clean(gauge.name), Some(gauge.value)),
+            Data::Marker(marker) => (clean(marker.text), None),
+            Data::Loss(loss) => (format!("lost {}", counted(loss.samples, "sample")), None),
+            Data::Throttle(throttle) => {
+                (if throttle.factor == 1 { "unthrottled" } else { "throttled" }.into(), None)
+            }
+            Data::CpuState(state) => (if state.online { "online" } else { "offline" }.into(), None),
+            _ => return Ok(()),
+        };
+        let (kind, track, name) = match value {
+            Some(_) => (proto::COUNTER, TrackKey::Counter(name), None),
+            None => (proto::INSTANT, TrackKey::Slices(on_cpu("markers")), Some(name)),
+        };
+        self.track(track).and_then(|track| self.put_event(kind, track, name, value))
+    }
+
+    fn add_sample(&mut self, record: &Record<'_>, sample: &Sample<'_>) -> Result<()> {
+        let description = self.symbolizer.description();
+        let Some(pc) = sample.pc else {
+            let track =
+                self.track(TrackKey::Slices(format!("CPU {} samples", record.cpu.unwrap_or(0))))?;
+            return self.put_event(
+                proto::INSTANT,
+                track,
+                Some(description.event(sample.event).name.clone()),
+                None,
+            );
+        };
+        let (process, thread) = self.threads.ids(record.cpu, sample);
+        self.track(TrackKey::Thread(process, thread, self.threads.name(record, sample)))?;
+        let origin = Origin {
+            layout: description.spaces.layout(sample.space, record.time),
+            privilege: sample.privilege,
+        };
+        self.symbolizer.stack(origin, pc, &sample.stack, &mut self.places);
+        let frames =
+            self.places.iter().rev().flat_map(|place| self.symbolizer.frames(*place).iter().rev());
+        let (index, new) =
+            self.stacks.insert_full(frames.map(|frame| frame.function as u64 + 1).collect());
+
+        let count = self.counts.entry((sample.event, record.cpu)).or_default();
+        *count = count.saturating_add(sample.weight);
+        let mode = if sample.privilege == Privilege::User { 2 } else { 1 };
+        let sample = PerfSample {
+            cpu: record.cpu.unwrap_or(0),
+            process,
+            thread,
+            stack: index as u64 + 1,
+            mode,
+            count: *count,
+        };
+        let interned = new.then(|| self.intern(index));
+        self.put(Packet {
+            sample: Some(sample),
+            interned,
+            flags: proto::NEEDS_STATE,
+            ..Packet::default()
+        })
+    }
+
+    /// The stack at `index`, with the functions and modules that no earlier one had.
+    fn intern(&mut self, index: usize) -> Interned {
+        let frames = self.stacks[index].clone();
+        let mut interned = Interned::default();
+        for &id in frames.iter().filter(|id| self.functions.insert(**id as usize)) {
+            let function = &self.symbolizer.functions[id as usize - 1];
+            let mapping = function.module as u64 + 1;
+            interned.function_names.push(Text { id, text: function.name.clone() });
+            interned.frames.push(Frame { id, name: id, mapping });
+            if self.modules.insert(function.module) {
+                interned.paths.push(Text {
+                    id: mapping,
+                    text: self.symbolizer.modules[function.module].trim_start_matches('/').into(),
+                });
+                interned.mappings.push(Mapping { id: mapping, path: mapping });
+            }
+        }
+        interned.stacks.push(Callstack { id: index as u64 + 1, frames });
+        interned
+    }
+}

@@ -1,0 +1,172 @@
+//! pprof's `profile.proto`, with names and lines inside.
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use indexmap::IndexSet;
+use perfmon_core::EventId;
+use prost::Message;
+
+use crate::profile::Profile;
+use crate::symbols::Symbolizer;
+
+#[derive(Message)]
+struct Document {
+    #[prost(message, repeated, tag = 1)]
+    sample_types: Vec<ValueType>,
+    #[prost(message, repeated, tag = 2)]
+    samples: Vec<Sample>,
+    #[prost(message, repeated, tag = 3)]
+    mappings: Vec<Mapping>,
+    #[prost(message, repeated, tag = 4)]
+    locations: Vec<Location>,
+    #[prost(message, repeated, tag = 5)]
+    functions: Vec<Function>,
+    #[prost(string, repeated, tag = 6)]
+    strings: Vec<String>,
+    #[prost(uint64, tag = 10)]
+    nanoseconds: u64,
+    #[prost(message, optional, tag = 11)]
+    period_type: Option<ValueType>,
+    #[prost(uint64, tag = 12)]
+    period: u64,
+    #[prost(uint64, repeated, tag = 13)]
+    comments: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Message)]
+struct ValueType {
+    #[prost(uint64, tag = 1)]
+    name: u64,
+    #[prost(uint64, tag = 2)]
+    unit: u64,
+}
+
+#[derive(Message)]
+struct Sample {
+    #[prost(uint64, repeated, tag = 1)]
+    locations: Vec<u64>,
+    #[prost(uint64, repeated, tag = 2)]
+    values: Vec<u64>,
+    /// A label's key and text lie where a value type's name and unit do.
+    #[prost(message, repeated, tag = 3)]
+    labels: Vec<ValueType>,
+}
+
+#[derive(Message)]
+struct Mapping {
+    #[prost(uint64, tag = 1)]
+    id: u64,
+    #[prost(uint64, tag = 3)]
+    limit: u64,
+    #[prost(uint64, tag = 5)]
+    file: u64,
+    #[prost(bool, tag = 7)]
+    has_functions: bool,
+}
+
+#[derive(Message)]
+struct Location {
+    #[prost(uint64, tag = 1)]
+    id: u64,
+    #[prost(uint64, tag = 2)]
+    mapping: u64,
+    #[prost(uint64, tag = 3)]
+    address: u64,
+    #[prost(message, repeated, tag = 4)]
+    lines: Vec<Line>,
+}
+
+#[derive(Message)]
+struct Line {
+    #[prost(uint64, tag = 1)]
+    function: u64,
+    #[prost(uint32, tag = 2)]
+    line: u32,
+}
+
+#[derive(Message)]
+struct Function {
+    #[prost(uint64, tag = 1)]
+    id: u64,
+    #[prost(uint64, tag = 2)]
+    name: u64,
+    #[prost(uint64, tag = 4)]
+    file: u64,
+}
+
+pub fn write(
+    profile: &Profile,
+    symbolizer: &mut Symbolizer<'_>,
+    event: Option<EventId>,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let (description, mut document) = (symbolizer.description(), Document::default());
+    let mut strings = IndexSet::from([String::new()]);
+    let mut text = |text: &str| strings.insert_full(text.into()).0 as u64;
+    let mut places = IndexSet::new();
+    profile.for_each_stack(symbolizer, event, |_, _, entry, stack| {
+        document.samples.push(Sample {
+            locations: stack.iter().map(|place| places.insert_full(*place).0 as u64 + 1).collect(),
+            values: vec![entry.tally.samples, entry.tally.weight.min(i64::MAX as u64)],
+            labels: entry
+                .key
+                .task_name
+                .map(|name| ValueType { name: text("task"), unit: text(description.name(name)) })
+                .into_iter()
+                .collect(),
+        });
+    });
+    let event = description
+        .event(event.filter(|_| !places.is_empty()).context("the trace has no samples with a PC")?);
+
+    let (mut functions, mut modules) = (IndexSet::new(), IndexSet::new());
+    for (id, place) in (1..).zip(places) {
+        let lines = symbolizer.frames(place).iter().map(|frame| {
+            let (file, line) = frame.source.unzip();
+            Line {
+                function: functions.insert_full((frame.function, file)).0 as u64 + 1,
+                line: line.unwrap_or(0),
+            }
+        });
+        let place = &symbolizer.places[place];
+        let mapping = modules.insert_full(symbolizer.functions[place.function].module).0 as u64 + 1;
+        document.locations.push(Location {
+            id,
+            mapping,
+            address: place.link_address(),
+            lines: lines.collect(),
+        });
+    }
+    for (id, (function, file)) in (1..).zip(functions) {
+        let (name, file) = (
+            text(&symbolizer.functions[function].name),
+            file.map_or(0, |file| text(&symbolizer.source_files[file])),
+        );
+        document.functions.push(Function { id, name, file });
+    }
+    let mapping = |(id, module): (u64, usize)| Mapping {
+        id,
+        limit: u64::MAX,
+        file: text(&symbolizer.modules[module]),
+        has_functions: true,
+    };
+    document.mappings = (1..).zip(modules).map(mapping).collect();
+
+    let unit = if event.name.starts_with("cpu-clock") || event.name.starts_with("task-clock") {
+        "nanoseconds"
+    } else {
+        "count"
+    };
+    let weight = ValueType { name: text(&event.name), unit: text(unit) };
+    document.sample_types = vec![ValueType { name: text("samples"), unit: text("count") }, weight];
+    (document.period_type, document.period) = (Some(weight), event.rate);
+    document.nanoseconds =
+        profile.span.map_or(0, |(first, last)| description.nanoseconds(last - first));
+    document.comments.push(text(&format!("{} samples were lost", profile.lost_samples())));
+    document.strings = strings.into_iter().collect();
+
+    let mut compressor = flate2::write::GzEncoder::new(out, flate2::Compression::fast());
+    compressor.write_all(&document.encode_to_vec())?;
+    Ok(compressor.try_finish()?)
+}

@@ -1,0 +1,153 @@
+//! `perfmon diff`: what got slower or faster. Functions are matched by name, so builds may differ.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::table::{Table, share};
+use crate::cli::{Analysis, Input, TextOrJson, print_json};
+use crate::input::{Choices, Damage};
+use crate::profile::{Functions, filter};
+use crate::symbols::{self, short_module};
+use crate::text::{grouped, percent};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The trace before
+    #[arg(value_name = "A")]
+    before: PathBuf,
+    /// The trace after
+    #[arg(value_name = "B")]
+    after: PathBuf,
+    /// A file to take A's names from, where no build id tells which --elf is whose
+    #[arg(long, value_name = "FILE")]
+    elf_a: Vec<PathBuf>,
+    /// The same for B
+    #[arg(long, value_name = "FILE")]
+    elf_b: Vec<PathBuf>,
+    /// How to print the differences
+    #[arg(long, value_enum, default_value_t)]
+    format: TextOrJson,
+    /// Show this many rows; 0 is all [default: 20 in text, all in JSON]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+    #[command(flatten)]
+    symbols: symbols::Options,
+    #[command(flatten)]
+    filter: filter::Options,
+    #[command(flatten)]
+    choices: Choices,
+}
+
+#[derive(Default)]
+struct Side {
+    event: String,
+    all: u64,
+    /// The events in each function itself.
+    weights: BTreeMap<String, u64>,
+}
+
+impl Options {
+    fn read(
+        &self,
+        path: &PathBuf,
+        own_files: &[PathBuf],
+        event: Option<String>,
+    ) -> Result<(Side, Option<Damage>)> {
+        let symbols = symbols::Options {
+            elf: [own_files, &self.symbols.elf].concat(),
+            ..self.symbols.clone()
+        };
+        let input = Input { path: path.clone(), choices: self.choices.clone() };
+        let mut side = Side::default();
+        let damage =
+            Analysis { symbols, filter: filter::Options { event, ..self.filter.clone() }, input }
+                .run(false, |profile, symbolizer, event, _| {
+                let functions = Functions::new(profile, symbolizer, event);
+                let event = event
+                    .filter(|_| functions.all.samples != 0)
+                    .with_context(|| format!("{} has no samples with a PC", path.display()))?;
+                (side.event, side.all) =
+                    (symbolizer.description().event(event).name.clone(), functions.all.weight);
+                for row in functions.rows.iter().filter(|row| row.own.samples != 0) {
+                    let function = &symbolizer.functions[row.function];
+                    // An address means nothing in another build.
+                    let unnamed = || {
+                        format!(
+                            "[unnamed in {}]",
+                            short_module(&symbolizer.modules[function.module])
+                        )
+                    };
+                    let weight = side
+                        .weights
+                        .entry(if function.named { function.name.clone() } else { unnamed() })
+                        .or_default();
+                    *weight = weight.saturating_add(row.own.weight);
+                }
+                Ok(())
+            })?;
+        Ok((side, damage))
+    }
+}
+
+fn change(before: u64, after: u64) -> String {
+    match (before, after) {
+        (0, _) => "new".into(),
+        (_, 0) => "gone".into(),
+        _ => format!("{:+.1}%", percent(after, before) - 100.0),
+    }
+}
+
+pub fn diff(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> {
+    let (before, first_damage) =
+        options.read(&options.before, &options.elf_a, options.filter.event.clone())?;
+    let (after, damage) =
+        options.read(&options.after, &options.elf_b, Some(before.event.clone()))?;
+    let weights =
+        |name: &String| [&before, &after].map(|side| side.weights.get(name).copied().unwrap_or(0));
+    let names = before
+        .weights
+        .keys()
+        .chain(after.weights.keys().filter(|name| !before.weights.contains_key(*name)));
+    let mut rows: Vec<_> = names.map(|name| (name, weights(name))).collect();
+    rows.sort_by_key(|(_, [old, new])| Reverse(old.abs_diff(*new)));
+    let omitted =
+        rows.split_off(rows.len().min(super::row_limit(options.top, options.format))).len();
+
+    if options.format == TextOrJson::Json {
+        let functions = rows.iter().map(|(name, [old, new])| json!({ "name": name, "before": old, "after": new, "change": *new as f64 - *old as f64 }));
+        print_json(
+            &json!({ "event": before.event, "before": before.all, "after": after.all, "functions": functions.collect::<Vec<_>>() }),
+            out,
+        )?;
+    } else {
+        writeln!(
+            out,
+            "{}: {} before, {} after ({})",
+            before.event,
+            grouped(before.all),
+            grouped(after.all),
+            change(before.all, after.all)
+        )?;
+        let mut table =
+            Table::new(["before", "after", "change", "share before", "share after", "function"], 1);
+        for (name, [old, new]) in rows {
+            let [old_share, new_share] =
+                [percent(old, before.all), percent(new, after.all)].map(share);
+            table.push([
+                grouped(old).to_string(),
+                grouped(new).to_string(),
+                change(old, new),
+                old_share,
+                new_share,
+                name.clone(),
+            ]);
+        }
+        table.print(out, omitted)?;
+    }
+    Ok(first_damage.or(damage))
+}
