@@ -63,11 +63,20 @@ pub fn guest(arch: Arch, name: &str) -> Result<PathBuf> {
 
 /// Cargo's arguments that choose the guests of `arch`.
 pub fn guest_target(arch: Arch) -> [&'static str; 4] {
-    ["--target", arch.rust_target(), "--features", if arch == Arch::X86_64 { "x86" } else { "" }]
+    ["--target", arch.rust_target(), "--features", arch.name()]
 }
 
 pub fn perfmon() -> Result<PathBuf> {
-    executable(cargo().args(["build", "--package", "perfmon-hosted"]))
+    executable(cargo().args(["build", "--workspace", "--bin", "perfmon"]))
+}
+
+/// The command for the Linux guest, which has no libraries.
+pub fn static_arm_perfmon(release: bool) -> Result<PathBuf> {
+    let mut cargo = cargo();
+    cargo
+        .args(["build", "--package", "perfmon-hosted", "--target", crate::linux::TARGET])
+        .args(release.then_some("--release"));
+    executable(cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_MUSL_LINKER", "rust-lld"))
 }
 
 /// The command as users install it, for benchmarks.

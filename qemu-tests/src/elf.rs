@@ -6,6 +6,17 @@ use std::path::Path;
 use anyhow::Result;
 use object::{Object, ObjectSymbol};
 
+/// The libraries that a program needs.
+pub fn needed_libraries(path: &Path) -> Result<Vec<String>> {
+    let listing =
+        crate::command::text(std::process::Command::new("readelf").arg("--dynamic").arg(path))?;
+    let names = listing
+        .lines()
+        .filter(|line| line.contains("(NEEDED)"))
+        .filter_map(|line| line.split(['[', ']']).nth(1));
+    Ok(names.map(Into::into).collect())
+}
+
 /// The address of each symbol.
 pub fn symbols(path: &Path) -> Result<HashMap<String, u64>> {
     let bytes = std::fs::read(path)?;

@@ -5,6 +5,7 @@ pub mod build;
 pub mod command;
 pub mod cost;
 pub mod elf;
+pub mod linux;
 pub mod qemu;
 pub mod report;
 pub mod setup;

@@ -3,16 +3,20 @@
 use anyhow::{Result, ensure};
 use perfmon_qemu_tests::build::{cargo, guest_cargo, guest_target};
 use perfmon_qemu_tests::qemu::Arch;
-use perfmon_qemu_tests::setup::{self, announce_and_run};
+use perfmon_qemu_tests::setup::{self, Tool, announce_and_run};
 
 const KERNEL_SIDE: [&str; 3] =
     ["--package=perfmon-core", "--package=perfmon-pmu-arm", "--package=perfmon-pmu-x86"];
+
+const MACOS: &str = "aarch64-apple-darwin";
 
 pub fn test(full: bool) -> Result<()> {
     setup::guests(&Arch::ALL)?;
     let mut tests = cargo();
     tests.args(["test", "--workspace", "--locked", "--no-fail-fast", "--"]);
     if full {
+        perfmon_qemu_tests::linux::prepare()?;
+        setup::tools(&[Tool("perf", &["linux-perf", "perf", "perf", "perf", "perf"])])?;
         tests.arg("--include-ignored");
         if let Some(corpus) = std::env::var_os("PERFMON_CORPUS") {
             // Tests run in their own package's folder.
@@ -49,6 +53,13 @@ pub fn lint() -> Result<()> {
         )?;
         announce_and_run(rustdoc().args(["--target", target]).args(KERNEL_SIDE))?;
     }
+    // The commands that only decode are for macOS too.
+    setup::rust_targets(&[MACOS])?;
+    announce_and_run(
+        cargo()
+            .args(["clippy", "--locked", "--package=perfmon-hosted", "--target", MACOS])
+            .args(deny),
+    )?;
     announce_and_run(rustdoc().arg("--workspace"))
 }
 

@@ -3,12 +3,25 @@
 mod arm;
 mod capture;
 mod costs;
+mod endless;
+mod guide;
+mod kernels;
+mod linux;
 mod x86;
 
 use anyhow::Result;
 use perfmon_qemu_tests::qemu::{Arch, Machine};
 
-/// The scenario kernel on Arm. See `kernels/examples/scenario` for its options.
+/// The scenario kernel, whose options `kernels/examples/scenario` lists. On x86 the timer ticks
+/// every 100,000 instructions, in place of the PMU.
+fn scenario(arch: Arch, options: &str) -> Result<Machine> {
+    Machine::new(
+        arch,
+        "scenario",
+        &format!("{options} ticks={}", if arch == Arch::X86_64 { 10_000 } else { 0 }),
+    )
+}
+
 fn arm(options: &str) -> Result<Machine> {
-    Machine::new(Arch::Aarch64, "scenario", options)
+    scenario(Arch::Aarch64, options)
 }

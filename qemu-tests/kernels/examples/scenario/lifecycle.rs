@@ -115,6 +115,13 @@ pub fn poll_drain() -> Option<DrainStatus> {
 
 fn self_test() -> Verdict {
     HIDE_FRAMES.store(number("frames", 1) == 0, SeqCst);
+    #[cfg(target_arch = "aarch64")]
+    if number("forbid", 0) != 0 {
+        // SAFETY: MDCR_EL2.HPMD only forbids counting at EL2.
+        unsafe {
+            core::arch::asm!("mrs {0}, mdcr_el2", "orr {0}, {0}, #1 << 17", "msr mdcr_el2, {0}", out(reg) _)
+        };
+    }
     wire_interrupts();
     match profiler().self_test(0) {
         Ok(()) => println!("self-test: passed"),

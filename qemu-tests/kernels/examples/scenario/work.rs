@@ -22,6 +22,10 @@ pub fn prepare() -> Result<(Work, u64), Error> {
         "tree" => tree,
         "deep" => |rounds| recurse(number("frames", 0), rounds),
         "garbage" => garbage,
+        "phases" => {
+            name_tasks()?;
+            phases
+        }
         "sleep" => sleep,
         "timed" => timed,
         "tasks" => {
@@ -34,6 +38,8 @@ pub fn prepare() -> Result<(Work, u64), Error> {
         }
         #[cfg(target_arch = "aarch64")]
         "increments" => increments,
+        #[cfg(target_arch = "aarch64")]
+        "signed" => signed,
         other => panic!("no workload is called {other}"),
     };
     Ok((work, rounds))
@@ -115,6 +121,14 @@ fn sleep(rounds: u64) {
     }
 }
 
+/// Task 1 runs `heavy`, and then task 2 runs `light` for a twentieth as long.
+fn phases(rounds: u64) {
+    profiler().switch_task(cpu(), 1);
+    heavy(rounds);
+    profiler().switch_task(cpu(), 2);
+    light(rounds / 20);
+}
+
 fn name_tasks() -> Result<(), Error> {
     for (task, name) in [(1, "double"), (2, "single"), (3, "shell")] {
         profiler().name_task(0, task, name)?;
@@ -167,4 +181,32 @@ fn increments(rounds: u64) {
             crate::lifecycle::poll_drain();
         }
     }
+}
+
+/// Spins under a return address that carries a pointer-authentication code.
+#[cfg(target_arch = "aarch64")]
+#[inline(never)]
+fn signed(rounds: u64) {
+    use aarch64_cpu::registers::{Readable, SCTLR_EL1, TCR_EL1, Writeable};
+    // Addresses of 39 bits leave room for a code, and EnIA turns signing on.
+    TCR_EL1.write(TCR_EL1::T0SZ.val(25) + TCR_EL1::T1SZ.val(25));
+    SCTLR_EL1.set(SCTLR_EL1.get() | 1 << 31);
+    signing_caller(rounds);
+    black_box(());
+}
+
+#[cfg(target_arch = "aarch64")]
+#[unsafe(naked)]
+extern "C" fn signing_caller(rounds: u64) {
+    core::arch::naked_asm!(
+        "isb",
+        "hint #25 // paciasp",
+        "stp x29, x30, [sp, #-16]!",
+        "mov x29, sp",
+        "bl {leaf}",
+        "ldp x29, x30, [sp], #16",
+        "hint #29 // autiasp",
+        "ret",
+        leaf = sym board::leaf,
+    )
 }

@@ -18,9 +18,14 @@ pub struct Saved {
     pub rax: u64,
     pub rip: u64,
     pub cs: u64,
+    flags: u64,
 }
 
 impl Saved {
+    pub fn stop_single_step(&mut self) {
+        self.flags &= !RFlags::FLAGS_TF.bits();
+    }
+
     #[inline(always)]
     pub fn trap(&self) -> Trap {
         Trap { rip: self.rip, cs: self.cs, rbp: self.rbp }

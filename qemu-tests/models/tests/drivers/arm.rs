@@ -44,6 +44,7 @@ fn events_are_checked_against_pmceid() {
         "STALL_FRONTEND: this CPU does not implement the event"
     );
     assert!(refusal(V3P5, Event::Raw(0x4004)).contains("does not implement"));
+    assert!(arm(A53).refusal(Event::Cycles, 1, Flags::PC).ends_with("minimum of 2"));
     assert!(refusal(A53, Event::Raw(0x400)).contains("too large"));
     arm(Core { events: [0, 1 << 32], ..V3P5 }).start(&config(&[(
         Event::Raw(0x4020),

@@ -1,0 +1,139 @@
+//! A writer numbers its samples, and a reader on another thread checks what it sees.
+
+use std::sync::Arc;
+
+use super::ring::Pin;
+use super::{AtomicU32, Ring, Word, Writer};
+use crate::buffer::layout::*;
+use crate::record::BufferMode;
+
+/// Room for three samples, so that five wrap around.
+const CAPACITY: usize = header::WORDS + 3 * SAMPLE + 2;
+const SAMPLE: usize = size::ONE_VALUE + 1;
+const SAMPLES: u64 = 5;
+
+struct Memory(Descriptor<Word>, [Word; CAPACITY]);
+
+fn zeros<const N: usize>() -> [Word; N] {
+    std::array::from_fn(|_| Word(AtomicU32::new(0)))
+}
+
+impl Memory {
+    fn new() -> Arc<Self> {
+        let missing = || Missing { samples: zeros(), others: zeros() };
+        let [version, cpu, capacity, status, tail, wrap, due, description_words] = zeros();
+        let descriptor = Descriptor {
+            magic: zeros(),
+            version,
+            cpu,
+            capacity,
+            status,
+            tail,
+            wrap,
+            due,
+            description_words,
+            started_at: zeros(),
+            stopped_at: zeros(),
+            enabled: zeros(),
+            lost: missing(),
+            before_tail: std::array::from_fn(|_| BeforeTail {
+                overwritten: missing(),
+                task: zeros(),
+            }),
+            reserved: zeros(),
+            totals: std::array::from_fn(|_| TotalWords {
+                event: Word(AtomicU32::new(0)),
+                count: zeros(),
+                running: zeros(),
+            }),
+            description: zeros(),
+        };
+        Arc::new(Self(descriptor, zeros()))
+    }
+
+    fn ring(&self) -> Ring<'_> {
+        Ring { descriptor: &self.0, words: &self.1 }
+    }
+}
+
+fn write(writer: &mut Writer, ring: Ring<'_>, number: u64) {
+    let Some(mut out) = writer.reserve(ring, SAMPLE, 0) else { return writer.lose(ring, 1, 0) };
+    out.put([
+        fuchsia_word(kind::TIME, 0),
+        number as u32,
+        0,
+        fuchsia_word(kind::TICK, number as u16),
+    ]);
+    writer.commit(ring, out);
+}
+
+/// The numbers of the pinned samples, each checked to be whole, and where they end.
+fn read(pin: &Pin<'_>) -> (Vec<u64>, usize) {
+    let word = |at: usize| pin.ring.words[at].load();
+    let starts = pin.ranges.iter().flat_map(|range| range.clone().step_by(SAMPLE));
+    let numbers = starts.map(|at| {
+        assert_eq!(
+            [word(at), word(at + 3)],
+            [fuchsia_word(kind::TIME, 0), fuchsia_word(kind::TICK, word(at + 1) as u16)]
+        );
+        u64::from(word(at + 1))
+    });
+    (numbers.collect(), pin.ranges[1].end)
+}
+
+/// Runs `reader` beside a writer of the last samples, and then once more.
+fn explore(mode: BufferMode, reader: fn(Ring<'_>, &mut Vec<u64>), check: fn(Ring<'_>, Vec<u64>)) {
+    let mut model = loom::model::Builder::new();
+    (model.preemption_bound, model.max_branches) = (Some(3), 10_000);
+    model.check(move || {
+        let run = move || {
+            let (memory, mut writer, mut seen) = (Memory::new(), Writer::ZERO, Vec::new());
+            assert!(memory.ring().lock());
+            writer.reset(memory.ring(), mode, CAPACITY, SAMPLE);
+            memory.0.status.set(status::RUNNING);
+            memory.ring().unlock();
+            (0..2).for_each(|number| write(&mut writer, memory.ring(), number));
+            let shared = Arc::clone(&memory);
+            let writing = loom::thread::spawn(move || {
+                (2..SAMPLES).for_each(|number| write(&mut writer, shared.ring(), number))
+            });
+            reader(memory.ring(), &mut seen);
+            writing.join().unwrap();
+            reader(memory.ring(), &mut seen);
+            check(memory.ring(), seen);
+        };
+        // A descriptor of loom's atomics does not fit on its default stack.
+        loom::thread::Builder::new().stack_size(1 << 18).spawn(run).unwrap().join().unwrap();
+    });
+}
+
+#[test]
+fn a_drain_sees_each_sample_once_or_it_is_counted_as_lost() {
+    let drain = |ring: Ring<'_>, seen: &mut Vec<u64>| {
+        let pin = ring.pin().unwrap();
+        let (numbers, end) = read(&pin);
+        seen.extend(numbers);
+        assert!(pin.consume(end, NO_TASK));
+    };
+    explore(BufferMode::Stream, drain, |ring, seen| {
+        assert!(seen.iter().copied().eq(0..seen.len() as u64), "{seen:?}");
+        assert_eq!(seen.len() as u64 + ring.descriptor.lost.load().samples, SAMPLES);
+    });
+}
+
+#[test]
+fn a_dump_of_a_running_flight_recorder_is_whole_and_knows_what_came_before() {
+    let dump = |ring: Ring<'_>, seen: &mut Vec<u64>| {
+        let pin = ring.pin().unwrap();
+        let overwritten = ring.descriptor.before(pin.tail).samples;
+        *seen = read(&pin).0;
+        assert!(
+            seen.iter().copied().eq(overwritten..overwritten + seen.len() as u64),
+            "{seen:?} after {overwritten}"
+        );
+        seen.splice(..0, 0..overwritten);
+    };
+    explore(BufferMode::Flight, dump, |ring, seen| {
+        assert_eq!(seen.len() as u64 + ring.descriptor.lost.load().samples, SAMPLES)
+    });
+}

@@ -1,0 +1,85 @@
+//! The rest of the embedding guide's code.
+
+#![no_std]
+#![no_main]
+
+mod shared;
+
+use board::{Verdict, console, cpu, println};
+use perfmon_core::unwind::StackBounds;
+use perfmon_core::{
+    BufferMode, Config, Controller, Counters, DrainStatus, Event, Flags, Format, Storage,
+};
+use perfmon_pmu_arm::Arm;
+
+static STORAGE: Storage<Arm, 1, 64> = Storage::new();
+static PROFILER: Controller<Arm, 1, 64> = Controller::new(board::source(), &STORAGE);
+
+board::kernel! { main: main, overflow: |trap: board::Trap| on_pmu_interrupt(trap.x29, trap.x30), tick: |_| {} }
+
+fn on_pmu_interrupt(x29: u64, x30: u64) {
+    let image = board::image_range();
+    let stacks = image.start as usize..image.end as usize;
+    // SAFETY: every kernel stack lies in this range, and all of it is mapped.
+    let memory = unsafe { StackBounds::new(stacks) };
+    let stack = perfmon_pmu_arm::frames(x29, x30, memory);
+    PROFILER.interrupt(cpu(), perfmon_pmu_arm::interrupted().stack(stack));
+}
+
+fn main() -> Verdict {
+    count()?;
+    board::enable_overflow_interrupt();
+    if let Err(fault) = PROFILER.self_test(cpu()) {
+        println!("perfmon: {fault}");
+    }
+
+    let mut config = Config::with_event(Event::Cycles, 100_003, Flags::STACK | Flags::TIMEBASE)?;
+    config.add_event(Event::Instructions, 0, Flags::empty())?;
+    config.set_buffer_mode(BufferMode::Stream);
+    PROFILER.create(64, &config)?;
+
+    let mut drain = PROFILER.drain(Format::Text)?;
+    PROFILER.start(cpu())?;
+    tell_the_trace()?;
+    shared::work();
+    let try_send = |bytes: &[u8]| {
+        console::send(bytes);
+        bytes.len()
+    };
+    drain.poll(try_send); // From a thread or the idle loop, on any CPU.
+    PROFILER.stop(cpu());
+    drain.close();
+    while drain.poll(try_send) != DrainStatus::Done {}
+    Ok(())
+}
+
+fn count() -> Verdict {
+    let events = [Event::Cycles, Event::Instructions];
+    // SAFETY: nothing else uses the PMU while `counters` lives.
+    let mut counters = Counters::start(unsafe { Arm::new() }, events, Flags::OS)?;
+    let ((), [cycles, instructions]) = counters.measure(shared::work);
+    println!("cycles={cycles} instructions={instructions}");
+    drop(counters);
+
+    let mut counter = Counters::start(board::source(), [Event::Instructions], Flags::OS)?;
+    let [[first], [second]] = [read(&mut counter), read(&mut counter)];
+    println!("read={}", second - first);
+    Ok(())
+}
+
+/// Out of line, as from another module, so that nothing about the counter is known in advance.
+#[inline(never)]
+fn read(counter: &mut Counters<Arm, 1>) -> [u64; 1] {
+    counter.read()
+}
+
+fn tell_the_trace() -> Verdict {
+    let (load_bias, task, page_table, free_pages) = (0, 7, 0x8000, 1234);
+    PROFILER.declare_kernel(load_bias, board::build_id())?;
+    PROFILER.declare_image(cpu(), Some(page_table), 0x40_0000..0x42_0000, "shell.elf", &[])?;
+    PROFILER.name_task(cpu(), task, "shell")?; // When it is created.
+    PROFILER.switch_task(cpu(), task); // In the scheduler.
+    PROFILER.marker(cpu(), "boot done");
+    PROFILER.gauge(cpu(), "free pages", free_pages);
+    Ok(())
+}

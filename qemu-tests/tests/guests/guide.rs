@@ -1,0 +1,71 @@
+//! The code in the docs is that of guests which these tests run.
+
+use std::fs;
+
+use anyhow::Result;
+use perfmon_qemu_tests::qemu::{Arch, Machine};
+use perfmon_qemu_tests::{assert_near, root};
+
+const MINIMAL: [(Arch, &str); 2] = [(Arch::Aarch64, "minimal-arm"), (Arch::X86_64, "minimal-x86")];
+
+fn source(guest: &str) -> Result<String> {
+    Ok(fs::read_to_string(root().join(format!("qemu-tests/kernels/examples/{guest}.rs")))?)
+}
+
+/// The code blocks of a page that are in `language`.
+pub fn blocks(page: &str, language: &str) -> Result<Vec<String>> {
+    let text = fs::read_to_string(root().join(page))?;
+    Ok(text
+        .split("```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'))
+        .map(Into::into)
+        .collect())
+}
+
+#[test]
+fn every_line_of_rust_in_the_guide_is_a_guests() -> Result<()> {
+    let sources = [source(MINIMAL[0].1)?, source(MINIMAL[1].1)?, source("guide")?];
+    let blocks = [blocks("docs/embedding.md", "rust")?, blocks("README.md", "rust")?].concat();
+    assert!(blocks.len() >= 8);
+    for block in blocks {
+        let has_all = |source: &String| {
+            let mut lines = source.lines().map(str::trim);
+            block.lines().all(|wanted| lines.any(|line| line == wanted.trim()))
+        };
+        assert!(sources.iter().any(has_all), "no guest has:\n{block}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_minimal_embeddings_work_and_have_twenty_lines() -> Result<()> {
+    for (arch, guest) in MINIMAL {
+        assert!(
+            source(guest)?.lines().skip_while(|line| !line.starts_with("use perfmon_core")).count()
+                <= 20
+        );
+        assert_near!(
+            Machine::new(arch, guest, "")?.run()?.report(&[])?.percent("heavy", "self"),
+            75,
+            1
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn the_rest_of_the_guide_works() -> Result<()> {
+    let boot = Machine::new(Arch::Aarch64, "guide", "")?.run()?;
+    assert!(!boot.console.contains("perfmon: "), "the self-test failed");
+    assert_near!(boot.figure("instructions")?, 40_000_000, 100);
+    let report = boot.report(&[])?;
+    assert_near!(report.percent("heavy", "self"), 75, 1);
+    assert_near!(report.item("tasks", "shell").number("samples"), 400, 2);
+    assert_eq!(
+        (report.number("markers"), report.item("values", "free pages").number("last")),
+        (1, 1234)
+    );
+    Ok(())
+}
