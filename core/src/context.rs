@@ -59,6 +59,10 @@ impl Outcome {
     pub(crate) const FOREIGN: Self = Self { ours: false, wake: false };
     pub(crate) const SERVED: Self = Self { ours: true, wake: false };
 
+    pub(crate) const fn or(self, other: Self) -> Self {
+        Self { ours: self.ours | other.ours, wake: self.wake | other.wake }
+    }
+
     /// Whether one of our counters caused it. If not, a shared vector's other handlers should run.
     pub const fn is_ours(self) -> bool {
         self.ours

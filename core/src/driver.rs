@@ -60,6 +60,10 @@ pub trait Pmu {
     /// up room in its image.
     const IDLE: Self::Cpu;
 
+    /// The counter that sampling nearly always uses, if that is the same on every CPU. The
+    /// interrupt's shortest path is then compiled for it alone.
+    const USUAL_COUNTER: Option<u32> = None;
+
     /// Finds out what this CPU has. It leaves no counter changed.
     fn probe(&self) -> Result<Self::Cpu, Error>;
 

@@ -3,6 +3,7 @@
 use core::fmt;
 use core::ops::Range;
 
+use crate::buffer::layout::kind;
 use crate::store::Word;
 
 /// A way to list the callers of interrupted code. It runs in the interrupt, so it must not panic,
@@ -38,17 +39,18 @@ impl<U: Unwind> Unwind for Option<U> {
 
 /// Where an [`Unwind`] puts what it finds: straight into the buffer.
 pub struct Frames<'a> {
-    free: core::slice::Iter<'a, [Word; 2]>,
+    free: &'a [[Word; 2]],
     /// How many slots were free when user frames began.
     pub(crate) user_from: Option<usize>,
-    pub(crate) link: Option<u64>,
-    pub(crate) cut: bool,
+    link: &'a [Word; 2],
+    /// Those of the stack's record.
+    pub(crate) flags: u8,
 }
 
 impl<'a> Frames<'a> {
     #[inline(always)]
-    pub(crate) fn new(slots: &'a [[Word; 2]]) -> Self {
-        Self { free: slots.iter(), user_from: None, link: None, cut: false }
+    pub(crate) fn new(link: &'a [Word; 2], slots: &'a [[Word; 2]]) -> Self {
+        Self { free: slots, user_from: None, link, flags: 0 }
     }
 
     #[inline(always)]
@@ -59,15 +61,19 @@ impl<'a> Frames<'a> {
     /// Adds a return address. At the depth limit it marks the stack as cut and returns `false`.
     #[inline(always)]
     pub fn push(&mut self, address: u64) -> bool {
-        let slot = self.free.next().inspect(|slot| Word::set_pair(slot, address));
-        self.cut |= slot.is_none();
-        slot.is_some()
+        let Some(slot) = self.free.split_off_first() else {
+            self.cut_short();
+            return false;
+        };
+        Word::set_pair(slot, address);
+        true
     }
 
     /// Gives the link register, so that a function with no frame of its own keeps its caller.
     #[inline(always)]
     pub fn link(&mut self, address: u64) {
-        self.link.get_or_insert(address);
+        Word::set_pair(self.link, address);
+        self.flags |= kind::LINK;
     }
 
     /// Says that the next address is where user code entered the kernel.
@@ -79,7 +85,7 @@ impl<'a> Frames<'a> {
     /// Says that the walk could not reach the outermost frame.
     #[inline(always)]
     pub fn cut_short(&mut self) {
-        self.cut = true;
+        self.flags |= kind::CUT_SHORT;
     }
 }
 
@@ -103,11 +109,13 @@ impl<F: Fn(usize) -> Option<[usize; 2]>> StackMemory for F {
     }
 }
 
+const WORD: usize = size_of::<usize>();
+
 /// A range of memory that the kernel vouches for, holding AArch64 or x86 frame records.
 #[derive(Clone, Copy, Debug)]
 pub struct StackBounds {
     start: usize,
-    /// A frame record may start fewer than this many bytes after `start`.
+    /// A frame record may start fewer than this many words after `start`, which is aligned.
     span: usize,
 }
 
@@ -120,9 +128,9 @@ impl StackBounds {
     /// side effect.
     #[inline(always)]
     pub const unsafe fn new(range: Range<usize>) -> Self {
-        let span =
-            range.end.saturating_sub(range.start).saturating_sub(size_of::<[usize; 2]>() - 1);
-        Self { start: range.start, span }
+        let skipped = range.start.wrapping_neg() % WORD;
+        let span = range.end.saturating_sub(range.start).saturating_sub(skipped + WORD) / WORD;
+        Self { start: range.start.wrapping_add(skipped), span }
     }
 }
 
@@ -130,9 +138,8 @@ impl StackBounds {
 impl StackMemory for StackBounds {
     #[inline(always)]
     fn frame(&self, frame_pointer: usize) -> Option<[usize; 2]> {
-        if frame_pointer.wrapping_sub(self.start) >= self.span
-            || !frame_pointer.is_multiple_of(align_of::<usize>())
-        {
+        // Rotating makes a misaligned offset huge, so one comparison rules out both.
+        if frame_pointer.wrapping_sub(self.start).rotate_right(WORD.ilog2()) >= self.span {
             return None;
         }
         let record: *const usize = core::ptr::with_exposed_provenance(frame_pointer);
@@ -141,7 +148,7 @@ impl StackMemory for StackBounds {
     }
 }
 
-/// Follows a chain of frame pointers. A frame pointer or return address of 0 ends it.
+/// Follows a chain of frame pointers. A frame pointer of 0 ends it.
 ///
 /// Build the kernel with `-C force-frame-pointers=yes`.
 #[derive(Clone, Copy, Debug)]
@@ -183,7 +190,7 @@ impl<M: StackMemory> Unwind for FramePointers<M> {
         // Stacks grow down, so a chain that does not rise is garbage or a loop.
         while frame > inner {
             let Some([caller, address]) = self.memory.frame(frame) else { break };
-            if address == 0 || !frames.push(address as u64) {
+            if !frames.push(address as u64) {
                 return;
             }
             (frame, inner) = (caller, frame);

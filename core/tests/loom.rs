@@ -20,7 +20,7 @@ mod store {
 
     use loom::sync::atomic::AtomicU32;
     pub(crate) use out::Out;
-    pub(crate) use ring::Ring;
+    pub(crate) use ring::{Memory, Page, Ring};
     pub(crate) use word::Word;
     pub(crate) use writer::Writer;
 

@@ -73,6 +73,7 @@ impl<R: Registers> Pmu for Arm<R> {
     type Cpu = Cpu;
 
     const IDLE: Cpu = Cpu::IDLE;
+    const USUAL_COUNTER: Option<u32> = Some(CYCLE_COUNTER);
 
     fn probe(&self) -> Result<Cpu, Error> {
         Cpu::probe(&self.registers, self.reserved, self.brbe)

@@ -152,6 +152,7 @@ impl Registers for Hardware {
 pub fn interrupted() -> Context {
     let level = CurrentEL.get();
     let (pc, state) = if level == 2 << 2 {
+        core::hint::cold_path();
         (ELR_EL2.get(), SPSR_EL2.get())
     } else {
         (ELR_EL1.get(), SPSR_EL1.get())

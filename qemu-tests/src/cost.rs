@@ -2,7 +2,11 @@
 
 use anyhow::Result;
 
+use crate::command::text;
+use crate::disassembly::Code;
 use crate::qemu::{Arch, Machine};
+use crate::report::perfmon;
+use crate::{build, elf};
 
 /// The two periods between which a slope is taken.
 pub const PERIODS: [u64; 2] = [100_000, 50_000];
@@ -37,4 +41,29 @@ pub fn pc_sample() -> Result<f64> {
 /// A sample whose stack has `frames` return addresses.
 pub fn stack_sample(frames: u32) -> Result<f64> {
     slope("cost-stack", &format!("frames={frames}"))
+}
+
+/// The instructions of one `Counters::read`, with its call.
+pub fn counter_read() -> Result<f64> {
+    Ok(Machine::new(Arch::Aarch64, "guide", "")?.run()?.figure("read")? as f64)
+}
+
+/// The stream's bytes for each of the demo's samples.
+pub fn wire_bytes(stacks: bool) -> Result<f64> {
+    let boot =
+        Machine::new(Arch::Aarch64, "demo", &format!("stacks={}", u8::from(stacks)))?.run()?;
+    let trace = boot.folder().join("trace.perfmon");
+    text(perfmon()?.arg("capture").arg("-o").arg(&trace).args(["--", "cat"]).arg(&boot.log))?;
+    Ok(trace.metadata()?.len() as f64 / boot.report(&[])?.number("samples") as f64)
+}
+
+/// The image of the minimal Arm embedding, and that of the same kernel without it.
+pub fn image_bytes() -> Result<[u64; 2]> {
+    let size = |guest| elf::image_bytes(&build::guest(Arch::Aarch64, guest)?);
+    Ok([size("minimal-arm")?, size("bare")?])
+}
+
+/// The most stack that the Arm handler with call stacks can use, beyond the kernel's trap frame.
+pub fn handler_stack() -> Result<u64> {
+    Code::of(&build::guest(Arch::Aarch64, "cost-stack")?)?.deepest_stack("interrupt_gicv2")
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::Result;
-use object::{Object, ObjectSymbol};
+use object::{Object, ObjectSection, ObjectSymbol, SectionKind};
 
 /// The libraries that a program needs.
 pub fn needed_libraries(path: &Path) -> Result<Vec<String>> {
@@ -15,6 +15,17 @@ pub fn needed_libraries(path: &Path) -> Result<Vec<String>> {
         .filter(|line| line.contains("(NEEDED)"))
         .filter_map(|line| line.split(['[', ']']).nth(1));
     Ok(names.map(Into::into).collect())
+}
+
+/// The bytes of code, constants and initial data.
+pub fn image_bytes(path: &Path) -> Result<u64> {
+    let (bytes, kinds) =
+        (std::fs::read(path)?, [SectionKind::Text, SectionKind::ReadOnlyData, SectionKind::Data]);
+    Ok(object::File::parse(&*bytes)?
+        .sections()
+        .filter(|section| kinds.contains(&section.kind()))
+        .map(|section| section.size())
+        .sum())
 }
 
 /// The address of each symbol.

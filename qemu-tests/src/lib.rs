@@ -4,9 +4,11 @@
 pub mod build;
 pub mod command;
 pub mod cost;
+pub mod disassembly;
 pub mod elf;
 pub mod linux;
 pub mod qemu;
+pub mod readers;
 pub mod report;
 pub mod setup;
 

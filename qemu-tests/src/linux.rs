@@ -121,7 +121,7 @@ fn copy_with_libraries(file: &Path, to: &Path, image: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Boots with `cpus` CPUs and runs `script`, with `perf`, `spin` and `programs` on the path.
+/// Boots with `cpus` CPUs and runs `script`, with `perf`, `spin`, `read` and `programs` on the path.
 /// Returns what each step printed.
 pub fn run(cpus: usize, programs: &[PathBuf], script: &str) -> Result<BTreeMap<String, String>> {
     let folder = tempfile::tempdir()?;
@@ -140,7 +140,9 @@ pub fn run(cpus: usize, programs: &[PathBuf], script: &str) -> Result<BTreeMap<S
             &image,
         )?;
     }
-    compile("spin", &image.join("bin"))?;
+    ["spin", "read"]
+        .into_iter()
+        .try_for_each(|name| compile(name, &image.join("bin")).map(drop))?;
     fs::write(image.join("script"), script)?;
     fs::write(image.join("init"), INIT)?;
     text(

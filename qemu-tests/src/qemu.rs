@@ -76,7 +76,7 @@ impl Machine {
     pub fn new(arch: Arch, name: &str, options: &str) -> Result<Self> {
         let (board, cpu) = match arch {
             Arch::Aarch64 => ("virt", "cortex-a53"),
-            Arch::X86_64 => ("q35", "Skylake-Client"),
+            Arch::X86_64 => ("q35", "Skylake-Client,check=off"),
         };
         let kernel = build::guest(arch, name)?;
         Ok(Self {

@@ -15,7 +15,7 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
     /// lands inside any other call of this crate. Call it before the end-of-interrupt.
     #[inline(always)]
     pub fn interrupt<U: Unwind>(&self, cpu: usize, context: Context<U>) -> Outcome {
-        let Some(state) = self.storage.cpus.get(cpu) else { return Outcome::FOREIGN };
+        let Some(&state) = self.cpus.get(cpu) else { return Outcome::FOREIGN };
         let Some(mut session) = state.session.attempt() else {
             return self.defer_overflow(state, context.pc, context.space);
         };
@@ -23,9 +23,7 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
             core::hint::cold_path();
             // A copy, so that the short path does not have to put its context in memory.
             let Context { pc, space, user, stack } = context;
-            let outcome =
-                session.serve(&self.pmu, state.ring(), &Context { pc, space, user, stack }, detour);
-            return self.release(state, session, outcome);
+            return self.serve(state, session, &Context { pc, space, user, stack }, detour);
         }
         self.release(state, session, Outcome::SERVED)
     }
@@ -42,19 +40,39 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
             state.deferred.leave_tick(context.pc, context.space);
             return Outcome::FOREIGN;
         };
-        let mut outcome = Outcome::FOREIGN;
-        if session.running && self.pmu.tick(&mut session.hardware, 1, context.user) {
-            outcome = match session.serve_plain(&self.pmu, state.ring(), &context) {
-                Ok(()) => Outcome::SERVED,
-                Err(detour) => session.serve(&self.pmu, state.ring(), &context, detour),
-            };
-        }
+        let overflowed = session.running && self.pmu.tick(&mut session.hardware, 1, context.user);
         if session.takes_turns() {
             state.deferred.while_clearing(|| session.rotate(&self.pmu));
         }
         session.check_deadline(&self.pmu, state.ring());
-        outcome.wake |= session.take_wake();
+        let outcome = Outcome { ours: overflowed, wake: session.take_wake() };
+        match overflowed.then(|| session.serve_plain(&self.pmu, state.ring(), &context)) {
+            Some(Err(detour)) => self.serve(state, session, &context, detour).or(outcome),
+            _ => self.release(state, session, outcome),
+        }
+    }
+
+    #[inline(always)]
+    fn serve<U: Unwind>(
+        &self,
+        state: &PerCpu<P, PAGES>,
+        mut session: Claimed<'_, Session<P>>,
+        context: &Context<U>,
+        detour: Detour,
+    ) -> Outcome {
+        let outcome = self.serve_claimed(state, &mut session, context, detour);
         self.release(state, session, outcome)
+    }
+
+    #[inline(never)]
+    fn serve_claimed<U: Unwind>(
+        &self,
+        state: &PerCpu<P, PAGES>,
+        session: &mut Session<P>,
+        context: &Context<U>,
+        detour: Detour,
+    ) -> Outcome {
+        session.serve(&self.pmu, state.ring(), context, detour)
     }
 
     #[cold]
@@ -97,7 +115,7 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
             let ticked = left.ticks != 0 && self.pmu.tick(&mut session.hardware, left.ticks, false);
             if left.overflow || ticked {
                 wake |=
-                    session.serve(&self.pmu, state.ring(), &left.context, Detour::NotEntered).wake;
+                    self.serve_claimed(state, &mut session, &left.context, Detour::NotEntered).wake;
             }
             if left.overflow {
                 self.pmu.unhold(&mut session.hardware);

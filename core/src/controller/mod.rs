@@ -31,12 +31,20 @@ use crate::{Config, Error, Outcome};
 pub struct Controller<P: Pmu + 'static, const CPUS: usize, const PAGES: usize> {
     pmu: P,
     storage: &'static Storage<P, CPUS, PAGES>,
+    /// A load is cheaper than multiplying by the size of a CPU's storage.
+    cpus: [&'static PerCpu<P, PAGES>; CPUS],
 }
 
 impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
     /// Pairs a source with its storage. It touches neither.
+    #[allow(clippy::indexing_slicing, reason = "there are `CPUS` of both, and at least one")]
     pub const fn new(pmu: P, storage: &'static Storage<P, CPUS, PAGES>) -> Self {
-        Self { pmu, storage }
+        let (mut cpus, mut cpu) = ([&storage.cpus[0]; CPUS], 0);
+        while cpu < CPUS {
+            cpus[cpu] = &storage.cpus[cpu];
+            cpu += 1;
+        }
+        Self { pmu, storage, cpus }
     }
 
     /// Whether the source works on `cpu`.

@@ -5,15 +5,15 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::deferred::Deferred;
 use crate::Config;
-use crate::buffer::layout::{Descriptor, MAX_PAGES, PAGE_WORDS};
+use crate::buffer::layout::{Descriptor, MAX_PAGES};
 use crate::driver::Pmu;
 use crate::session::Session;
-use crate::store::{Catalog, Claim, Ring, Word};
+use crate::store::{Catalog, Claim, Memory, Page, Ring, Word};
 
 /// Buffers and state for `CPUS` CPUs, with `PAGES` pages of 4 KiB for each.
 ///
 /// It starts as all zeros, so a `static` of it takes no room in the kernel's image. Beside its
-/// pages each CPU needs about 9 KiB, and the names of tasks and images share 16 KiB.
+/// pages each CPU needs up to 12 KiB, and the names of tasks and images share 16 KiB.
 #[repr(C)]
 pub struct Storage<P: Pmu, const CPUS: usize, const PAGES: usize> {
     pub(super) cpus: [PerCpu<P, PAGES>; CPUS],
@@ -32,28 +32,29 @@ pub(super) struct Request {
 /// Aligned so that no two CPUs write one cache line, even where lines are fetched in pairs.
 #[repr(C, align(128))]
 pub(super) struct PerCpu<P: Pmu, const PAGES: usize> {
-    pub deferred: Deferred,
     pub session: Claim<Session<P>>,
-    memory: Memory<PAGES>,
+    pub deferred: Deferred,
+    memory: OwnPage<Memory<[Page; PAGES]>>,
 }
 
-/// What a memory dump is searched for: the descriptor, then Fuchsia's buffer.
-#[repr(C, align(128))]
-struct Memory<const PAGES: usize> {
-    descriptor: Descriptor<Word>,
-    pages: [[Word; PAGE_WORDS]; PAGES],
-}
+/// On a page of its own, its offset takes one instruction to add.
+#[repr(align(4096))]
+struct OwnPage<T>(T);
 
 impl<P: Pmu, const PAGES: usize> PerCpu<P, PAGES> {
     const fn new() -> Self {
         let memory =
             Memory { descriptor: Descriptor::new(), pages: [const { Word::zeros() }; PAGES] };
-        Self { deferred: Deferred::new(), session: Claim::new(Session::new()), memory }
+        Self {
+            deferred: Deferred::new(),
+            session: Claim::new(Session::new()),
+            memory: OwnPage(memory),
+        }
     }
 
     #[inline(always)]
     pub fn ring(&self) -> Ring<'_> {
-        Ring { descriptor: &self.memory.descriptor, words: self.memory.pages.as_flattened() }
+        &self.memory.0
     }
 }
 

@@ -52,7 +52,7 @@ impl<P: Pmu> Session<P> {
     }
 
     /// Writes a packed note, or counts it as lost.
-    #[inline(never)]
+    #[inline(always)]
     pub fn write_note(&mut self, ring: Ring<'_>, time: u64, tag: u8, fields: &[u8]) -> bool {
         let words = size::ONE_VALUE + note_words(fields.len());
         let Some(mut out) = self.writer.reserve(ring, words, time) else {

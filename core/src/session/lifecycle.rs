@@ -30,6 +30,7 @@ impl<P: Pmu> Session<P> {
         let [first, ..] = &self.slots;
         self.plain = self.rounds == 1
             && followers + 1 == self.len
+            && P::USUAL_COUNTER.is_none_or(|usual| usual == first.counter)
             && first.flags & (Flags::PC | Flags::TIMEBASE | Flags::LAST_BRANCH) == Flags::PC;
 
         let needed = Writer::minimum_capacity(config.buffer_mode(), largest, self.stop_words());
@@ -53,7 +54,7 @@ impl<P: Pmu> Session<P> {
         if !ring.lock() {
             return Err(Error::Busy);
         }
-        let Ring { descriptor, .. } = ring;
+        let descriptor = &ring.descriptor;
         let capacity = pages * PAGE_WORDS;
         let wake_step = capacity / 100 * usize::from(config.options.commit_percent);
         self.writer.reset(ring, config.buffer_mode(), capacity, wake_step);
@@ -84,7 +85,7 @@ impl<P: Pmu> Session<P> {
         for (slot, event) in self.slots.iter().zip(config.events()) {
             let scratch = &mut [0; 17];
             let name = pmu.substitute(&self.hardware, *event).event.spell(scratch);
-            put_note(&mut out, &EventInfo::new(slot.id, slot.rate, slot.flags, name));
+            put_note(&mut out, &EventInfo::new(slot.id, slot.rate.into(), slot.flags, name));
         }
         ring.descriptor.description_words.set(out.at as u32);
     }
@@ -110,7 +111,7 @@ impl<P: Pmu> Session<P> {
             if slot.flags.contains(Flags::LAST_BRANCH) {
                 plan.branches |= slot.flags & (Flags::OS | Flags::USER);
             }
-            slot.due = if slot.rate == 0 { u64::MAX } else { slot.total + slot.rate };
+            slot.due = if slot.rate == 0 { u64::MAX } else { slot.total + u64::from(slot.rate) };
             slot.at_switch = slot.total;
         }
         let rate = pmu.ticks_per_second();
@@ -126,7 +127,7 @@ impl<P: Pmu> Session<P> {
         self.round = 0;
         self.mount_round(pmu, 1);
         self.running = true;
-        self.open_short_path();
+        self.short_path_opened_at = None;
         self.accounted_at = pmu.now();
         self.commit_at = self.accounted_at.saturating_add(self.commit_ticks);
     }
@@ -139,7 +140,7 @@ impl<P: Pmu> Session<P> {
         self.account_time(time);
         self.mount_round(pmu, 0);
         pmu.end(&mut self.hardware);
-        (self.running, self.short_path_budget) = (false, 0);
+        self.running = false;
 
         // It interrupted nothing but this call, so there is no sample to write for it.
         if interrupted() {
@@ -165,7 +166,7 @@ impl<P: Pmu> Session<P> {
 
     /// The descriptor has room for these however full the buffer is.
     fn store_totals(&self, ring: Ring<'_>, time: u64) {
-        let Ring { descriptor, .. } = ring;
+        let descriptor = &ring.descriptor;
         for (index, (words, slot)) in descriptor.totals.iter().zip(&self.slots).enumerate() {
             words.event.set(if index < self.len { slot.id.0.into() } else { 0 });
             Word::set_pair(&words.count, slot.total);

@@ -21,9 +21,6 @@ use crate::store::Writer;
 /// The fields that every sample touches come first, within reach of short offsets.
 #[repr(C)]
 pub(crate) struct Session<P: Pmu> {
-    /// How many more interrupts may take the short path. It is 0 unless the session runs and
-    /// [`is_plain`](Self::is_plain).
-    short_path_budget: u32,
     pub running: bool,
     /// The first event is the only one that is sampled, for no more than its PC and stack.
     plain: bool,
@@ -34,6 +31,9 @@ pub(crate) struct Session<P: Pmu> {
     slots: [Slot; Config::MAX_EVENTS],
     len: usize,
     throttle: Throttle,
+    /// The first event's due point when the short path was last opened. That path keeps no count,
+    /// so its interrupts are told from how far the point has moved.
+    short_path_opened_at: Option<u64>,
     /// How many sets of events take turns, and whose turn it is.
     rounds: u32,
     round: u32,
@@ -47,7 +47,7 @@ pub(crate) struct Session<P: Pmu> {
 impl<P: Pmu> Session<P> {
     pub const fn new() -> Self {
         Self {
-            short_path_budget: 0,
+            short_path_opened_at: None,
             running: false,
             plain: false,
             stack_depth: 0,
@@ -64,10 +64,6 @@ impl<P: Pmu> Session<P> {
             commit_ticks: 0,
             commit_at: 0,
         }
-    }
-
-    fn is_plain(&self) -> bool {
-        self.plain && !self.throttle.is_on()
     }
 
     pub fn take_wake(&mut self) -> bool {

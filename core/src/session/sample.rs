@@ -1,18 +1,18 @@
 //! Writes one sample's records.
 
-use super::{Session, Slot, used};
+use super::{Session, used};
 use crate::buffer::layout::{MAX_FUCHSIA_BRANCHES, extension_word, fuchsia_word, kind, size};
 use crate::driver::Pmu;
-use crate::store::{Out, Ring, Word};
+use crate::store::{Out, Word};
 use crate::unwind::{Frames, Unwind};
-use crate::{Context, EventId, Flags};
+use crate::{Config, Context, EventId, Flags};
 
 /// A TIME and a PC record.
 #[inline(always)]
-pub(super) fn put_pc<U>(out: &mut Out<'_>, event: EventId, time: u64, context: &Context<U>) {
+pub(super) fn put_pc<U>(out: &mut Out<'_>, pc_word: u32, time: u64, context: &Context<U>) {
     let ([time, time_high], [space, space_high], [pc, pc_high]) =
         (halves(time), halves(context.space), halves(context.pc));
-    let (time_word, pc_word) = (fuchsia_word(kind::TIME, 0), fuchsia_word(kind::PC, event.0));
+    let time_word = fuchsia_word(kind::TIME, 0);
     out.put([time_word, time, time_high, pc_word, space, space_high, pc, pc_high]);
 }
 
@@ -33,7 +33,8 @@ pub(super) fn put_detail(out: &mut Out<'_>, periods: u64, user: bool) {
 
 #[inline(always)]
 pub(super) fn put_stack<U: Unwind>(out: &mut Out<'_>, depth: u8, context: &Context<U>) {
-    let depth = usize::from(depth);
+    // It is never more, but this way the compiler knows.
+    let depth = usize::from(depth).min(Config::MAX_STACK_DEPTH as usize);
     let room =
         out.words.get(out.at..).and_then(|rest| rest.get(..size::STACK + depth * size::FRAME));
     let Some(([first, kernel_frames, link @ ..], slots)) =
@@ -41,15 +42,13 @@ pub(super) fn put_stack<U: Unwind>(out: &mut Out<'_>, depth: u8, context: &Conte
     else {
         return;
     };
-    let mut frames = Frames::new(slots.as_chunks().0);
+    let mut frames = Frames::new(link, slots.as_chunks().0);
     context.stack.walk(&mut frames);
 
     let user_from = if context.user { depth } else { frames.user_from.unwrap_or(frames.free()) };
     let words = size::STACK + (depth - frames.free()) * size::FRAME;
-    let cut = if frames.cut { kind::CUT_SHORT } else { 0 };
-    first.set(extension_word(kind::STACK, cut | frames.link.map_or(0, |_| kind::LINK), words));
+    first.set(extension_word(kind::STACK, frames.flags, words));
     kernel_frames.set((depth - user_from) as u32);
-    Word::set_pair(link, frames.link.unwrap_or(0));
     out.at += words;
 }
 
@@ -67,38 +66,31 @@ impl<P: Pmu> Session<P> {
             )
     }
 
-    /// Writes a sample of the `index`th event, or counts it as lost.
-    #[inline(always)]
-    pub(super) fn write_sample<U: Unwind>(
-        &mut self,
-        pmu: &P,
-        ring: Ring<'_>,
+    /// Writes a sample of the `index`th event, as far as its stack, where there is room for it.
+    #[inline(never)]
+    pub(super) fn put_sample<U: Unwind>(
+        &self,
+        out: &mut Out<'_>,
         index: usize,
         periods: u64,
         time: u64,
         context: &Context<U>,
     ) {
-        let Some(&Slot { id, flags, sample_words, .. }) = self.slots.get(index) else { return };
-        let Some(mut out) = self.writer.reserve(ring, sample_words as usize, time) else {
-            return self.writer.lose(ring, 1, 0);
-        };
-        if flags.contains(Flags::PC) {
-            put_pc(&mut out, id, time, context);
+        let Some(slot) = self.slots.get(index) else { return };
+        if slot.flags.contains(Flags::PC) {
+            put_pc(out, slot.pc_word, time, context);
         } else {
-            out.time(time);
-            out.put([fuchsia_word(kind::TICK, id.0)]);
+            out.put([
+                fuchsia_word(kind::TIME, 0),
+                time as u32,
+                (time >> 32) as u32,
+                fuchsia_word(kind::TICK, slot.id.0),
+            ]);
         }
-        put_detail(&mut out, periods, context.user);
-        if U::WALKS && flags.contains(Flags::STACK) {
-            put_stack(&mut out, self.stack_depth, context);
+        put_detail(out, periods, context.user);
+        if U::WALKS && slot.flags.contains(Flags::STACK) {
+            put_stack(out, self.stack_depth, context);
         }
-        if flags.contains(Flags::TIMEBASE) {
-            self.put_counts(pmu, &mut out, false);
-        }
-        if flags.contains(Flags::LAST_BRANCH) {
-            self.put_branches(pmu, &mut out, id, context.space);
-        }
-        self.writer.commit(ring, out);
     }
 
     /// A COUNT for each event that is only counted or, at the `last`, for every event: what its
@@ -108,15 +100,14 @@ impl<P: Pmu> Session<P> {
         for slot in used(&mut self.slots, self.len).iter_mut().filter(|slot| last || slot.rate == 0)
         {
             let total = slot.current(pmu, &self.hardware);
-            let covered =
-                if slot.rate == 0 { slot.reported } else { slot.due.wrapping_sub(slot.rate) };
+            let covered = if slot.rate == 0 { slot.reported } else { slot.sampled() };
             out.record(fuchsia_word(kind::COUNT, slot.id.0), total.wrapping_sub(covered));
             slot.reported = total;
         }
     }
 
-    #[inline(never)]
-    fn put_branches(&mut self, pmu: &P, out: &mut Out<'_>, event: EventId, space: u64) {
+    #[inline(always)]
+    pub(super) fn put_branches(&mut self, pmu: &P, out: &mut Out<'_>, event: EventId, space: u64) {
         let depth = usize::from(self.branch_depth);
         let fuchsia = depth <= MAX_FUCHSIA_BRANCHES;
         let mut front = Out { words: out.words, at: out.at };

@@ -1,6 +1,7 @@
 //! Gives each event a counter, and takes turns when there are too few.
 
 use super::{Session, Slot, used};
+use crate::buffer::layout::{fuchsia_word, kind};
 use crate::driver::{Encoding, Pmu};
 use crate::{Config, Error, EventConfig, EventId, Flags};
 
@@ -37,7 +38,8 @@ impl<P: Pmu> Session<P> {
             }
             if let Some(slot) = self.slots.get_mut(self.len) {
                 (slot.id, slot.select, slot.allowed) = (id, select, allowed);
-                (slot.rate, slot.flags, slot.rounds) = (event.rate.into(), event.flags, 0);
+                (slot.rate, slot.flags, slot.rounds) = (event.rate, event.flags, 0);
+                slot.pc_word = fuchsia_word(kind::PC, id.0);
                 self.len += 1;
             }
         }

@@ -15,10 +15,12 @@ pub(super) struct Slot {
     mask: u64,
     /// The total at which a sample is due. `u64::MAX` if the event is only counted.
     pub due: u64,
-    pub rate: u64,
     /// The counter's bit among overflow flags, or 0 while the event has no counter.
     pub bit: u64,
     pub counter: u32,
+    pub rate: u32,
+    /// The first word of its PC records.
+    pub pc_word: u32,
     /// The most words that a sample takes.
     pub sample_words: u32,
     pub flags: Flags,
@@ -45,6 +47,7 @@ impl Slot {
         rate: 0,
         bit: 0,
         counter: 0,
+        pc_word: 0,
         sample_words: 0,
         flags: Flags::empty(),
         id: EventId(0),
@@ -59,34 +62,47 @@ impl Slot {
     /// The total now.
     #[inline(never)]
     pub fn current<P: Pmu>(&self, pmu: &P, cpu: &P::Cpu) -> u64 {
-        if self.bit == 0 { self.total } else { self.read(pmu, cpu) }
+        if self.bit == 0 { self.total } else { self.total_at(pmu.read(cpu, self.counter)) }
     }
 
     #[inline(always)]
-    pub fn read<P: Pmu>(&self, pmu: &P, cpu: &P::Cpu) -> u64 {
-        self.total.wrapping_add(pmu.read(cpu, self.counter).wrapping_sub(self.loaded) & self.mask)
+    fn total_at(&self, reading: u64) -> u64 {
+        self.total.wrapping_add(reading.wrapping_sub(self.loaded) & self.mask)
+    }
+
+    /// Moves on by one period and rearms, if exactly one is due.
+    #[inline(always)]
+    pub fn take_one_period<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu) -> bool {
+        let counter = P::USUAL_COUNTER.unwrap_or(self.counter);
+        let total = self.total_at(pmu.read(cpu, counter));
+        let (late, rate) = (total.wrapping_sub(self.due), u64::from(self.rate));
+        if late >= rate {
+            return false;
+        }
+        (self.total, self.due) = (total, self.due.wrapping_add(rate));
+        self.loaded = pmu.load(cpu, counter, rate - late);
+        true
+    }
+
+    /// The total that samples have covered.
+    pub fn sampled(&self) -> u64 {
+        self.due.wrapping_sub(self.rate.into())
     }
 
     /// Moves the due point past `total`, and returns how many periods that took.
     pub fn take_periods(&mut self, total: u64) -> u64 {
-        let late = total.checked_sub(self.due).and_then(|late| late.checked_div(self.rate));
+        let late = total.checked_sub(self.due).and_then(|late| late.checked_div(self.rate.into()));
         let periods = late.map_or(0, |whole| whole + 1);
-        self.due = self.due.wrapping_add(periods.wrapping_mul(self.rate));
+        self.due = self.due.wrapping_add(periods.wrapping_mul(self.rate.into()));
         periods
-    }
-
-    /// Sets the paused counter to overflow `distance` events after `total`, its total now.
-    #[inline(always)]
-    pub fn load<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu, total: u64, distance: u64) {
-        self.total = total;
-        self.loaded = pmu.load(cpu, self.counter, distance);
     }
 
     /// Sets the paused counter to overflow when a sample is due, `skipped` periods later.
     #[inline(never)]
     pub fn rearm<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu, total: u64, skipped: u64) {
-        let distance = self.due.saturating_sub(total).saturating_add(skipped * self.rate);
-        self.load(pmu, cpu, total, distance.max(1));
+        let distance =
+            self.due.saturating_sub(total).saturating_add(skipped * u64::from(self.rate));
+        (self.total, self.loaded) = (total, pmu.load(cpu, self.counter, distance.max(1)));
     }
 
     pub fn mount<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu, skipped: u64) {

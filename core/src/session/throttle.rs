@@ -1,16 +1,16 @@
 //! Keeps a short period from livelocking the kernel.
 //!
 //! Every [`WINDOW`] interrupts, the time that they took to come is compared with a floor. Below
-//! it the distance between samples doubles. The counters never stop, so totals stay exact and each
+//! it the distance between samples grows. The counters never stop, so totals stay exact and each
 //! sample weighs the periods that it covers.
 
-pub(super) const WINDOW: u32 = 32;
+pub(super) const WINDOW: u32 = 128;
 /// Interrupts that still come too fast at this stretch are not from a counter that moves.
 const MAX_SHIFT: u32 = 24;
 
 pub(super) struct Throttle {
-    /// Interrupts left in this window, where the short path does not count them.
-    pub countdown: u32,
+    /// Interrupts in this window.
+    interrupts: u64,
     shift: u32,
     /// The shortest window that the configured rate allows. `None` turns throttling off.
     floor: Option<u64>,
@@ -19,11 +19,17 @@ pub(super) struct Throttle {
 }
 
 impl Throttle {
-    pub const ZERO: Self = Self { countdown: 0, shift: 0, floor: None, began: 0, last_cost: 0 };
+    pub const ZERO: Self = Self { interrupts: 0, shift: 0, floor: None, began: 0, last_cost: 0 };
 
     pub fn new(max_rate: u32, ticks_per_second: u64, now: u64) -> Self {
         let floor = ticks_per_second.saturating_mul(WINDOW.into()).checked_div(max_rate.into());
-        Self { countdown: WINDOW - 1, floor, began: now, ..Self::ZERO }
+        Self { floor, began: now, ..Self::ZERO }
+    }
+
+    /// Adds to the window, and says whether that has filled it.
+    pub fn count(&mut self, interrupts: u64) -> bool {
+        self.interrupts = self.interrupts.saturating_add(interrupts);
+        self.interrupts >= WINDOW.into()
     }
 
     pub fn is_on(&self) -> bool {
@@ -41,9 +47,12 @@ impl Throttle {
 
     /// Ends a window with an interrupt that was entered at `entered`. Returns the new number of
     /// periods per sample, if that has changed: 0 to stop sampling.
+    #[inline(never)]
     pub fn review(&mut self, entered: u64, now: u64) -> Option<u64> {
-        self.countdown = WINDOW - 1;
+        let interrupts = core::mem::take(&mut self.interrupts).max(1);
+        // The short path ends a window at a place in the buffer, which may be many interrupts on.
         let elapsed = now.wrapping_sub(core::mem::replace(&mut self.began, now));
+        let elapsed = elapsed.saturating_mul(WINDOW.into()).checked_div(interrupts).unwrap_or(0);
         // The lesser of two, because a hypervisor may take the CPU away during one.
         let cost = now.wrapping_sub(entered);
         let cost = cost.min(core::mem::replace(&mut self.last_cost, cost));
@@ -51,7 +60,11 @@ impl Throttle {
 
         let before = self.shift;
         if elapsed < floor {
-            self.shift = (self.shift + 1).min(MAX_SHIFT + 1);
+            let short_by = floor
+                .checked_div(elapsed)
+                .map_or(u64::BITS, |ratio| ratio.checked_ilog2().unwrap_or(0));
+            // A step at a time, near enough, because a coarse clock may show no time passing.
+            self.shift = (self.shift + 1 + short_by.min(3)).min(MAX_SHIFT + 1);
         } else if !self.has_given_up() {
             // Half of the slack is kept, so that the next window does not undo this one.
             let slack = elapsed.checked_div(floor).map_or(u64::MAX, |slack| slack / 2);

@@ -24,7 +24,8 @@ impl<'a> Frozen<'a> {
     }
 
     pub fn buffer(&self) -> Buffer<'_> {
-        let Pin { ring: Ring { descriptor, words }, tail, ranges, stopped } = &self.0;
+        let Pin { ring, tail, ranges, stopped } = &self.0;
+        let (descriptor, words) = (&ring.descriptor, ring.words());
         let segments = ranges.each_ref().map(|range| {
             let words = words.get(range.clone()).unwrap_or_default();
             // SAFETY: the words lie before the head, which the pin read with acquire ordering, and

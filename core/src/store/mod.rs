@@ -13,7 +13,7 @@ pub(crate) use catalog::Catalog;
 pub(crate) use claim::{Claim, Claimed};
 pub(crate) use frozen::Frozen;
 pub(crate) use out::{Out, note_words};
-pub(crate) use ring::Ring;
+pub(crate) use ring::{Memory, Page, Ring};
 pub(crate) use word::Word;
 pub(crate) use writer::Writer;
 

@@ -20,7 +20,10 @@ impl Out<'_> {
     #[inline(always)]
     pub fn put<const N: usize>(&mut self, values: [u32; N]) {
         if let Some(words) = self.words.get(self.at..).and_then(<[Word]>::first_chunk::<N>) {
-            words.iter().zip(values).for_each(|(word, value)| word.set(value));
+            // Not `zip`, which is not always inlined.
+            for (index, word) in words.iter().enumerate() {
+                word.set(values.get(index).copied().unwrap_or(0));
+            }
             self.at += N;
         }
     }
@@ -45,6 +48,7 @@ impl Out<'_> {
     }
 
     /// A note record. `fields` is shorter than 16 KiB.
+    #[inline(never)]
     pub fn note(&mut self, tag: u8, fields: &[u8]) {
         let len = fields.len();
         self.put([extension_word(kind::NOTE, tag, note_words(len))]);

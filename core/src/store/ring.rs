@@ -12,16 +12,26 @@
 use core::ops::Range;
 
 use super::Word;
-use crate::buffer::layout::{Descriptor, Gap, Missing, header, status, tail};
+use crate::buffer::layout::{Descriptor, Gap, Missing, PAGE_WORDS, header, status, tail};
 
-#[derive(Clone, Copy)]
-pub(crate) struct Ring<'a> {
-    pub descriptor: &'a Descriptor<Word>,
-    /// Fuchsia's header, then the records.
-    pub words: &'a [Word],
+/// The descriptor, then Fuchsia's header and the records. A memory dump is searched for this.
+#[repr(C)]
+pub(crate) struct Memory<W: ?Sized = [Page]> {
+    pub descriptor: Descriptor<Word>,
+    pub pages: W,
 }
 
-impl<'a> Ring<'a> {
+pub(crate) type Page = [Word; PAGE_WORDS];
+
+/// Two registers, so that passing it takes no stack.
+pub(crate) type Ring<'a> = &'a Memory;
+
+impl Memory {
+    #[inline(always)]
+    pub fn words(&self) -> &[Word] {
+        self.pages.as_flattened()
+    }
+
     /// Keeps readers out, if there is none now.
     pub fn lock(&self) -> bool {
         let word = self.descriptor.tail.acquire();
@@ -34,14 +44,14 @@ impl<'a> Ring<'a> {
     }
 
     pub fn set_header(&self, index: usize, value: u32) {
-        if let Some(word) = self.words.get(index) {
+        if let Some(word) = self.words().get(index) {
             word.set(value);
         }
     }
 
     #[inline(always)]
     pub fn publish_head(&self, head: usize) {
-        if let Some(end) = self.words.get(header::CAPTURE_END) {
+        if let Some(end) = self.words().get(header::CAPTURE_END) {
             end.publish(head as u32 * 4);
         }
     }
@@ -57,12 +67,12 @@ impl<'a> Ring<'a> {
     }
 
     /// Holds the records still. `None` if there are none, or the buffer is being set up.
-    pub fn pin(self) -> Option<Pin<'a>> {
+    pub fn pin(&self) -> Option<Pin<'_>> {
         let count_in = |word| (word < tail::LOCKED - tail::READER).then(|| word + tail::READER);
         let tail = self.descriptor.tail.update(count_in)?;
         // Before the head, so that a stopped buffer is seen with its last records.
         let status = self.descriptor.status.acquire();
-        let head = self.words.get(header::CAPTURE_END).map_or(0, Word::acquire) as usize / 4;
+        let head = self.words().get(header::CAPTURE_END).map_or(0, Word::acquire) as usize / 4;
         let ranges = self.descriptor.ranges(tail, head);
         let pin = Pin { ring: self, tail, ranges, stopped: status == status::STOPPED };
         (status != status::EMPTY).then_some(pin)

@@ -39,8 +39,8 @@ impl Word {
 
     #[inline(always)]
     pub fn set_pair([low, high]: &[Self; 2], value: u64) {
-        low.set(value as u32);
         high.set((value >> 32) as u32);
+        low.set(value as u32);
     }
 
     pub fn set_magic(words: &[Self; 4], magic: &[u8; 16]) {

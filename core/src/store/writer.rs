@@ -15,6 +15,8 @@ const LOSS_WORDS: usize = size::ONE_VALUE + size::LOSS;
 #[repr(C)]
 pub(crate) struct Writer {
     head: usize,
+    /// Up to here, the interrupt's short path may write without asking. 0 closes that path.
+    short_limit: usize,
     limit: usize,
     capacity: usize,
     /// Words that are kept for the final counts.
@@ -30,6 +32,7 @@ pub(crate) struct Writer {
 impl Writer {
     pub const ZERO: Self = Self {
         head: 0,
+        short_limit: 0,
         limit: 0,
         capacity: 0,
         held_back: 0,
@@ -73,30 +76,42 @@ impl Writer {
     /// Keeps `words` of a linear buffer free.
     pub fn hold_back(&mut self, words: usize) {
         self.held_back = if self.mode == BufferMode::Linear { words } else { 0 };
-        self.limit = 0;
+        (self.limit, self.short_limit) = (0, 0);
     }
 
-    #[inline(always)]
-    pub fn has_room(&self, words: usize) -> bool {
-        self.head + words <= self.limit
+    /// Lets the short path write up to `groups` groups of `words`, as far as there is room.
+    pub fn open_short_path(&mut self, groups: usize, words: usize) {
+        self.short_limit = self.limit.min(self.head + groups * words).saturating_sub(words);
     }
 
-    /// Where the next group goes, once there is room for it.
+    /// Where the short path writes, as `N` words so that it needs no more bounds checks. Only as
+    /// many as it was opened for are free.
     #[inline(always)]
-    pub fn out<'a>(&self, ring: Ring<'a>) -> Out<'a> {
-        Out { words: ring.words, at: self.head }
+    pub fn short_path<'a, const N: usize>(&self, ring: Ring<'a>) -> Option<(usize, &'a [Word; N])> {
+        let open = self.head < self.short_limit && self.head < ring.words().len().saturating_sub(N);
+        open.then(|| Some((self.head, ring.words().get(self.head..)?.first_chunk()?)))?
+    }
+
+    fn out<'a>(&self, ring: Ring<'a>) -> Out<'a> {
+        Out { words: ring.words(), at: self.head }
     }
 
     /// Finds room for a group of up to `words`, which the caller then has to commit.
     #[inline]
     pub fn reserve<'a>(&mut self, ring: Ring<'a>, words: usize, time: u64) -> Option<Out<'a>> {
-        (self.has_room(words) || self.make_room(ring, words, time)).then(|| self.out(ring))
+        (self.head + words <= self.limit || self.make_room(ring, words, time))
+            .then(|| self.out(ring))
     }
 
     #[inline(always)]
     pub fn commit(&mut self, ring: Ring<'_>, out: Out<'_>) {
-        self.head = out.at;
-        ring.publish_head(out.at);
+        self.commit_up_to(ring, out.at);
+    }
+
+    #[inline(always)]
+    pub fn commit_up_to(&mut self, ring: Ring<'_>, head: usize) {
+        self.head = head;
+        ring.publish_head(head);
     }
 
     /// Counts records that were not written.
@@ -109,7 +124,7 @@ impl Writer {
         let (samples, others) = (lost.samples + samples, lost.others + others);
         ring.descriptor.lost.store(Gap { samples, others, ..lost });
         ring.set_header(header::FLAGS, header::FLAG_FULL);
-        self.limit = 0;
+        (self.limit, self.short_limit) = (0, 0);
     }
 
     pub fn request_drain(&mut self, ring: Ring<'_>) {
@@ -129,6 +144,7 @@ impl Writer {
 
     #[inline(never)]
     fn make_room(&mut self, ring: Ring<'_>, words: usize, time: u64) -> bool {
+        self.short_limit = 0;
         let lost = ring.descriptor.lost.load();
         let needed = words + if lost.is_loss() { LOSS_WORDS } else { 0 };
         let Some(mut end) = self.find_room(ring, needed) else { return false };
@@ -189,9 +205,9 @@ impl Writer {
     fn skip_group(&self, ring: Ring<'_>, mut at: usize, gap: &mut Gap) -> usize {
         let wrapped = self.head < at;
         let end = if wrapped { ring.descriptor.wrap.load() as usize } else { self.head };
-        let word = |at: usize| ring.words.get(at).map_or(0, Word::load);
+        let word = |at: usize| ring.words().get(at).map_or(0, Word::load);
         let value =
-            |at: usize| ring.words.get(at..).and_then(<[_]>::first_chunk).map_or(0, load_pair);
+            |at: usize| ring.words().get(at..).and_then(<[_]>::first_chunk).map_or(0, load_pair);
         at += size::ONE_VALUE;
         while at < end {
             let first = word(at);

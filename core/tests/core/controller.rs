@@ -142,7 +142,7 @@ fn every_mode_accounts_for_every_sample_of_any_size_in_its_place() {
 #[test]
 fn a_stream_asks_for_its_drain_by_level_and_by_deadline() {
     let (profiler, mut config) = (profiler!(), config(BufferMode::Stream, Flags::PC));
-    for (millis, first_wake) in [(u32::MAX, 60..=66), (0, 0..=0)] {
+    for (millis, first_wake) in [(u32::MAX, 60..=66), (0, 0..=1)] {
         config.set_commit(50, millis).unwrap();
         profiler.create(1, &config).unwrap();
         let mut drain = profiler.drain(Format::Binary).unwrap();

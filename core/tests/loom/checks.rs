@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::ring::Pin;
-use super::{AtomicU32, Ring, Word, Writer};
+use super::{AtomicU32, Memory, Page, Ring, Word, Writer};
 use crate::buffer::layout::*;
 use crate::record::BufferMode;
 
@@ -12,13 +12,13 @@ const CAPACITY: usize = header::WORDS + 3 * SAMPLE + 2;
 const SAMPLE: usize = size::ONE_VALUE + 1;
 const SAMPLES: u64 = 5;
 
-struct Memory(Descriptor<Word>, [Word; CAPACITY]);
+struct Shared(Memory<[Page; 1]>);
 
 fn zeros<const N: usize>() -> [Word; N] {
     std::array::from_fn(|_| Word(AtomicU32::new(0)))
 }
 
-impl Memory {
+impl Shared {
     fn new() -> Arc<Self> {
         let missing = || Missing { samples: zeros(), others: zeros() };
         let [version, cpu, capacity, status, tail, wrap, due, description_words] = zeros();
@@ -48,11 +48,11 @@ impl Memory {
             }),
             description: zeros(),
         };
-        Arc::new(Self(descriptor, zeros()))
+        Arc::new(Self(Memory { descriptor, pages: [zeros()] }))
     }
 
     fn ring(&self) -> Ring<'_> {
-        Ring { descriptor: &self.0, words: &self.1 }
+        &self.0
     }
 }
 
@@ -69,7 +69,7 @@ fn write(writer: &mut Writer, ring: Ring<'_>, number: u64) {
 
 /// The numbers of the pinned samples, each checked to be whole, and where they end.
 fn read(pin: &Pin<'_>) -> (Vec<u64>, usize) {
-    let word = |at: usize| pin.ring.words[at].load();
+    let word = |at: usize| pin.ring.words()[at].load();
     let starts = pin.ranges.iter().flat_map(|range| range.clone().step_by(SAMPLE));
     let numbers = starts.map(|at| {
         assert_eq!(
@@ -87,10 +87,10 @@ fn explore(mode: BufferMode, reader: fn(Ring<'_>, &mut Vec<u64>), check: fn(Ring
     (model.preemption_bound, model.max_branches) = (Some(3), 10_000);
     model.check(move || {
         let run = move || {
-            let (memory, mut writer, mut seen) = (Memory::new(), Writer::ZERO, Vec::new());
+            let (memory, mut writer, mut seen) = (Shared::new(), Writer::ZERO, Vec::new());
             assert!(memory.ring().lock());
             writer.reset(memory.ring(), mode, CAPACITY, SAMPLE);
-            memory.0.status.set(status::RUNNING);
+            memory.0.descriptor.status.set(status::RUNNING);
             memory.ring().unlock();
             (0..2).for_each(|number| write(&mut writer, memory.ring(), number));
             let shared = Arc::clone(&memory);
@@ -103,7 +103,7 @@ fn explore(mode: BufferMode, reader: fn(Ring<'_>, &mut Vec<u64>), check: fn(Ring
             check(memory.ring(), seen);
         };
         // A descriptor of loom's atomics does not fit on its default stack.
-        loom::thread::Builder::new().stack_size(1 << 18).spawn(run).unwrap().join().unwrap();
+        loom::thread::Builder::new().stack_size(1 << 19).spawn(run).unwrap().join().unwrap();
     });
 }
 

@@ -56,7 +56,15 @@ pub fn capture(options: &Options) -> Result<Status> {
     check_writable(&options.output)?;
     let stop = stop_requests()?;
     let mut line = match &options.serial {
-        Some(device) => Line::serial(device, options.baud)?,
+        Some(device) => {
+            let line = Line::serial(device, options.baud)?;
+            tell(format_args!(
+                "listening on {} at {} baud; Ctrl-C ends it",
+                device.display(),
+                options.baud
+            ));
+            line
+        }
         None => Line::command(&options.command)?,
     };
     let began = Instant::now();

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use indexmap::IndexMap;
 use perfmon_core::buffer::{Buffer, MAX_PAGES, PAGE_SIZE, RawRecord};
 use perfmon_core::record::{
     Arch, BufferMode, Data, EventInfo, Loss, LossCause, Properties, Record, Setup, SourceKind,
@@ -65,7 +66,8 @@ pub struct Session {
     arch: Arch,
     ticks_per_second: u64,
     scheme: IdScheme,
-    events: BTreeMap<EventId, Configured>,
+    /// In the order of the spec, after any that it does not have.
+    events: IndexMap<EventId, Configured>,
 }
 
 impl Stored {
@@ -276,8 +278,8 @@ fn describe(
     stored_ids: &BTreeMap<EventId, bool>,
     configured: Vec<Configured>,
     notices: &mut Vec<String>,
-) -> BTreeMap<EventId, Configured> {
-    let mut described = BTreeMap::new();
+) -> IndexMap<EventId, Configured> {
+    let mut described = IndexMap::new();
     for stored in stored_ids.keys() {
         let id = scheme.map_or(*stored, |scheme| scheme.modern(*stored));
         let (group, number) = events::split(id);
@@ -289,12 +291,15 @@ fn describe(
         described.insert(id, Configured { id: Some(id), name, rate: 0, flags: Flags::empty() });
     }
     for event in configured {
-        match event.id.and_then(|id| Some((id, described.get_mut(&id)?))) {
-            Some((id, known)) => {
-                *known = Configured {
-                    name: events::name(arch, id).map_or(event.name, Into::into),
-                    ..event
-                }
+        match event.id.filter(|id| described.shift_remove(id).is_some()) {
+            Some(id) => {
+                described.insert(
+                    id,
+                    Configured {
+                        name: events::name(arch, id).map_or(event.name, Into::into),
+                        ..event
+                    },
+                );
             }
             None => {
                 notices.push(format!("the spec's event {} matches none in the trace", event.name))

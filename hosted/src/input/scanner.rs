@@ -149,7 +149,7 @@ impl Scanner {
             if kind != DecodeErrorKind::Truncated
                 || breaks == 0
                 || len == 0
-                || self.digits.ends_with(b"=")
+                || self.digits.ends_with(b"=") && self.digits.len().is_multiple_of(4)
             {
                 break kind;
             }

@@ -230,7 +230,8 @@ impl<'a, 'd> Synth<'a, 'd> {
         self.words.extend([0, if in_kernel { context::KERNEL } else { context::USER }, pc]);
         if stack.link.is_some() {
             self.symbolizer.stack(origin, pc, stack, &mut self.places);
-            self.words.extend(stack.link.filter(|_| self.places.len() > stack.frames.len() + 1));
+            let callers = stack.frames.iter().filter(|frame| frame.get() != 0).count();
+            self.words.extend(stack.link.filter(|_| self.places.len() > callers + 1));
         }
         for (index, frame) in stack.frames.iter().enumerate() {
             self.words.extend(

@@ -33,6 +33,9 @@ pub struct Row {
     pub weight: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<u64>,
+    /// For a row of one address: its place.
+    #[serde(skip)]
+    pub place: Option<usize>,
     /// By the position of the event, where the table has counts.
     #[serde(skip)]
     pub counts: Vec<u64>,
@@ -102,7 +105,7 @@ impl Report<'_> {
         self.profile.for_each_stack(symbolizer, self.event, |_, _, entry, stack| {
             *places.entry(stack[0]).or_default() += entry.tally
         });
-        let mut named = HashMap::<String, Tally>::new();
+        let mut named = HashMap::<(String, Option<usize>), Tally>::new();
         for (place, tally) in places {
             let frame = symbolizer.frames(place)[0];
             let function = &symbolizer.functions[frame.function];
@@ -118,12 +121,13 @@ impl Report<'_> {
                 By::Address => format!("{:#x} {}", symbolizer.places[place].link_address(), line()),
                 _ => line(),
             };
-            *named.entry(name).or_default() += tally;
+            *named.entry((name, (by == By::Address).then_some(place))).or_default() += tally;
         }
-        sorted(named.into_iter().map(|(name, Tally { samples, weight })| Row {
+        sorted(named.into_iter().map(|((name, place), Tally { samples, weight })| Row {
             name,
             samples,
             weight,
+            place,
             ..Row::default()
         }))
     }
@@ -160,8 +164,8 @@ impl Report<'_> {
                 name: format!("CPU {cpu}"),
                 samples,
                 weight,
-                task: None,
                 counts: row.counts.clone(),
+                ..Row::default()
             }
         };
         self.counts.cpus.iter().map(row).collect()

@@ -32,6 +32,19 @@ pub fn object(value: Value) -> Map<String, Value> {
     if let Value::Object(fields) = value { fields } else { Map::new() }
 }
 
+fn place_json(index: usize, symbolizer: &Symbolizer<'_>) -> Map<String, Value> {
+    let frames = symbolizer.frames(index).iter().map(|frame| {
+        let (file, line) =
+            frame.source.map(|(file, line)| (&symbolizer.source_files[file], line)).unzip();
+        json!({ "function": symbolizer.functions[frame.function].name, "file": file, "line": line })
+    });
+    let place = &symbolizer.places[index];
+    let module = &symbolizer.modules[symbolizer.functions[place.function].module];
+    object(
+        json!({ "address": format!("{:#x}", place.link_address()), "module": module, "frames": frames.collect::<Value>() }),
+    )
+}
+
 impl Report<'_> {
     fn counts_json(&self, counts: &[u64]) -> Map<String, Value> {
         let by_event = self
@@ -45,9 +58,10 @@ impl Report<'_> {
         object(json!({ "counts": Map::from_iter(by_event), "derived": Map::from_iter(derived) }))
     }
 
-    pub fn rows_json(&self, rows: &[Row]) -> Value {
+    pub fn rows_json(&self, rows: &[Row], symbolizer: &Symbolizer<'_>) -> Value {
         let row = |row: &Row| {
             let mut fields = object(json!(row));
+            fields.extend(row.place.map(|place| place_json(place, symbolizer)).unwrap_or_default());
             if !row.counts.is_empty() {
                 fields.extend(self.counts_json(&row.counts));
             }
@@ -95,7 +109,7 @@ impl Report<'_> {
             "derived": self.counts_json(&counts.totals())["derived"],
             "values": values.collect::<Value>(),
             "cpus": cpus.collect::<Value>(),
-            "tasks": self.rows_json(&self.rows_by_task()),
+            "tasks": self.rows_json(&self.rows_by_task(), symbolizer),
         });
         let functions = functions.rows.iter().take(top).map(|row| {
             let function = &symbolizer.functions[row.function];

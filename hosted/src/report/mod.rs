@@ -151,7 +151,7 @@ fn print_json(
     for (by, key) in [(By::Line, "lines"), (By::Address, "addresses"), (By::Module, "modules")] {
         if options.by == by {
             let rows = report.rows_by_place(symbolizer, by);
-            views.insert(key.into(), report.rows_json(&rows[..top.min(rows.len())]));
+            views.insert(key.into(), report.rows_json(&rows[..top.min(rows.len())], symbolizer));
         }
     }
     views.extend(

@@ -1,6 +1,12 @@
 //! The `perfmon` command, run as users run it.
 
 mod fuchsia_corpus;
+mod gator_corpus;
+mod hostile_text;
+mod inputs;
 #[cfg(target_os = "linux")]
 mod linux;
+mod made_up;
+mod perf_corpus;
 mod support;
+mod views;

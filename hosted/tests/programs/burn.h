@@ -10,6 +10,6 @@ static inline long thread_microseconds(void) {
 static inline __attribute__((always_inline)) void burn(long milliseconds) {
     long end = thread_microseconds() + milliseconds * 1000;
     while (thread_microseconds() < end)
-        for (long round = 0; round < 400000; round++)
+        for (long round = 0; round < 2000000; round++)
             __asm__ volatile("");
 }

@@ -36,15 +36,15 @@ static void *library_thread(void *milliseconds) {
 
 static void split(char *self) {
     if (fork() == 0) {
-        in_program(200);
+        in_program(400);
         _exit(0);
     }
     if (fork() == 0)
         execl(self, self, "library", (char *)NULL);
     pthread_t first, second;
-    pthread_create(&first, NULL, program_thread, (void *)250);
-    pthread_create(&second, NULL, library_thread, (void *)100);
-    in_program(250);
+    pthread_create(&first, NULL, program_thread, (void *)500);
+    pthread_create(&second, NULL, library_thread, (void *)200);
+    in_program(500);
     pthread_join(first, NULL);
     pthread_join(second, NULL);
     while (wait(NULL) > 0) {}
@@ -81,7 +81,7 @@ int main(int count, char **words) {
         prctl(PR_SET_NAME, words[2]);
         in_program(50);
     } else {
-        in_library(200);
+        in_library(400);
     }
     return 0;
 }

@@ -10,6 +10,7 @@ use perfmon_qemu_tests::report::perfmon;
 use perfmon_qemu_tests::{command, root, setup};
 
 const TRACE: &str = "target/demo/trace.perfmon";
+const FLAME_GRAPH: &str = "target/demo/flamegraph.svg";
 const KERNEL: &str = "target/demo/kernel.elf";
 
 #[derive(clap::Args)]
@@ -55,6 +56,10 @@ pub fn run(options: &Options) -> Result<()> {
     setup::guests(&[*arch])?;
     let guest_options = format!("mode={} pages={buffer_pages}", mode.to_lowercase());
     let mut machine = Machine::new(*arch, "demo", &guest_options)?.cpus((*cpus).into());
+    // Where CPUs take turns on one clock, each one's counter also counts the others' turns.
+    if *cpus > 1 {
+        machine = machine.clock(Clock::Parallel);
+    }
     if *kvm {
         machine = machine.cpu("host,migratable=off").clock(Clock::Kvm);
     }
@@ -76,5 +81,17 @@ pub fn run(options: &Options) -> Result<()> {
         output.status.code() == Some(arch.pass_status()) && console.contains("verdict: pass");
     ensure!(passed, "the demo kernel did not finish ({})", output.status);
 
-    show_and_run(perfmon()?.args(["report", TRACE, "--elf", KERNEL]))
+    show_and_run(perfmon()?.args(["report", TRACE, "--elf", KERNEL]))?;
+    show_and_run(perfmon()?.args([
+        "export",
+        TRACE,
+        "--elf",
+        KERNEL,
+        "--to",
+        "svg",
+        "-o",
+        FLAME_GRAPH,
+    ]))?;
+    eprintln!("\nOpen {FLAME_GRAPH} in a browser to see the flame graph.");
+    Ok(())
 }

@@ -1,9 +1,11 @@
 //! The tests and the lints.
 
+use std::process::Command;
+
 use anyhow::{Result, ensure};
 use perfmon_qemu_tests::build::{cargo, guest_cargo, guest_target};
 use perfmon_qemu_tests::qemu::Arch;
-use perfmon_qemu_tests::setup::{self, Tool, announce_and_run};
+use perfmon_qemu_tests::setup::{self, announce_and_run};
 
 const KERNEL_SIDE: [&str; 3] =
     ["--package=perfmon-core", "--package=perfmon-pmu-arm", "--package=perfmon-pmu-x86"];
@@ -16,7 +18,7 @@ pub fn test(full: bool) -> Result<()> {
     tests.args(["test", "--workspace", "--locked", "--no-fail-fast", "--"]);
     if full {
         perfmon_qemu_tests::linux::prepare()?;
-        setup::tools(&[Tool("perf", &["linux-perf", "perf", "perf", "perf", "perf"])])?;
+        perfmon_qemu_tests::readers::prepare()?;
         tests.arg("--include-ignored");
         if let Some(corpus) = std::env::var_os("PERFMON_CORPUS") {
             // Tests run in their own package's folder.
@@ -29,7 +31,40 @@ pub fn test(full: bool) -> Result<()> {
             tests.args(["--skip", "corpus"]);
         }
     }
-    announce_and_run(&mut tests)
+    announce_and_run(&mut tests)?;
+    if full { miri() } else { Ok(()) }
+}
+
+/// Miri is the one thing that takes a nightly toolchain.
+fn miri() -> Result<()> {
+    let rustup = || {
+        let mut rustup = Command::new("rustup");
+        rustup.current_dir(perfmon_qemu_tests::root());
+        rustup
+    };
+    if !rustup().args(["run", "nightly", "rustc", "-V"]).output()?.status.success() {
+        announce_and_run(rustup().args([
+            "toolchain",
+            "install",
+            "nightly",
+            "--profile",
+            "minimal",
+        ]))?;
+    }
+    announce_and_run(rustup().args(["+nightly", "component", "add", "miri", "rust-src"]))?;
+    let mut miri = rustup();
+    miri.args([
+        "run",
+        "nightly",
+        "cargo",
+        "miri",
+        "test",
+        "--locked",
+        "--package=perfmon-core",
+        "--test=core",
+    ]);
+    // A frame pointer is an integer, so its provenance can only be the exposed kind.
+    announce_and_run(miri.env("MIRIFLAGS", "-Zmiri-permissive-provenance").env_remove("CARGO"))
 }
 
 pub fn lint() -> Result<()> {
@@ -63,7 +98,7 @@ pub fn lint() -> Result<()> {
     announce_and_run(rustdoc().arg("--workspace"))
 }
 
-fn rustdoc() -> std::process::Command {
+fn rustdoc() -> Command {
     let mut rustdoc = cargo();
     rustdoc.args(["doc", "--locked", "--no-deps"]).env("RUSTDOCFLAGS", "--deny warnings");
     rustdoc

@@ -1,12 +1,14 @@
 //! `perfmon capture` on real guests.
 
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::Output;
+use std::process::{Command, Output, Stdio};
 
 use anyhow::Result;
+use perfmon_qemu_tests::build;
 use perfmon_qemu_tests::command::{DEADLINE, output_within};
-use perfmon_qemu_tests::qemu::Machine;
+use perfmon_qemu_tests::qemu::{Arch, Machine};
 use perfmon_qemu_tests::report::{Report, perfmon};
 
 use crate::arm;
@@ -64,6 +66,65 @@ fn a_guest_that_hangs_or_fails_leaves_the_last_trace_alone() -> Result<()> {
         assert_eq!(output.status.code(), Some(1));
         assert!(String::from_utf8(output.stderr)?.contains("no trace arrived"));
         assert_eq!(std::fs::read_to_string(&trace)?, "the last trace");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_serial_port_is_read_until_its_trace_is_complete() -> Result<()> {
+    use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+    let terminal = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?;
+    grantpt(&terminal).and_then(|()| unlockpt(&terminal))?;
+    let (machine, folder) = (arm("")?, tempfile::tempdir()?);
+    let trace = folder.path().join("trace.perfmon");
+    let mut capture = perfmon()?;
+    capture
+        .args(["capture", "--baud", "115200", "--runs", "1", "--timeout", "120", "--serial"])
+        .arg(ptsname(&terminal, [])?.to_str()?);
+    let mut capture =
+        capture.arg("-o").arg(&trace).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+    let mut notices = BufReader::new(capture.stderr.take().unwrap()).lines();
+    assert!(notices.next().unwrap()?.contains("listening"));
+
+    machine.command().stdin(Stdio::null()).stdout(terminal.try_clone()?).status()?;
+    assert!(capture.wait()?.success());
+    assert_eq!(Report::of(&trace, &machine.kernel, &[])?, machine.run()?.report(&[])?);
+    Ok(())
+}
+
+#[test]
+fn the_console_takes_input_and_shows_a_prompt_at_once() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let mut capture = perfmon()?;
+    capture
+        .args(["capture", "--timeout", "60", "--", "sh", "-c", "printf me@; read line; exit $line"])
+        .current_dir(folder.path());
+    let mut capture =
+        capture.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    let mut prompt = [0; 3];
+    capture.stdout.as_mut().unwrap().read_exact(&mut prompt)?;
+    writeln!(capture.stdin.take().unwrap(), "9")?;
+    assert_eq!((&prompt, capture.wait()?.code()), (b"me@", Some(9)));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs jq"]
+fn the_documented_ci_recipe_passes_and_can_fail() -> Result<()> {
+    let recipe = crate::guide::blocks("docs/getting-traces.md", "sh")?
+        .into_iter()
+        .find(|block| block.contains("jq"))
+        .unwrap();
+    let folder = tempfile::tempdir()?;
+    let path =
+        format!("{}:{}", build::perfmon()?.parent().unwrap().display(), std::env::var("PATH")?);
+    for (guest, passes) in [("minimal-arm", true), ("demo", false), ("bare", false)] {
+        std::fs::copy(build::guest(Arch::Aarch64, guest)?, folder.path().join("kernel.elf"))?;
+        let output = output_within(
+            Command::new("sh").args(["-c", &recipe]).env("PATH", &path).current_dir(folder.path()),
+            DEADLINE,
+        )?;
+        assert_eq!(output.status.success(), passes, "{guest}: {output:?}");
     }
     Ok(())
 }

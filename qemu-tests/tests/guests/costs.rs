@@ -6,7 +6,7 @@ use perfmon_qemu_tests::cost;
 #[test]
 fn a_pc_sample_is_cheap() -> Result<()> {
     let instructions = cost::pc_sample()?;
-    assert!((50.0..=200.0).contains(&instructions), "{instructions}");
+    assert!((50.0..=125.0).contains(&instructions), "{instructions}");
     Ok(())
 }
 
@@ -17,5 +17,19 @@ fn an_intel_v4_sample_takes_at_most_eight_register_accesses() -> Result<()> {
         (7.0..=8.0).contains(&accesses) && instructions < 250.0,
         "{instructions} instructions, {accesses} accesses"
     );
+    Ok(())
+}
+
+#[test]
+fn a_counter_is_read_in_twenty_instructions() -> Result<()> {
+    let instructions = cost::counter_read()?;
+    assert!((5.0..=20.0).contains(&instructions), "{instructions}");
+    Ok(())
+}
+
+#[test]
+fn a_pc_sample_takes_few_bytes_on_the_wire() -> Result<()> {
+    let bytes = cost::wire_bytes(false)?;
+    assert!((1.0..=8.0).contains(&bytes), "{bytes}");
     Ok(())
 }

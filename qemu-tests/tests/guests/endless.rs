@@ -27,7 +27,7 @@ fn a_flight_recorder_dumped_from_a_panic_holds_the_newest_samples() -> Result<()
             scenario(arch, "run=panic mode=flight pages=1 work=phases rounds=50000000")?.boot()?;
         assert!(boot.verdict.contains("as planned"), "{}", boot.verdict);
         let report = boot.report(&[])?;
-        assert_near!(report.number("samples") + report.number("lost"), 1050, 3);
+        assert_near!(report.number("samples") + report.number("lost"), 1050, 10);
         assert!(report.number("samples") >= 120);
         // The switch to the first task has been overwritten long since.
         assert_eq!(

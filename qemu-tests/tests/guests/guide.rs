@@ -61,8 +61,8 @@ fn the_rest_of_the_guide_works() -> Result<()> {
     assert!(!boot.console.contains("perfmon: "), "the self-test failed");
     assert_near!(boot.figure("instructions")?, 40_000_000, 100);
     let report = boot.report(&[])?;
-    assert_near!(report.percent("heavy", "self"), 75, 1);
-    assert_near!(report.item("tasks", "shell").number("samples"), 400, 2);
+    assert_near!(report.item("functions", "heavy").number("self"), 300, 2);
+    assert_eq!(report.item("tasks", "shell").number("samples"), report.number("samples"));
     assert_eq!(
         (report.number("markers"), report.item("values", "free pages").number("last")),
         (1, 1234)

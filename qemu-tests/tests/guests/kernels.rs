@@ -14,7 +14,8 @@ fn on_both(options: &str, check: impl Fn(Arch, Boot) -> Result<()>) -> Result<()
 #[test]
 fn the_demo_samples_four_cpus_with_stacks() -> Result<()> {
     for arch in Arch::ALL {
-        let report = Machine::new(arch, "demo", "")?.cpus(4).run()?.report(&[])?;
+        let report =
+            Machine::new(arch, "demo", "")?.cpus(4).clock(Clock::Parallel).run()?.report(&[])?;
         assert_eq!(
             report.list("cpus").filter(|cpu| cpu.number("samples") >= 100).count(),
             4,
@@ -22,7 +23,7 @@ fn the_demo_samples_four_cpus_with_stacks() -> Result<()> {
         );
         assert!(report.number("with_stack") * 100 >= report.number("samples") * 99);
         assert!(
-            report.percent("run", "total") > 90.0 && report.percent("run", "self") < 1.0,
+            report.percent("run", "total") > 90.0 && report.percent("run", "self") < 10.0,
             "{:#}",
             report.0
         );

@@ -3,10 +3,14 @@
 mod arm;
 mod capture;
 mod costs;
+mod dumps;
 mod endless;
+mod exports;
+mod guarantees;
 mod guide;
 mod kernels;
 mod linux;
+mod logs;
 mod x86;
 
 use anyhow::Result;

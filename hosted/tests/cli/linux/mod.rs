@@ -4,6 +4,7 @@ mod controller;
 mod failures;
 mod record;
 mod stat;
+mod symbols;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

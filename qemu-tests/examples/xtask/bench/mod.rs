@@ -1,30 +1,35 @@
 //! The benchmarks. Each prints its own row and then its peers'.
 
+mod guests;
+mod host;
+mod recording;
+
 use anyhow::{Result, ensure};
 use perfmon_qemu_tests::qemu::Arch;
-use perfmon_qemu_tests::{cost, setup};
+use perfmon_qemu_tests::setup;
 
 type Benchmark = (&'static str, fn() -> Result<()>);
 
-const BENCHMARKS: &[Benchmark] =
-    &[("sample-cost", sample_cost), ("x86-sample-cost", x86_sample_cost)];
+const BENCHMARKS: &[Benchmark] = &[
+    ("sample-cost", guests::sample_cost),
+    ("stack-sample-cost", guests::stack_sample_cost),
+    ("x86-sample-cost", guests::x86_sample_cost),
+    ("counter-read", guests::counter_read),
+    ("code-size", guests::code_size),
+    ("handler-stack", guests::handler_stack),
+    ("wire-size", guests::wire_size),
+    ("trace-size", host::trace_size),
+    ("decode", host::decode),
+    ("report", host::report),
+    ("report-perf-data", host::report_perf_data),
+    ("report-scaling", host::report_scaling),
+    ("flamegraph", host::flamegraph),
+    ("record-startup", host::record_startup),
+    ("record-cpu", host::record_cpu),
+];
 
 fn row(name: &str, value: f64, unit: &str) {
     println!("{name}\t{}\t{unit}", (value * 100.0).round() / 100.0);
-}
-
-fn sample_cost() -> Result<()> {
-    row("sample-cost", cost::pc_sample()?, "instructions");
-    Ok(())
-}
-
-fn x86_sample_cost() -> Result<()> {
-    for (chip, name) in [("Skylake", "intel-v4"), ("Zen_4", "amd-v2")] {
-        let (instructions, accesses) = cost::x86_sample(chip)?;
-        row(&format!("x86-sample-cost-{name}-model"), instructions, "instructions");
-        row(&format!("x86-msr-accesses-{name}-model"), accesses, "accesses");
-    }
-    Ok(())
 }
 
 pub fn run(name: Option<&str>) -> Result<()> {
@@ -33,5 +38,7 @@ pub fn run(name: Option<&str>) -> Result<()> {
     let names: Vec<_> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
     ensure!(!chosen.is_empty(), "there is no such benchmark; choose from {}", names.join(", "));
     setup::guests(&Arch::ALL)?;
-    chosen.into_iter().try_for_each(|(_, measure)| measure())
+    let result = chosen.into_iter().try_for_each(|(_, measure)| measure());
+    recording::remove();
+    result
 }

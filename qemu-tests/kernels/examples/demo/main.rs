@@ -1,6 +1,6 @@
 //! A small kernel that profiles itself. Everything that perfmon asks of a kernel is in this file.
 //!
-//! QEMU's `-append` line takes `cpus=N`, `pages=N` and `mode=linear|stream|flight`.
+//! QEMU's `-append` line takes `cpus=N`, `pages=N`, `stacks=0` and `mode=linear|stream|flight`.
 
 #![no_std]
 #![no_main]
@@ -37,8 +37,9 @@ fn main() -> Verdict {
         Some("flight") => BufferMode::Flight,
         _ => BufferMode::Linear,
     };
+    let flags = if board::number("stacks", 1) == 0 { Flags::PC } else { Flags::STACK };
     // A prime rate does not fall into step with the work's loops.
-    let mut config = Config::with_event(Event::Cycles, 100_003, Flags::STACK)?;
+    let mut config = Config::with_event(Event::Cycles, 100_003, flags)?;
     config.set_buffer_mode(mode);
     PROFILER.create(board::number("pages", PAGES), &config)?;
     PROFILER.declare_kernel(0, board::build_id())?;

@@ -133,6 +133,7 @@ fn name_tasks() -> Result<(), Error> {
     for (task, name) in [(1, "double"), (2, "single"), (3, "shell")] {
         profiler().name_task(0, task, name)?;
     }
+    profiler().declare_kernel(0, board::build_id())?;
     let range = board::image_range();
     let range = range.start + board::USER_OFFSET..range.end + board::USER_OFFSET;
     profiler().declare_image(0, Some(board::user_space()), range, "user.elf", board::build_id())

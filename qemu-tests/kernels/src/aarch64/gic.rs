@@ -49,7 +49,7 @@ pub(super) fn enable(interrupt: u32) {
 
 #[inline(always)]
 pub fn dispatch<const V3: bool>(trap: Trap, overflow: impl Fn(Trap), tick: impl Fn(Trap)) {
-    let mut interrupt: u32;
+    let interrupt: u32;
     // SAFETY: this acknowledges the interrupt that is being served, which is ended below.
     unsafe {
         if V3 {
@@ -58,13 +58,17 @@ pub fn dispatch<const V3: bool>(trap: Trap, overflow: impl Fn(Trap), tick: impl 
             interrupt = ((CPU_INTERFACE + 0xc) as *const u32).read_volatile();
         }
     }
-    if interrupt == PMU {
-        overflow(trap);
-    } else {
-        interrupt = other(interrupt, trap, tick);
+    if interrupt != PMU {
+        return other::<V3>(interrupt, trap, tick);
     }
+    overflow(trap);
+    end::<V3>(PMU);
+}
+
+#[inline(always)]
+fn end<const V3: bool>(interrupt: u32) {
     if V3 {
-        // SAFETY: it ends the interrupt that was acknowledged above.
+        // SAFETY: it ends the interrupt that `dispatch` acknowledged.
         unsafe { asm!("msr icc_eoir1_el1, {:x}", in(reg) interrupt, options(nostack)) }
     } else {
         write(CPU_INTERFACE + 0x10, interrupt);
@@ -73,10 +77,10 @@ pub fn dispatch<const V3: bool>(trap: Trap, overflow: impl Fn(Trap), tick: impl 
 
 #[cold]
 #[inline(never)]
-fn other(interrupt: u32, trap: Trap, tick: impl Fn(Trap)) -> u32 {
+fn other<const V3: bool>(interrupt: u32, trap: Trap, tick: impl Fn(Trap)) {
     if interrupt == TIMER {
         super::rearm_timer();
         tick(trap);
     }
-    interrupt
+    end::<V3>(interrupt);
 }

@@ -73,8 +73,8 @@ trampoline_end:
 
 .text
 interrupt step_entry, {step}
-interrupt nmi_entry, on_nmi
-interrupt timer_entry, on_timer
+interrupt nmi_entry, interrupt_nmi
+interrupt timer_entry, interrupt_timer
 interrupt system_call_entry, {system_call}
 
 .global fault_entry

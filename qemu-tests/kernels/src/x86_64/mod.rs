@@ -74,12 +74,12 @@ macro_rules! kernel {
         }
 
         #[unsafe(no_mangle)]
-        extern "C" fn on_nmi(saved: &$crate::Saved) {
+        extern "C" fn interrupt_nmi(saved: &$crate::Saved) {
             ($overflow)(saved.trap());
         }
 
         #[unsafe(no_mangle)]
-        extern "C" fn on_timer(saved: &$crate::Saved) {
+        extern "C" fn interrupt_timer(saved: &$crate::Saved) {
             ($tick)(saved.trap());
             $crate::apic::end_of_interrupt();
         }

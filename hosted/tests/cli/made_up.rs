@@ -1,0 +1,80 @@
+//! Traces with known contents.
+
+use std::path::{Path, PathBuf};
+
+use perfmon_core::record::*;
+use perfmon_core::stream::Encoder;
+use perfmon_core::{EventId, Flags};
+
+pub const CYCLES: EventId = EventId::fixed(1);
+pub const INSTRUCTIONS: EventId = EventId::architectural(9);
+
+pub struct MadeUp {
+    encoder: Encoder<Vec<u8>, 64>,
+    bytes: Vec<u8>,
+    /// In milliseconds.
+    time: u64,
+}
+
+impl MadeUp {
+    /// A trace of a kernel whose `functions` are 0x100 long and start at 0x100.
+    pub fn new(functions: &[&[u8]]) -> Self {
+        let mut this =
+            Self { encoder: Encoder::new(vec![0; 4096], 1), bytes: Vec::new(), time: 1000 };
+        this.add(0, Properties::new(Arch::Aarch64, SourceKind::Pmu, 1, 1, 64, 6, 32, 0));
+        this.add(0, Setup::new(1000, BufferMode::Linear));
+        this.add(0, EventInfo::new(CYCLES, 100, Flags::STACK | Flags::TIMEBASE, b"cycles"));
+        this.add(0, EventInfo::new(INSTRUCTIONS, 0, Flags::empty(), b"instructions"));
+        (1..)
+            .zip(functions)
+            .for_each(|(number, name)| this.add(0, Symbol::new(number * 0x100, 0x100, name)));
+        this
+    }
+
+    pub fn add<'a>(&mut self, cpu: u32, data: impl Into<Data<'a>>) {
+        let record = Record::new(Some(cpu), self.time, data);
+        if self.encoder.push(&record).is_err() {
+            self.bytes.extend(self.encoder.seal());
+            self.encoder.push(&record).unwrap();
+        }
+    }
+
+    /// `count` samples a millisecond apart, each of `periods`, in the functions numbered `stack`,
+    /// innermost first. Each is followed by as many instructions as the first function's number.
+    pub fn samples(&mut self, count: usize, cpu: u32, task: u64, periods: u64, stack: &[u64]) {
+        let frames: Vec<_> =
+            stack[1..].iter().map(|function| Address::new(function * 0x100 + 8)).collect();
+        let branches = [Branch::new(0x110, 0x200, 7, task == 1)];
+        let mut sample = Sample::default();
+        (sample.event, sample.weight, sample.pc, sample.task) =
+            (CYCLES, 100 * periods, Some(stack[0] * 0x100), Some(task));
+        (sample.privilege, sample.stack.frames, sample.stack.kernel_frames, sample.branches) =
+            (Privilege::Kernel, &frames, frames.len(), &branches);
+        for _ in 0..count {
+            self.time += 1;
+            self.add(cpu, sample);
+            self.add(cpu, Count::new(INSTRUCTIONS, 100 * periods * stack[0]));
+        }
+    }
+
+    pub fn save(mut self, folder: &Path, name: &str) -> PathBuf {
+        self.bytes.extend(self.encoder.seal());
+        self.bytes.extend(self.encoder.end());
+        std::fs::write(folder.join(name), self.bytes).unwrap();
+        folder.join(name)
+    }
+}
+
+/// On CPU 0 task `one` has 30 samples in `main > parse > lex`. On CPU 1 task `two` has 10 in
+/// `main > lex`, and then 10 of `late` periods in a recursive `parse`.
+pub fn compiler(folder: &Path, late: u64) -> PathBuf {
+    let mut trace = MadeUp::new(&[b"main", b"parse", b"lex"]);
+    trace.add(0, TaskName::new(1, b"one"));
+    trace.add(0, TaskName::new(2, b"two"));
+    trace.samples(30, 0, 1, 1, &[3, 2, 1]);
+    trace.samples(10, 1, 2, 1, &[3, 1]);
+    trace.samples(10, 1, 2, late, &[2, 2, 1]);
+    trace.add(1, Loss::new(4, 0, LossCause::Full));
+    trace.add(1, Total::new(CYCLES, 1400 + 1000 * late + 42, 20, 20));
+    trace.save(folder, &format!("compiler-{late}.perfmon"))
+}

@@ -1,0 +1,87 @@
+//! Instructions and bytes under QEMU, which are exact.
+
+use anyhow::{Context, Result};
+use perfmon_qemu_tests::setup::{self, Tool};
+use perfmon_qemu_tests::{cost, linux};
+
+use super::row;
+
+fn number_after(text: &str, label: &str) -> Result<f64> {
+    let digits = text
+        .rsplit_once(label)
+        .and_then(|(_, rest)| rest.split(|character: char| !character.is_ascii_digit()).next());
+    Ok(digits.with_context(|| format!("no {label} in {text}"))?.parse()?)
+}
+
+/// Linux's instructions for each sample, as the same slope on the same emulated CPU.
+fn linux_sample(flags: &str) -> Result<f64> {
+    linux::prepare()?;
+    let script = cost::PERIODS.map(|period| {
+        format!(
+            "step {period} perf record -N -m 1024 -e cycles -c {period} {flags} spin 50000000\n"
+        )
+    });
+    let steps = linux::run(1, &[], &script.concat())?;
+    let figures = |period: u64| {
+        anyhow::Ok([
+            number_after(&steps[&period.to_string()], "nanoseconds=")?,
+            number_after(&steps[&period.to_string()], "(")?,
+        ])
+    };
+    let [[short, few], [long, many]] = [figures(cost::PERIODS[0])?, figures(cost::PERIODS[1])?];
+    Ok((long - short) / (many - few))
+}
+
+pub fn sample_cost() -> Result<()> {
+    row("sample-cost", cost::pc_sample()?, "instructions");
+    row("sample-cost-linux", linux_sample("")?, "instructions");
+    Ok(())
+}
+
+pub fn stack_sample_cost() -> Result<()> {
+    let [four, fourteen] = [cost::stack_sample(4)?, cost::stack_sample(14)?];
+    row("stack-sample-cost", four, "instructions");
+    row("stack-sample-cost-each-frame", (fourteen - four) / 10.0, "instructions");
+    row("stack-sample-cost-linux", linux_sample("--call-graph fp,5")?, "instructions");
+    Ok(())
+}
+
+pub fn x86_sample_cost() -> Result<()> {
+    for (chip, name) in [("Skylake", "intel-v4"), ("Zen_4", "amd-v2")] {
+        let (instructions, accesses) = cost::x86_sample(chip)?;
+        row(&format!("x86-sample-cost-{name}-model"), instructions, "instructions");
+        row(&format!("x86-msr-accesses-{name}-model"), accesses, "accesses");
+    }
+    Ok(())
+}
+
+pub fn counter_read() -> Result<()> {
+    row("counter-read", cost::counter_read()?, "instructions");
+    linux::prepare()?;
+    row(
+        "counter-read-linux",
+        number_after(&linux::run(1, &[], "step read /bin/read")?["read"], "nanoseconds=")?,
+        "instructions",
+    );
+    Ok(())
+}
+
+pub fn code_size() -> Result<()> {
+    let [with, without] = cost::image_bytes()?;
+    row("code-size", (with - without) as f64, "bytes");
+    row("code-size-bare-kernel", without as f64, "bytes");
+    Ok(())
+}
+
+pub fn handler_stack() -> Result<()> {
+    setup::tools(&[Tool("llvm-objdump", &["llvm", "llvm", "llvm"])])?;
+    row("handler-stack", cost::handler_stack()? as f64, "bytes");
+    Ok(())
+}
+
+pub fn wire_size() -> Result<()> {
+    row("wire-size", cost::wire_bytes(false)?, "bytes/sample");
+    row("wire-size-with-stacks", cost::wire_bytes(true)?, "bytes/sample");
+    row("wire-size-buffer", 32.0, "bytes/sample");
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! Other people's readers of our exports, and the other tools that the full tests need.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::setup::{self, Tool, announce_and_run};
+use crate::target;
+
+pub const PERF: Tool = Tool("perf", &["linux-perf", "perf", "perf", "perf", "perf"]);
+
+/// Prints a Perfetto trace as JSON, after checking that the definitions know each of its fields.
+const PERFETTO_AS_JSON: &str = "
+import sys
+from google.protobuf.json_format import MessageToJson
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
+trace = Trace.FromString(open(sys.argv[1], 'rb').read())
+size = trace.ByteSize()
+trace.DiscardUnknownFields()
+assert trace.ByteSize() == size, 'unknown fields'
+print(MessageToJson(trace))
+";
+
+pub fn prepare() -> Result<()> {
+    setup::tools(&[
+        PERF,
+        Tool("llvm-symbolizer", &["llvm", "llvm", "llvm"]),
+        Tool("llvm-objdump", &["llvm", "llvm", "llvm"]),
+        Tool("ld.lld", &["lld", "lld", "lld"]),
+        Tool("c++", &["g++", "gcc-c++", "gcc"]),
+        Tool("jq", &["jq", "jq", "jq"]),
+        Tool("chromium", &["chromium", "chromium", "chromium"]),
+        Tool("python3", &["python3", "python3", "python"]),
+        Tool("go", &["golang-go", "golang", "go"]),
+    ])?;
+    let python = target().join("tools/python");
+    if Command::new(python.join("bin/python"))
+        .args(["-c", "import perfetto"])
+        .output()
+        .is_ok_and(|output| output.status.success())
+    {
+        return Ok(());
+    }
+    announce_and_run(Command::new("python3").args(["-m", "venv"]).arg(&python))
+        .context("on Debian, install python3-venv")?;
+    announce_and_run(
+        Command::new(python.join("bin/pip")).args(["install", "--quiet", "perfetto", "protobuf"]),
+    )
+}
+
+pub fn pprof() -> Command {
+    let mut go = Command::new("go");
+    go.args(["tool", "pprof"]).env("GOCACHE", target().join("tools/go-cache"));
+    go
+}
+
+pub fn perfetto_as_json() -> Command {
+    let mut python = Command::new(target().join("tools/python/bin/python"));
+    python.args(["-c", PERFETTO_AS_JSON]);
+    python
+}
+
+/// A browser with no network of its own and its profile in `folder`.
+pub fn browser(folder: &Path) -> Command {
+    let mut chromium = Command::new("chromium");
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--virtual-time-budget=5000",
+    ]);
+    chromium.args([
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ]);
+    chromium.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+    chromium.arg(format!("--user-data-dir={}", folder.join("browser").display()));
+    chromium
+}

@@ -1,0 +1,58 @@
+//! What the linked interrupt path can and cannot do.
+
+use anyhow::Result;
+use perfmon_qemu_tests::disassembly::Code;
+use perfmon_qemu_tests::qemu::Arch;
+use perfmon_qemu_tests::{build, elf};
+
+#[test]
+#[ignore = "needs llvm-objdump"]
+fn the_interrupt_path_has_no_panic_lock_allocation_or_floating_point() -> Result<()> {
+    for (arch, roots) in [
+        (Arch::Aarch64, ["interrupt_gicv2", "interrupt_gicv3"]),
+        (Arch::X86_64, ["interrupt_nmi", "interrupt_timer"]),
+    ] {
+        let code = Code::of(&build::guest(arch, "demo")?)?;
+        for root in roots {
+            let functions = code.reachable(root)?;
+            assert!(
+                functions.keys().any(|name| name.contains("make_room")),
+                "the calls from {root} were not followed"
+            );
+            for (name, instructions) in functions {
+                assert!(
+                    !["panic", "_fail", "unwrap", "alloc", "spin", "fmt"]
+                        .iter()
+                        .any(|word| name.contains(word)),
+                    "{root} reaches {name}"
+                );
+                for instruction in instructions {
+                    let mut words =
+                        instruction.split('<').next().unwrap().split([' ', ',', '{', '}', '.']);
+                    let mnemonic = words.next().unwrap();
+                    let is_vector = |word: &str| {
+                        word.contains("mm") && word.starts_with('%')
+                            || word
+                                .strip_prefix(['v', 'q', 'd', 's'])
+                                .is_some_and(|number| number.parse::<u8>().is_ok())
+                    };
+                    let waits_or_traps =
+                        ["wfe", "yield", "pause", "brk", "udf", "ud2", "blr"].contains(&mnemonic);
+                    assert!(
+                        !waits_or_traps && !mnemonic.starts_with('f') && !words.any(is_vector),
+                        "{name}: {instruction}"
+                    );
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_storage_takes_no_room_in_the_image() -> Result<()> {
+    // The demo's buffers have 32 MiB.
+    Arch::ALL
+        .into_iter()
+        .try_for_each(|arch| Ok(assert!(elf::image_bytes(&build::guest(arch, "demo")?)? < 1 << 20)))
+}
