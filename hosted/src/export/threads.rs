@@ -8,8 +8,16 @@ use crate::description::Description;
 /// A kernel's address spaces and tasks are any 64-bit numbers, so they are numbered afresh.
 pub struct Threads<'a> {
     description: &'a Description,
-    /// A process is its space alone. A thread is its task in it or, with none, its CPU.
-    numbered: IndexSet<(u64, Option<Result<u64, Option<u32>>>)>,
+    numbered: IndexSet<(u64, Member)>,
+}
+
+/// What is numbered within an address space.
+#[derive(PartialEq, Eq, Hash)]
+enum Member {
+    Process,
+    Task(u64),
+    /// Stands in for the thread where the kernel reports no tasks.
+    Cpu(Option<u32>),
 }
 
 impl<'a> Threads<'a> {
@@ -22,7 +30,7 @@ impl<'a> Threads<'a> {
             return (sample.space as u32, sample.task.map_or(u32::MAX, |task| task as u32));
         }
         let mut number = |thread| self.numbered.insert_full((sample.space, thread)).0 as u32 + 1;
-        (number(None), number(Some(sample.task.ok_or(cpu))))
+        (number(Member::Process), number(sample.task.map_or(Member::Cpu(cpu), Member::Task)))
     }
 
     pub fn name(&self, record: &Record<'_>, sample: &Sample<'_>) -> String {

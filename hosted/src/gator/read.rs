@@ -98,7 +98,8 @@ impl Capture {
                 frame::ATTRS => this.learn_attrs(input),
                 _ => None,
             };
-            Ok(ensure!(this.keys.len() <= MAX_EVENTS, "it has over {MAX_EVENTS} events, the limit"))
+            ensure!(this.keys.len() <= MAX_EVENTS, "it has over {MAX_EVENTS} events, the limit");
+            Ok(())
         })?;
         ensure!(
             frames.contains_key(&frame::SUMMARY),

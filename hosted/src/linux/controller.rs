@@ -139,7 +139,8 @@ impl Controller {
             if let Data::EventInfo(event) = record.data {
                 rates.insert(event.id, event.rate);
             }
-            Ok(description.push(&Record::new(None, 0, record.data), 0))
+            description.push(&Record::new(None, 0, record.data), 0);
+            Ok(())
         })?;
         let mut cpus: BTreeMap<_, (Builder<Vec<u8>>, bool)> =
             recorder.groups.online.keys().flatten().map(|cpu| (*cpu, Default::default())).collect();
@@ -154,7 +155,8 @@ impl Controller {
                     [..sample.branches.len().min(self.config.branch_depth() as usize)];
             }
             *full |= matches!(record.data, Data::Loss(_));
-            Ok(builder.push(&record, rate))
+            builder.push(&record, rate);
+            Ok(())
         };
         recorder.finish(&mut add, &mut Vec::new())?;
         self.description = description.bytes;

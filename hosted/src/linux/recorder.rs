@@ -235,10 +235,10 @@ fn with_build_id(
 
 impl RingReader {
     fn learn_ids(&mut self, events: &CpuEvents) -> Result<()> {
-        events
-            .opened
-            .iter()
-            .try_for_each(|opened| Ok(self.converter.add_id(opened.file.id()?, opened.event)))
+        for opened in &events.opened {
+            self.converter.add_id(opened.file.id()?, opened.event);
+        }
+        Ok(())
     }
 
     /// The kernel reports a loss only with the next record that fits, so at the `last` it is asked.

@@ -7,6 +7,7 @@ pub struct Fields<'a>(pub &'a [u8]);
 
 /// One counter of a `read`, or of a sample that carries one.
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only `stat` reads the times"))]
 pub struct Reading {
     pub id: u64,
     pub value: u64,

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -54,7 +54,7 @@ struct Side {
 impl Options {
     fn read(
         &self,
-        path: &PathBuf,
+        path: &Path,
         own_files: &[PathBuf],
         event: Option<String>,
     ) -> Result<(Side, Option<Damage>)> {
@@ -62,7 +62,7 @@ impl Options {
             elf: [own_files, &self.symbols.elf].concat(),
             ..self.symbols.clone()
         };
-        let input = Input { path: path.clone(), choices: self.choices.clone() };
+        let input = Input { path: path.into(), choices: self.choices.clone() };
         let mut side = Side::default();
         let damage =
             Analysis { symbols, filter: filter::Options { event, ..self.filter.clone() }, input }

@@ -52,7 +52,8 @@ fn the_interrupt_path_has_no_panic_lock_allocation_or_floating_point() -> Result
 #[test]
 fn the_storage_takes_no_room_in_the_image() -> Result<()> {
     // The demo's buffers have 32 MiB.
-    Arch::ALL
-        .into_iter()
-        .try_for_each(|arch| Ok(assert!(elf::image_bytes(&build::guest(arch, "demo")?)? < 1 << 20)))
+    for arch in Arch::ALL {
+        assert!(elf::image_bytes(&build::guest(arch, "demo")?)? < 1 << 20);
+    }
+    Ok(())
 }

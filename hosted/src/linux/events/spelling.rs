@@ -219,10 +219,8 @@ fn set_bits(attr: &mut Attr, layout: &str, mut value: u64) -> Result<()> {
 
 fn modify(event: &mut Event, modifiers: &str) -> Result<()> {
     let flags = &mut event.attr.flags;
-    if modifiers.contains(['u', 'k', 'h']) {
-        if !std::mem::replace(&mut event.levels_given, true) {
-            *flags |= flag::EXCLUDE_USER | flag::EXCLUDE_KERNEL | flag::EXCLUDE_HYPERVISOR;
-        }
+    if modifiers.contains(['u', 'k', 'h']) && !std::mem::replace(&mut event.levels_given, true) {
+        *flags |= flag::EXCLUDE_USER | flag::EXCLUDE_KERNEL | flag::EXCLUDE_HYPERVISOR;
     }
     for letter in modifiers.chars() {
         match letter {

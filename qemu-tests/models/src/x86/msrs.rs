@@ -206,7 +206,7 @@ impl State {
         let precise = index < FIXED && self.selects[index] & 0xffff == 0x01c0;
         let allowed = match chip.model {
             0x3c if precise => period >= 128,
-            0x3d if precise => period >= 128 && period % 64 == 0,
+            0x3d if precise => period >= 128 && period.is_multiple_of(64),
             _ => period >= chip.min_period,
         };
         assert!(allowed || period == 0, "{} cannot count a period of {period}", chip.name);

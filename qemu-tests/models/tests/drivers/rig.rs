@@ -158,7 +158,7 @@ impl<M: Model, P: Pmu> Rig<M, P> {
             from,
             to: from + 0x100,
             cycles: (from >> 2) as u8 as u16,
-            mispredicted: from % 3 == 0,
+            mispredicted: from.is_multiple_of(3),
             user,
         };
         self.model.branch(taken);

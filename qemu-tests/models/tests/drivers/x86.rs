@@ -92,7 +92,7 @@ fn periods_below_an_erratums_limit_are_refused_and_never_loaded() {
 #[test]
 fn the_kernels_own_counters_and_fields_are_left_alone() {
     for chip in [CORE2, HASWELL, SKYLAKE, SKYMONT, ZEN2, ZEN4] {
-        let watchdog = 1 | u64::from(chip.fixed != 0) << FIXED + 1;
+        let watchdog = 1 | u64::from(chip.fixed != 0) << (FIXED + 1);
         let rig = x86_with(chip, |driver| driver.reserve(watchdog));
         {
             let state = &mut *rig.model.state.borrow_mut();
