@@ -18,7 +18,7 @@ const MANAGERS: [(&str, &[&str]); 6] = [
     ("brew", &["install"]),
 ];
 
-/// A program, and the package that has it for each of [`MANAGERS`], or for the first few.
+/// A program, and the package that has it for each package manager, or for the first few.
 pub struct Tool(pub &'static str, pub &'static [&'static str]);
 
 fn qemu(arch: Arch) -> Tool {
