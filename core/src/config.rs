@@ -3,7 +3,7 @@
 use core::fmt;
 
 use crate::record::BufferMode;
-use crate::{Error, Event, Flags};
+use crate::{Error, Event, Flags, linked};
 
 /// One event of a [`Config`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +19,12 @@ pub struct EventConfig {
 }
 
 impl EventConfig {
+    #[inline(always)]
     pub(crate) fn new(event: Event, rate: u32, mut flags: Flags) -> Result<Self, Error> {
+        linked::STACKS.use_if(flags.contains(Flags::STACK));
+        linked::BRANCHES.use_if(flags.contains(Flags::LAST_BRANCH));
+        linked::NAMED_EVENTS.use_if(matches!(event, Event::Named(_)));
+        linked::OTHER_EVENTS.use_if(!matches!(event, Event::Cycles));
         if !Flags::all().contains(flags) {
             return Err(Error::UnknownFlags { event, bits: flags.bits() & !Flags::all().bits() });
         }
@@ -34,10 +39,21 @@ impl EventConfig {
         }
         Ok(Self { event, rate, flags })
     }
+
+    /// The same, but the compiler sees which events this kernel never asks for.
+    #[inline(always)]
+    pub(crate) fn as_linked(self) -> Self {
+        let named = matches!(self.event, Event::Named(_));
+        let feature = if named { linked::NAMED_EVENTS.is_used() } else { true };
+        let event =
+            if feature && linked::OTHER_EVENTS.is_used() { self.event } else { Event::Cycles };
+        Self { event, flags: self.flags.as_linked(), ..self }
+    }
 }
 
 /// Whether a [`Config`] takes samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Mode {
     /// No event has a rate: totals are collected at stop.
     Tally,
@@ -75,6 +91,11 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    /// The commit deadline on a clock of `ticks_per_second`.
+    pub fn commit_ticks(&self, ticks_per_second: u64) -> u64 {
+        (ticks_per_second / 1000).saturating_mul(self.commit_millis.into())
+    }
+
     pub const ZERO: Self = Self {
         buffer_mode: BufferMode::Linear,
         multiplex: false,
@@ -111,6 +132,7 @@ impl Config {
     }
 
     /// A configuration with one event. See [`add_event`](Self::add_event).
+    #[inline(always)]
     pub fn with_event(event: Event, rate: u32, flags: Flags) -> Result<Self, Error> {
         let mut config = Self::new();
         config.add_event(event, rate, flags)?;
@@ -123,8 +145,14 @@ impl Config {
     /// The configuration is left as it was if it is full, if it has this event already, if
     /// `flags` asks for a second timebase or has an unknown bit, or if `rate` is 0 and `flags`
     /// has more than [`Flags::OS`] and [`Flags::USER`].
+    #[inline(always)]
     pub fn add_event(&mut self, event: Event, rate: u32, flags: Flags) -> Result<(), Error> {
-        let added = EventConfig::new(event, rate, flags)?;
+        self.add(EventConfig::new(event, rate, flags)?)
+    }
+
+    #[inline]
+    fn add(&mut self, added: EventConfig) -> Result<(), Error> {
+        let EventConfig { event, flags, .. } = added;
         for held in &self.events {
             if held.event.is_same(event) {
                 return Err(Error::Duplicate { event });
@@ -142,8 +170,9 @@ impl Config {
     }
 
     /// The events, in the order in which they were added.
+    #[inline]
     pub fn events(&self) -> &[EventConfig] {
-        &self.events
+        self.events.get(..linked::events(self.events.len())).unwrap_or_default()
     }
 
     /// Whether any event is sampled.
@@ -152,7 +181,9 @@ impl Config {
     }
 
     /// Chooses what happens when a buffer fills. The default is [`BufferMode::Linear`].
+    #[inline(always)]
     pub fn set_buffer_mode(&mut self, mode: BufferMode) {
+        linked::use_mode(mode);
         self.options.buffer_mode = mode;
     }
 
@@ -165,7 +196,9 @@ impl Config {
     ///
     /// They change at each [`Controller::tick`](crate::Controller::tick), and their totals are
     /// then estimates. The timebase always keeps its counter.
+    #[inline(always)]
     pub fn set_multiplexing(&mut self, allowed: bool) {
+        linked::MULTIPLEXING.use_if(allowed);
         self.options.multiplex = allowed;
     }
 

@@ -62,12 +62,15 @@ impl<P: Pmu, const N: usize> Counters<P, N> {
     /// The totals since the start, in the order of the events.
     #[inline(always)]
     pub fn read(&mut self) -> [u64; N] {
-        self.counters.each_mut().map(|counter| {
+        // Not `map`, which is not always inlined.
+        let mut totals = [0; N];
+        for (index, counter) in self.counters.iter_mut().enumerate() {
             let value = self.pmu.read(&self.cpu, counter.number);
             let elapsed = value.wrapping_sub(core::mem::replace(&mut counter.last, value));
             counter.total = counter.total.wrapping_add(elapsed & counter.mask);
-            counter.total
-        })
+            totals.get_mut(index).into_iter().for_each(|total| *total = counter.total);
+        }
+        totals
     }
 
     /// Runs `work`, and returns its result with what it counted.

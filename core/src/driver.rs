@@ -60,9 +60,11 @@ pub trait Pmu {
     /// up room in its image.
     const IDLE: Self::Cpu;
 
-    /// The counter that sampling nearly always uses, if that is the same on every CPU. The
-    /// interrupt's shortest path is then compiled for it alone.
-    const USUAL_COUNTER: Option<u32> = None;
+    /// The counter that [`Event::Cycles`](crate::Event::Cycles) gets when it is alone, if that is
+    /// the same on every CPU. The interrupt's shortest path is then compiled for it.
+    fn cycle_counter(&self) -> Option<u32> {
+        None
+    }
 
     /// Finds out what this CPU has. It leaves no counter changed.
     fn probe(&self) -> Result<Self::Cpu, Error>;
@@ -151,7 +153,8 @@ pub trait Pmu {
     fn wiring(&self, cpu: &Self::Cpu) -> &'static str;
 }
 
-/// The numbers of the bits that are set in `mask`, lowest first.
+/// The numbers of the bits that are set in `mask`, lowest first. Not a stable interface.
+#[doc(hidden)]
 #[inline(always)]
 pub fn bits(mut mask: u64) -> impl Iterator<Item = u32> {
     core::iter::from_fn(move || {

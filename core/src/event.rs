@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+use crate::linked;
+
 /// Something that a source can count.
 ///
 /// The six portable events work on every driver that has a counter for them. An event that the
@@ -82,6 +84,7 @@ impl Event {
     }
 
     /// The displayed name, made without `core::fmt` so that a kernel does not have to link it.
+    #[inline]
     pub(crate) fn spell(self, scratch: &mut [u8; 17]) -> &[u8] {
         let Self::Raw(code) = self else {
             let name = self.name().unwrap_or_default().as_bytes();
@@ -162,6 +165,14 @@ bitflags::bitflags! {
 impl Flags {
     /// The flags that say something about a sample, and so need a rate.
     pub(crate) const SAMPLING: Self = Self::all().difference(Self::OS.union(Self::USER));
+
+    /// The same, but the compiler sees which flags this kernel never asks for.
+    #[inline(always)]
+    pub(crate) fn as_linked(self) -> Self {
+        let unless = |used, flag| if used { Self::empty() } else { flag };
+        self - unless(linked::STACKS.is_used(), Self::STACK)
+            - unless(linked::BRANCHES.is_used(), Self::LAST_BRANCH)
+    }
 }
 
 impl fmt::Display for Flags {

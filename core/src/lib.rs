@@ -2,7 +2,7 @@
 //!
 //! ```
 //! use perfmon_core::record::Data;
-//! use perfmon_core::{Config, Context, Controller, Event, Flags, Format, Storage, Timer};
+//! use perfmon_core::{Config, Context, Controller, Event, Flags, Storage, Timer};
 //!
 //! // One CPU and 16 pages. With a PMU, use `perfmon_pmu_arm::Arm` or `perfmon_pmu_x86::X86`.
 //! static STORAGE: Storage<Timer, 1, 16> = Storage::new();
@@ -14,7 +14,7 @@
 //! PROFILER.stop(0);
 //!
 //! // Print the trace for `perfmon capture` or `perfmon report`...
-//! PROFILER.write_trace(Format::Text, |line| print!("{}", line.escape_ascii()));
+//! PROFILER.write_text(|line| print!("{line}"));
 //! // ...or read it in place.
 //! let trace = PROFILER.trace();
 //! let pc = trace.reader().flatten().find_map(|record| match record.data {
@@ -31,7 +31,7 @@
 //! | Collect it | [`Storage`], [`Controller`], and a driver, [`Timer`] or [`OrTimer`] |
 //! | Describe the interrupted code | [`Context`], [`unwind`] |
 //! | Find out why nothing arrives | [`Controller::self_test`] |
-//! | Send the trace away | [`Controller::write_trace`], [`Drain`] |
+//! | Send the trace away | [`Controller::write_text`], [`Controller::write_trace`], [`Drain`] |
 //! | Read it | [`Controller::trace`], [`buffer`], [`stream`], [`record`] |
 //! | Only count | [`Counters`] |
 //! | Support other hardware | [`driver`] |
@@ -55,6 +55,7 @@ pub mod driver;
 mod error;
 mod event;
 mod fallback;
+mod linked;
 mod pack;
 pub mod record;
 mod session;

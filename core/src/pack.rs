@@ -21,6 +21,8 @@ impl<'a> Packer<'a> {
         self.bytes.get(..self.len)
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn byte(&mut self, byte: u8) {
         if let Some(slot) = self.bytes.get_mut(self.len) {
             *slot = byte;
@@ -43,9 +45,13 @@ impl<'a> Packer<'a> {
         self.number((difference << 1 ^ difference >> 63) as u64);
     }
 
-    #[inline(never)]
     pub fn bytes(&mut self, bytes: &[u8]) {
         self.number(bytes.len() as u64);
+        self.raw(bytes);
+    }
+
+    #[inline(never)]
+    pub fn raw(&mut self, bytes: &[u8]) {
         bytes.iter().for_each(|byte| self.byte(*byte));
     }
 }
@@ -60,18 +66,19 @@ impl<'a> Unpacker<'a> {
         self.0.split_off_first().copied()
     }
 
-    #[inline]
+    /// Kernels read few numbers, so there it is not repeated at each use.
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn number(&mut self) -> Option<u64> {
-        let mut value = 0;
-        for shift in (0..63).step_by(7) {
+        let (mut value, mut shift) = (0, 0_usize);
+        loop {
             let byte = self.byte()?;
-            value |= u64::from(byte & 0x7f) << shift;
+            value |= u64::from(byte & 0x7f).wrapping_shl(shift as u32);
             if byte < 0x80 {
-                return Some(value);
+                return (shift < 63 || shift == 63 && byte <= 1).then_some(value);
             }
+            shift += 7;
         }
-        let top_bit = self.byte().filter(|byte| *byte <= 1)?;
-        Some(value | u64::from(top_bit) << 63)
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! Call stacks, from the interrupted frame pointer.
 
 use core::fmt;
+use core::num::NonZeroU64;
 use core::ops::Range;
 
 use crate::buffer::layout::kind;
@@ -109,7 +110,16 @@ impl<F: Fn(usize) -> Option<[usize; 2]>> StackMemory for F {
     }
 }
 
+const MAX_HANDLER_FRAMES: usize = 32;
 const WORD: usize = size_of::<usize>();
+
+/// Two words as one number, so that one instruction can read them.
+#[cfg(target_pointer_width = "64")]
+#[repr(C, packed(8))]
+struct FrameRecord(u128);
+#[cfg(target_pointer_width = "32")]
+#[repr(C, packed(4))]
+struct FrameRecord(u64);
 
 /// A range of memory that the kernel vouches for, holding AArch64 or x86 frame records.
 #[derive(Clone, Copy, Debug)]
@@ -142,9 +152,10 @@ impl StackMemory for StackBounds {
         if frame_pointer.wrapping_sub(self.start).rotate_right(WORD.ilog2()) >= self.span {
             return None;
         }
-        let record: *const usize = core::ptr::with_exposed_provenance(frame_pointer);
+        let record: *const FrameRecord = core::ptr::with_exposed_provenance(frame_pointer);
         // SAFETY: both words are aligned and inside the range that `new` was promised.
-        Some(unsafe { [record.read_volatile(), record.wrapping_add(1).read_volatile()] })
+        let FrameRecord(words) = unsafe { record.read_volatile() };
+        Some(zerocopy::transmute!(words))
     }
 }
 
@@ -154,7 +165,7 @@ impl StackMemory for StackBounds {
 #[derive(Clone, Copy, Debug)]
 pub struct FramePointers<M> {
     first: usize,
-    link: Option<u64>,
+    link: Option<NonZeroU64>,
     memory: M,
 }
 
@@ -165,11 +176,24 @@ impl<M: StackMemory> FramePointers<M> {
         Self { first: frame_pointer, link: None, memory }
     }
 
-    /// Adds the interrupted code's link register, where the architecture has one.
+    /// Adds the interrupted code's link register, where the architecture has one. 0 is none.
     #[inline(always)]
     #[must_use]
     pub fn link(self, link: u64) -> Self {
-        Self { link: Some(link), ..self }
+        Self { link: NonZeroU64::new(link), ..self }
+    }
+
+    /// Leaves out the frames up to the first whose return address `is_entry`, and that one.
+    ///
+    /// With this a handler that is not given the interrupted frame pointer can start from its own.
+    /// If there is no such frame among the first 32, the stack is empty and cut short.
+    #[inline]
+    #[must_use]
+    pub fn after(self, is_entry: impl Fn(usize) -> bool) -> Self {
+        let first = self.memory.frame(self.first);
+        let records = core::iter::successors(first, |[caller, _]| self.memory.frame(*caller));
+        let entry = records.take(MAX_HANDLER_FRAMES).find(|[_, address]| is_entry(*address));
+        Self { first: entry.map_or(usize::MAX, |[caller, _]| caller), ..self }
     }
 
     /// Goes on into the user program that entered the kernel from `pc`.
@@ -184,16 +208,21 @@ impl<M: StackMemory> Unwind for FramePointers<M> {
     fn walk(&self, frames: &mut Frames<'_>) {
         // A user stack under kernel frames has a link register that is not the sample's.
         if let (Some(link), None) = (self.link, frames.user_from) {
-            frames.link(link);
+            frames.link(link.get());
         }
-        let (mut frame, mut inner) = (self.first, 0);
-        // Stacks grow down, so a chain that does not rise is garbage or a loop.
-        while frame > inner {
-            let Some([caller, address]) = self.memory.frame(frame) else { break };
-            if !frames.push(address as u64) {
-                return;
+        let mut frame = self.first;
+        'chain: while frame != 0 {
+            // In pairs, which saves moving each caller into the register of its callee.
+            for _ in 0..2 {
+                let Some([caller, address]) = self.memory.frame(frame) else { break 'chain };
+                if !frames.push(address as u64) {
+                    return;
+                }
+                // Stacks grow down, so a chain that does not rise has ended, or is garbage or a loop.
+                if caller <= core::mem::replace(&mut frame, caller) {
+                    break 'chain;
+                }
             }
-            (frame, inner) = (caller, frame);
         }
         if frame != 0 {
             frames.cut_short();

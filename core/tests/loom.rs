@@ -7,6 +7,9 @@ mod buffer {
     pub mod layout;
 }
 
+#[path = "../src/linked.rs"]
+mod linked;
+
 mod record {
     pub use perfmon_core::BufferMode;
 }

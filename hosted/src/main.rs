@@ -1,5 +1,5 @@
 //! The `perfmon` command.
 
 fn main() -> std::process::ExitCode {
-    perfmon_hosted::run_command_line()
+    perfmon_hosted::run_command_line(std::env::args_os())
 }

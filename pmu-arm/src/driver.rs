@@ -73,7 +73,11 @@ impl<R: Registers> Pmu for Arm<R> {
     type Cpu = Cpu;
 
     const IDLE: Cpu = Cpu::IDLE;
-    const USUAL_COUNTER: Option<u32> = Some(CYCLE_COUNTER);
+
+    #[inline(always)]
+    fn cycle_counter(&self) -> Option<u32> {
+        (self.reserved >> CYCLE_COUNTER == 0).then_some(CYCLE_COUNTER)
+    }
 
     fn probe(&self) -> Result<Cpu, Error> {
         Cpu::probe(&self.registers, self.reserved, self.brbe)
@@ -93,6 +97,7 @@ impl<R: Registers> Pmu for Arm<R> {
         )
     }
 
+    #[inline]
     fn encode(&self, cpu: &Cpu, event: &EventConfig) -> Result<Encoding, Error> {
         cpu.encode(event)
     }
@@ -108,6 +113,7 @@ impl<R: Registers> Pmu for Arm<R> {
         }
     }
 
+    #[inline]
     fn program(&self, cpu: &mut Cpu, counter: u32, select: u64) {
         let bit = 1u64.wrapping_shl(counter);
         // The cycle counter's register has the filter bits alone.

@@ -52,6 +52,7 @@ impl Cpu {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn encode(&self, config: &EventConfig) -> Result<Encoding, Error> {
         let EventConfig { event, flags, .. } = *config;
         let refuse = |reason| Error::Unsupported { event, reason };

@@ -7,7 +7,7 @@ use core::arch::asm;
 use aarch64_cpu::asm::barrier;
 use aarch64_cpu::registers::{
     CNTFRQ_EL0, CNTVCT_EL0, CurrentEL, ELR_EL1, ELR_EL2, HCR_EL2, Readable, SPSR_EL1, SPSR_EL2,
-    TTBR0_EL1,
+    TTBR0_EL1, VBAR_EL1, VBAR_EL2,
 };
 use perfmon_core::Context;
 use perfmon_core::unwind::{FramePointers, StackMemory};
@@ -66,7 +66,7 @@ fn write_counter(index: u32, value: u64) {
     by_counter!(index, msr!(value), "pmevcntr", "pmccntr_el0");
 }
 
-#[inline(never)]
+#[inline(always)]
 fn write_type(index: u32, value: u64) {
     by_counter!(index, msr!(value), "pmevtyper", "pmccfiltr_el0");
 }
@@ -164,11 +164,31 @@ pub fn interrupted() -> Context {
 /// pointer-authentication codes.
 #[inline(always)]
 pub fn frames(x29: u64, x30: u64, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
-    let stripped = move |frame| {
+    FramePointers::new(x29 as usize, stripped(memory)).link(strip(x30))
+}
+
+/// Like [`frames`], for a handler that is not given the interrupted registers.
+///
+/// It climbs from the caller's frame to the one that returns into the vector table, so the table's
+/// own code has to call the handler, with `x29` as it found it, and `memory` has to hold the
+/// handler's stack too. With no link register, a function that has no frame loses its caller.
+#[inline(always)]
+pub fn interrupted_frames(memory: impl StackMemory) -> FramePointers<impl StackMemory> {
+    const TABLE_BYTES: usize = 0x800;
+    let table = if CurrentEL.get() == 2 << 2 { VBAR_EL2.get() } else { VBAR_EL1.get() } as usize;
+    let own: usize;
+    // SAFETY: it only reads a register. It may use the stack, so the caller has its frame by now.
+    unsafe { asm!("mov {}, x29", out(reg) own, options(preserves_flags)) };
+    FramePointers::new(own, stripped(memory))
+        .after(|address| address.wrapping_sub(table) < TABLE_BYTES)
+}
+
+#[inline(always)]
+fn stripped(memory: impl StackMemory) -> impl StackMemory {
+    move |frame| {
         let [caller, address] = memory.frame(frame)?;
         Some([caller, strip(address as u64) as usize])
-    };
-    FramePointers::new(x29 as usize, stripped).link(strip(x30))
+    }
 }
 
 #[inline(always)]

@@ -44,5 +44,5 @@ pub mod registers;
 pub use driver::Arm;
 pub use events::event_names;
 #[cfg(target_arch = "aarch64")]
-pub use hardware::{frames, interrupted};
+pub use hardware::{frames, interrupted, interrupted_frames};
 pub use registers::Hardware;

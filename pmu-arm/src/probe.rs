@@ -138,6 +138,7 @@ impl Cpu {
         }
     }
 
+    #[inline(never)]
     fn write_controls(&self, registers: &impl Registers, controls: &Controls) {
         if self.at_el2 {
             registers.write(Register::MdcrEl2, controls.mdcr);

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use perfmon_core::Context;
+use perfmon_core::unwind::{FramePointers, StackMemory};
 
 use crate::registers::{Hardware, Registers};
 
@@ -57,4 +58,17 @@ pub fn interrupted(rip: u64, cs: u64) -> Context {
     // SAFETY: reading CR3 has no effect.
     let page_table = unsafe { x86::controlregs::cr3() };
     Context::new(rip).user(cs & 3 != 0).space(page_table)
+}
+
+/// The call stack of the code that was interrupted at `rip`, for a handler that is not given its
+/// frame pointer, such as an `extern "x86-interrupt"` one.
+///
+/// It climbs from the caller's frame to the one that returns to `rip`, so the handler has to begin
+/// by pushing `rbp` as any function does, and `memory` has to hold the handler's stack too.
+#[inline(always)]
+pub fn interrupted_frames<M: StackMemory>(rip: u64, memory: M) -> FramePointers<M> {
+    let own: usize;
+    // SAFETY: it only reads a register. It may use the stack, so the caller has its frame by now.
+    unsafe { core::arch::asm!("mov {}, rbp", out(reg) own, options(preserves_flags)) };
+    FramePointers::new(own, memory).after(|address| address as u64 == rip)
 }

@@ -47,5 +47,5 @@ pub mod registers;
 pub use driver::X86;
 pub use events::{Raw, event_names, raw};
 #[cfg(target_arch = "x86_64")]
-pub use hardware::interrupted;
+pub use hardware::{interrupted, interrupted_frames};
 pub use registers::Hardware;

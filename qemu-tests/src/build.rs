@@ -50,8 +50,11 @@ pub fn executable(cargo: &mut Command) -> Result<PathBuf> {
     let messages = serde_json::Deserializer::from_slice(&output.stdout)
         .into_iter::<serde_json::Value>()
         .flatten();
-    let path =
-        messages.filter_map(|message| message["executable"].as_str().map(PathBuf::from)).last();
+    // Of a program and an example, the program is meant.
+    let made = messages.filter(|message| message["executable"].is_string());
+    let path = made
+        .max_by_key(|message| message["target"]["kind"][0] == "bin")
+        .and_then(|message| message["executable"].as_str().map(PathBuf::from));
     Ok(built.entry(key).or_insert(path.context("cargo built no program")?).clone())
 }
 
@@ -67,7 +70,8 @@ pub fn guest_target(arch: Arch) -> [&'static str; 4] {
 }
 
 pub fn perfmon() -> Result<PathBuf> {
-    executable(cargo().args(["build", "--workspace", "--bin", "perfmon"]))
+    // With an example, features are chosen as for the tests, so nothing is built a second time.
+    executable(cargo().args(["build", "--workspace", "--bin=perfmon", "--example=decode"]))
 }
 
 /// The command for the Linux guest, which has no libraries.

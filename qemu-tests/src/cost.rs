@@ -43,7 +43,7 @@ pub fn stack_sample(frames: u32) -> Result<f64> {
     slope("cost-stack", &format!("frames={frames}"))
 }
 
-/// The instructions of one `Counters::read`, with its call.
+/// The instructions of one `Counters::read`, which is always inlined, of an event counter.
 pub fn counter_read() -> Result<f64> {
     Ok(Machine::new(Arch::Aarch64, "guide", "")?.run()?.figure("read")? as f64)
 }
@@ -63,7 +63,7 @@ pub fn image_bytes() -> Result<[u64; 2]> {
     Ok([size("minimal-arm")?, size("bare")?])
 }
 
-/// The most stack that the Arm handler with call stacks can use, beyond the kernel's trap frame.
+/// The most stack that the Arm handler can use with every feature, beyond the kernel's trap frame.
 pub fn handler_stack() -> Result<u64> {
-    Code::of(&build::guest(Arch::Aarch64, "cost-stack")?)?.deepest_stack("interrupt_gicv2")
+    Code::of(&build::guest(Arch::Aarch64, "cost-everything")?)?.deepest_stack("interrupt_gicv2")
 }

@@ -1,14 +1,16 @@
 //! Puts a buffer's raw records together into the record model.
 
 use super::Buffer;
-use super::layout::{Gap, NO_TASK, kind};
-use super::raw::{RawRecord, Segment, slice_at, u32_at, u64_at};
+use super::layout::{Gap, NO_TASK, fuchsia_word, kind, size};
+use super::raw::{Segment, Stored, slice_at, u32_at, u64_at};
 use crate::pack::Unpacker;
 use crate::record::{
     Count, Data, EventInfo, Loss, LossCause, Note, Privilege, Record, Sample, Stack, Switch,
     TaskCount, Total, Value,
 };
-use crate::{Config, DecodeError, EventId};
+use crate::{Config, DecodeError, EventId, linked};
+
+const PLAIN_BYTES: usize = 4 * (size::ONE_VALUE + size::PC);
 
 /// A record that is decoded no further than a stream needs. Notes stay packed, so that a kernel
 /// which only sends its trace links no code to read them.
@@ -22,6 +24,31 @@ pub(crate) enum Entry<'a> {
     Switch(Switch),
     TaskCount(TaskCount),
     Packed { tag: u8, fields: &'a [u8] },
+}
+
+/// Which records a buffer may hold, so that a kernel links no code for those that it never writes.
+#[derive(Clone, Copy)]
+pub(crate) struct Kinds {
+    /// It is from a file, so it may be damaged, or hold what only Fuchsia writes.
+    foreign: bool,
+    pub stacks: bool,
+    branches: bool,
+    pub tasks: bool,
+}
+
+impl Kinds {
+    const ALL: Self = Self { foreign: true, stacks: true, branches: true, tasks: true };
+
+    /// Those of this kernel's own buffers.
+    #[inline(always)]
+    pub fn linked() -> Self {
+        Self {
+            foreign: false,
+            stacks: linked::STACKS.is_used(),
+            branches: linked::BRANCHES.is_used(),
+            tasks: linked::TASKS.is_used(),
+        }
+    }
 }
 
 /// One buffer's records. Made by [`Buffer::records`].
@@ -69,6 +96,11 @@ impl<'a> Records<'a> {
         self
     }
 
+    /// Whether the next record is of the description.
+    pub(crate) fn is_describing(&self) -> bool {
+        self.in_description && !self.current.bytes.is_empty()
+    }
+
     pub(crate) fn buffer(&self) -> &Buffer<'a> {
         &self.rest
     }
@@ -93,114 +125,131 @@ impl<'a> Records<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn next_entry(&mut self) -> Option<Result<Entry<'a>, DecodeError>> {
+    pub(crate) fn next_entry(&mut self, kinds: Kinds) -> Option<Result<Entry<'a>, DecodeError>> {
         loop {
-            let (event, space, pc) = match self.current.take() {
-                Some(Ok(RawRecord::Time { event, ticks })) => {
-                    self.time = ticks;
-                    if event.0 == 0 {
-                        continue;
-                    }
-                    (event, 0, None)
-                }
-                Some(Ok(RawRecord::Pc { event, space, pc })) => (event, space, Some(pc)),
-                Some(Ok(RawRecord::Tick { event })) => (event, 0, None),
-                Some(Ok(other)) => match self.other_entry(other) {
-                    Some(entry) => return Some(Ok(entry)),
-                    None => continue,
-                },
-                Some(Err(error)) => return Some(Err(error)),
-                None => match self.next_part()? {
-                    Some(entry) => return Some(Ok(entry)),
-                    None => continue,
+            let entry = match self.current.take() {
+                Some(record) => self.entry(record, kinds),
+                None => match kinds.foreign.then(|| self.current.finish()).flatten() {
+                    Some(error) => return Some(Err(error)),
+                    None => self.next_part(kinds)?,
                 },
             };
-            let mut sample = Sample { pc, space, ..self.sample(event) };
-            if self.current.peek().is_some_and(|next| next != kind::TIME) {
-                self.complete(&mut sample);
+            if let Some(entry) = entry {
+                return Some(Ok(entry));
             }
-            return Some(Ok(Entry::Sample(sample)));
         }
     }
 
+    /// The usual group, which is a time and a PC of the same event as before, in one step.
     #[inline(always)]
-    fn sample(&mut self, event: EventId) -> Sample<'a> {
-        if self.last_rate.0 != event {
-            self.last_rate = (event, rate_of(self.description, event).max(1));
-        }
+    fn take_plain_sample(&mut self) -> Option<Sample<'a>> {
+        let (group, rest) = self.current.bytes.split_first_chunk::<PLAIN_BYTES>()?;
+        let (time_word, pc_word) = (u32_at(group, 0), u32_at(group, 12));
+        let plain = time_word == fuchsia_word(kind::TIME, 0)
+            && pc_word == fuchsia_word(kind::PC, self.last_rate.0.0)
+            && rest.first() == Some(&kind::TIME);
+        plain.then(|| {
+            (self.current.bytes, self.time) = (rest, u64_at(group, 4));
+            self.current.offset += PLAIN_BYTES;
+            Sample { space: u64_at(group, 16), pc: Some(u64_at(group, 24)), ..self.sample() }
+        })
+    }
+
+    /// A sample of the event whose rate was looked up last.
+    #[inline(always)]
+    fn sample(&self) -> Sample<'a> {
         // Fuchsia's own buffers have no description, and do not record the privilege level.
         let privilege =
             if self.description.is_empty() { Privilege::Unknown } else { Privilege::Kernel };
-        let (weight, task) = (self.last_rate.1, known(self.task));
+        let ((event, weight), task) = (self.last_rate, known(self.task));
         Sample { event, weight, privilege, task, ..Sample::default() }
     }
 
+    /// What `record` says, unless that is only the time or has been told with a sample.
+    #[inline(always)]
+    fn entry(&mut self, record: Stored<'a>, kinds: Kinds) -> Option<Entry<'a>> {
+        let (event, first) = (record.event(), record.field(0));
+        let (mut space, mut pc, mut branches) = (0, None, &[][..]);
+        match record.kind() {
+            kind::TIME => {
+                self.time = first;
+                (kinds.foreign && event.0 != 0).then_some(())?
+            }
+            kind::TICK => {}
+            kind::PC => (space, pc) = (first, Some(record.field(8))),
+            kind::LAST_BRANCH if kinds.foreign && self.current.offset != self.taken_branches => {
+                (space, branches) = record.last_branch()
+            }
+            kind::COUNT => return Some(Entry::Count(Count::new(event, first))),
+            kind::VALUE if kinds.foreign => return Some(Entry::Value(Value::new(event, first))),
+            kind::LOSS => {
+                self.task = record.field(16);
+                return Some(Entry::Loss(Loss::new(first, record.field(8), LossCause::Full)));
+            }
+            kind::SWITCH if kinds.tasks => {
+                let from = core::mem::replace(&mut self.task, first);
+                return Some(Entry::Switch(Switch::new(known(from), known(first))));
+            }
+            kind::TASK_COUNT if kinds.tasks => {
+                let count =
+                    TaskCount::new(known(self.task), EventId(first as u16), record.field(4));
+                return Some(Entry::TaskCount(count));
+            }
+            kind::NOTE => {
+                return Some(Entry::Packed { tag: record.flags(), fields: fields(record)? });
+            }
+            _ => return None,
+        }
+        if self.last_rate.0 != event {
+            self.last_rate = (event, rate_of(self.description, event).max(1));
+        }
+        let mut sample = Sample { pc, space, branches, ..self.sample() };
+        sample.task = sample.task.filter(|_| kinds.tasks);
+        if record.kind() != kind::LAST_BRANCH {
+            self.complete(&mut sample, kinds);
+        }
+        Some(Entry::Sample(sample))
+    }
+
     /// Adds what the records after a sample say about it.
-    fn complete(&mut self, sample: &mut Sample<'a>) {
+    #[inline(always)]
+    fn complete(&mut self, sample: &mut Sample<'a>, kinds: Kinds) {
         let mut ahead = self.current;
         let mut adjacent = true;
         // Fuchsia writes the branches last, after a record for each of the other events.
         for _ in 0..Config::MAX_EVENTS + 4 {
             // Records that only complete the sample are taken with it, as far as they are next.
             let next = ahead.offset == self.current.offset;
-            match ahead.take() {
-                Some(Ok(RawRecord::Extension { kind, flags, payload })) if adjacent => {
-                    if extend(sample, kind, flags, payload) && next {
-                        self.current = ahead;
-                    }
+            let Some(record) = ahead.take() else { return };
+            let taken = match record.kind() {
+                kind::TIME => return,
+                kind::PC | kind::TICK => {
+                    adjacent = false;
+                    false
                 }
-                Some(Ok(RawRecord::LastBranch { event, space, branches })) => {
-                    if event == sample.event && ahead.offset != self.taken_branches {
-                        (sample.branches, sample.space) = (branches, space);
-                        self.taken_branches = ahead.offset;
-                        self.current = if next { ahead } else { self.current };
-                    }
-                    return;
+                kind::LAST_BRANCH
+                    if kinds.branches
+                        && record.event() == sample.event
+                        && ahead.offset != self.taken_branches =>
+                {
+                    (sample.space, sample.branches) = record.last_branch();
+                    self.taken_branches = ahead.offset;
+                    true
                 }
-                Some(Ok(RawRecord::Pc { .. } | RawRecord::Tick { .. })) => adjacent = false,
-                Some(Ok(RawRecord::Time { .. }) | Err(_)) | None => return,
-                Some(Ok(_)) => {}
+                _ => adjacent && extend(sample, record, kinds),
+            };
+            if taken && next {
+                self.current = ahead;
+            }
+            if record.kind() == kind::LAST_BRANCH {
+                return;
             }
         }
     }
 
-    fn other_entry(&mut self, record: RawRecord<'a>) -> Option<Entry<'a>> {
-        let (kind, flags, payload) = match record {
-            RawRecord::Count { event, count } => {
-                return Some(Entry::Count(Count::new(event, count)));
-            }
-            RawRecord::Value { event, value } => {
-                return Some(Entry::Value(Value::new(event, value)));
-            }
-            RawRecord::LastBranch { event, space, branches }
-                if self.current.offset != self.taken_branches =>
-            {
-                return Some(Entry::Sample(Sample { space, branches, ..self.sample(event) }));
-            }
-            RawRecord::Extension { kind, flags, payload } => (kind, flags, payload),
-            _ => return None,
-        };
-        let first = u64_at(payload, 0);
-        Some(match kind {
-            kind::LOSS => {
-                self.task = u64_at(payload, 16);
-                Entry::Loss(Loss::new(first, u64_at(payload, 8), LossCause::Full))
-            }
-            kind::SWITCH => {
-                let from = core::mem::replace(&mut self.task, first);
-                Entry::Switch(Switch::new(known(from), known(first)))
-            }
-            kind::TASK_COUNT => {
-                let event = EventId(u32_at(payload, 0) as u16);
-                Entry::TaskCount(TaskCount::new(known(self.task), event, u64_at(payload, 4)))
-            }
-            kind::NOTE => Entry::Packed { tag: flags, fields: Unpacker(payload).bytes()? },
-            _ => return None,
-        })
-    }
-
     /// Moves past the end of a segment. `Some(None)` means that another one has begun.
-    fn next_part(&mut self) -> Option<Option<Entry<'a>>> {
+    #[inline(always)]
+    fn next_part(&mut self, kinds: Kinds) -> Option<Option<Entry<'a>>> {
         let rest = &mut self.rest;
         if core::mem::take(&mut self.in_description) {
             self.current = core::mem::take(&mut rest.segments[0]);
@@ -217,40 +266,47 @@ impl<'a> Records<'a> {
         }
         let stop = rest.stop.as_mut()?;
         self.time = stop.time;
-        stop.take_total().map(|total| Some(Entry::Total(total)))
+        stop.take_total(kinds.foreign).map(|total| Some(Entry::Total(total)))
     }
 }
 
 /// Whether the record was about the sample.
-fn extend<'a>(sample: &mut Sample<'a>, kind: u8, flags: u8, payload: &'a [u8]) -> bool {
-    match kind {
+#[inline(always)]
+fn extend<'a>(sample: &mut Sample<'a>, record: Stored<'a>, kinds: Kinds) -> bool {
+    let has = |flag: u8| record.flags() & flag != 0;
+    match record.kind() {
         kind::DETAIL => {
-            sample.weight = sample.weight.saturating_mul(u64_at(payload, 0));
-            let user = flags & kind::USER != 0;
-            sample.privilege = if user { Privilege::User } else { Privilege::Kernel };
+            sample.weight = sample.weight.saturating_mul(record.field(0));
+            sample.privilege = if has(kind::USER) { Privilege::User } else { Privilege::Kernel };
         }
-        kind::STACK => {
-            let frames = slice_at(payload, 12);
+        kind::STACK if kinds.stacks => {
+            let frames = slice_at(record.payload, 12);
             sample.stack = Stack {
                 frames,
-                kernel_frames: frames.len().min(u32_at(payload, 0) as usize),
-                link: (flags & kind::LINK != 0).then(|| u64_at(payload, 4)),
-                cut_short: flags & kind::CUT_SHORT != 0,
+                kernel_frames: frames.len().min(record.field(0) as u32 as usize),
+                link: has(kind::LINK).then(|| record.field(4)),
+                cut_short: has(kind::CUT_SHORT),
             };
         }
-        kind::BRANCHES => sample.branches = slice_at(payload, 0),
+        kind::BRANCHES if kinds.branches => sample.branches = slice_at(record.payload, 0),
         _ => return false,
     }
     true
+}
+
+/// The packed fields of a note record.
+#[inline(never)]
+fn fields(note: Stored<'_>) -> Option<&[u8]> {
+    Unpacker(note.payload).bytes()
 }
 
 /// The rate that a description gives `event`, or 0.
 #[inline(never)]
 fn rate_of(description: &[u8], event: EventId) -> u64 {
     let mut notes = Segment::whole(description, 0);
-    while let Some(Ok(RawRecord::Extension { flags: tag, payload, .. })) = notes.take() {
-        let mut fields = Unpacker(Unpacker(payload).bytes().unwrap_or_default());
-        if tag == EventInfo::TAG && fields.narrow() == Some(event.0) {
+    while let Some(note) = notes.take() {
+        let mut fields = Unpacker(fields(note).unwrap_or_default());
+        if note.flags() == EventInfo::TAG && fields.number() == Some(event.0.into()) {
             return fields.number().unwrap_or_default();
         }
     }
@@ -260,10 +316,20 @@ fn rate_of(description: &[u8], event: EventId) -> u64 {
 impl<'a> Iterator for Records<'a> {
     type Item = Result<Record<'a>, DecodeError>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
+        match self.take_plain_sample() {
+            Some(sample) => Some(Ok(Record::new(self.rest.cpu, self.time, sample))),
+            None => self.next_record(),
+        }
+    }
+}
+
+impl<'a> Records<'a> {
+    #[inline(never)]
+    fn next_record(&mut self) -> Option<Result<Record<'a>, DecodeError>> {
         let data = loop {
-            break match self.next_entry()? {
+            break match self.next_entry(Kinds::ALL)? {
                 Ok(Entry::Sample(sample)) => sample.into(),
                 Ok(Entry::Count(count)) => count.into(),
                 Ok(Entry::Value(value)) => value.into(),

@@ -12,8 +12,8 @@ mod raw;
 mod reader;
 mod view;
 
-pub(crate) use decode::Entry;
 pub use decode::Records;
+pub(crate) use decode::{Entry, Kinds};
 pub use layout::{CATALOG_MAGIC, DESCRIPTOR_MAGIC, MAX_PAGES, PAGE_SIZE};
 pub(crate) use raw::Segment;
 pub use raw::{RawRecord, RawRecords};

@@ -37,15 +37,71 @@ pub(crate) struct Segment<'a> {
     pub cut: bool,
 }
 
-/// The little-endian number at byte `at`, or 0 past the end.
-#[inline(always)]
-pub(crate) fn u64_at(bytes: &[u8], at: usize) -> u64 {
-    bytes.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |bytes| u64::from_le_bytes(*bytes))
+/// A record's first word, and the bytes after it.
+#[derive(Clone, Copy)]
+pub(crate) struct Stored<'a> {
+    first: u32,
+    pub payload: &'a [u8],
 }
 
-#[inline(always)]
+impl<'a> Stored<'a> {
+    pub fn kind(self) -> u8 {
+        self.first as u8
+    }
+
+    pub fn flags(self) -> u8 {
+        (self.first >> 8) as u8
+    }
+
+    pub fn event(self) -> EventId {
+        EventId((self.first >> 16) as u16)
+    }
+
+    /// The field at byte `at` of the payload.
+    #[inline]
+    pub fn field(self, at: usize) -> u64 {
+        u64_at(self.payload, at)
+    }
+
+    /// The space and the branches of a LAST_BRANCH record.
+    pub fn last_branch(self) -> (u64, &'a [Branch]) {
+        (self.field(4), slice_at(self.payload, 12))
+    }
+}
+
+impl<'a> From<Stored<'a>> for RawRecord<'a> {
+    #[inline]
+    fn from(record: Stored<'a>) -> Self {
+        let (event, value) = (record.event(), record.field(0));
+        match record.kind() {
+            kind::TIME => Self::Time { event, ticks: value },
+            kind::PC => Self::Pc { event, space: value, pc: record.field(8) },
+            kind::TICK => Self::Tick { event },
+            kind::COUNT => Self::Count { event, count: value },
+            kind::VALUE => Self::Value { event, value },
+            kind::LAST_BRANCH => {
+                let (space, branches) = record.last_branch();
+                Self::LastBranch { event, space, branches }
+            }
+            kind => Self::Extension { kind, flags: record.flags(), payload: record.payload },
+        }
+    }
+}
+
+/// The little-endian number at byte `at`, with zeros past the end.
+///
+/// A kernel's target may forbid unaligned reads, which makes this too long to repeat at each use.
+#[cfg_attr(target_os = "none", inline(never))]
+#[cfg_attr(not(target_os = "none"), inline)]
+pub(crate) fn u64_at(bytes: &[u8], at: usize) -> u64 {
+    let rest = bytes.get(at..).unwrap_or_default();
+    let short = || rest.iter().rfold(0, |number, byte| number << 8 | u64::from(*byte));
+    rest.first_chunk().map_or_else(short, |bytes| u64::from_le_bytes(*bytes))
+}
+
+#[inline]
 pub(crate) fn u32_at(bytes: &[u8], at: usize) -> u32 {
-    bytes.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |bytes| u32::from_le_bytes(*bytes))
+    u64_at(bytes, at) as u32
 }
 
 /// As many `T` as `bytes` holds from byte `at`.
@@ -69,46 +125,32 @@ impl<'a> Segment<'a> {
         self.bytes.first().copied()
     }
 
-    /// Takes the next record. After an error the segment is empty, so loops end.
-    #[inline(always)]
-    pub fn take(&mut self) -> Option<Result<RawRecord<'a>, DecodeError>> {
-        if self.bytes.is_empty() && !self.cut {
-            return None;
-        }
-        let first = u32_at(self.bytes, 0);
-        let record = match record_words(first, || u32_at(self.bytes, 4)) {
-            Ok(words) => self.bytes.split_off(..words * 4),
-            Err(what) if self.bytes.len() >= 4 => return Some(Err(self.fail(Some(what)))),
-            Err(_) => None,
-        };
-        let Some(record) = record else { return Some(Err(self.fail(None))) };
+    /// Takes the next record. With none, [`finish`](Self::finish) says whether that is an error.
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    pub fn take(&mut self) -> Option<Stored<'a>> {
+        let (first, words) = self.measure();
+        let record = self.bytes.split_off(..words.ok()? * 4)?;
         self.offset += record.len();
-
-        let (event, value) = (EventId((first >> 16) as u16), u64_at(record, 4));
-        Some(Ok(match first as u8 {
-            kind::TIME => RawRecord::Time { event, ticks: value },
-            kind::PC => RawRecord::Pc { event, space: value, pc: u64_at(record, 12) },
-            kind::TICK => RawRecord::Tick { event },
-            kind::COUNT => RawRecord::Count { event, count: value },
-            kind::VALUE => RawRecord::Value { event, value },
-            kind::LAST_BRANCH => {
-                let (space, branches) = (u64_at(record, 8), slice_at(record, 16));
-                RawRecord::LastBranch { event, space, branches }
-            }
-            kind => {
-                let payload = record.get(4..).unwrap_or_default();
-                RawRecord::Extension { kind, flags: (first >> 8) as u8, payload }
-            }
-        }))
+        Some(Stored { first, payload: record.get(4..)? })
     }
 
-    /// Gives up on the rest. Without a `reason`, the record runs past the end.
-    #[cold]
-    fn fail(&mut self, reason: Option<&'static str>) -> DecodeError {
-        let Self { offset, cut, .. } = core::mem::take(self);
-        match reason {
-            None if cut => DecodeError::truncated(offset),
-            _ => DecodeError::corrupt(offset, reason.unwrap_or("a record runs past the end")),
+    /// The next record's first word, and its length in words.
+    #[inline(always)]
+    fn measure(&self) -> (u32, Result<usize, &'static str>) {
+        let head = u64_at(self.bytes, 0);
+        (head as u32, record_words(head as u32, || (head >> 32) as u32))
+    }
+
+    /// Gives up on whatever could not be taken, so that loops end, and says what is wrong with it.
+    pub fn finish(&mut self) -> Option<DecodeError> {
+        let (Self { bytes, offset, cut }, (_, words)) = (*self, self.measure());
+        (self.bytes, self.cut) = (&[], false);
+        match words {
+            Err(what) if bytes.len() >= 4 => Some(DecodeError::corrupt(offset, what)),
+            _ if cut => Some(DecodeError::truncated(offset)),
+            _ if bytes.is_empty() => None,
+            _ => Some(DecodeError::corrupt(offset, "a record runs past the end")),
         }
     }
 }
@@ -125,7 +167,8 @@ impl<'a> Iterator for RawRecords<'a> {
     fn next(&mut self) -> Option<Self::Item> {
         self.0.iter_mut().find_map(|segment| {
             let offset = segment.offset;
-            Some(segment.take()?.map(|record| (offset, record)))
+            let record = segment.take().map(|record| Ok((offset, record.into())));
+            record.or_else(|| segment.finish().map(Err))
         })
     }
 }

@@ -52,14 +52,16 @@ impl fmt::Debug for Totals<'_> {
 }
 
 impl Stop<'_> {
-    pub fn take_total(&mut self) -> Option<Total> {
+    /// Only a `foreign` buffer has stored totals.
+    #[inline(always)]
+    pub fn take_total(&mut self, foreign: bool) -> Option<Total> {
         fn take<W: Load>(totals: &mut &[TotalWords<W>], enabled: u64) -> Option<Total> {
             let words = totals.split_off_first().filter(|words| words.event.load() != 0)?;
             let event = EventId(words.event.load() as u16);
             Some(Total::new(event, load_pair(&words.count), enabled, load_pair(&words.running)))
         }
         match &mut self.totals {
-            Totals::Stored(totals) => take(totals, self.enabled),
+            Totals::Stored(totals) => foreign.then(|| take(totals, self.enabled))?,
             Totals::Live(totals) => take(totals, self.enabled),
         }
     }

@@ -71,8 +71,14 @@ impl Deferred {
         self.clearing.store(false, SeqCst);
     }
 
-    pub fn has_overflow(&self) -> bool {
-        self.overflow.load(SeqCst)
+    /// Where an overflow has landed, if one has.
+    pub fn overflow(&self) -> Option<Context> {
+        self.overflow.load(SeqCst).then(|| self.context())
+    }
+
+    /// It landed in our code, which is the kernel's.
+    fn context(&self) -> Context {
+        Context::new(load_pair(&self.pc)).space(load_pair(&self.space))
     }
 
     pub fn leave_overflow(&self, pc: u64, space: u64) {
@@ -102,8 +108,7 @@ impl Deferred {
             overflow: self.overflow.swap(false, SeqCst),
             ticks: self.ticks.swap(0, SeqCst),
             lost_others: self.lost_others.swap(0, SeqCst),
-            // It landed in our code, which is the kernel's.
-            context: Context::new(load_pair(&self.pc)).space(load_pair(&self.space)),
+            context: self.context(),
         }
     }
 }

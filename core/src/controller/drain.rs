@@ -19,6 +19,7 @@ const REPEAT_FRAMES: u32 = 64;
 
 /// Why [`Drain::poll`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum DrainStatus {
     /// Everything that was due has been sent.
     Idle,
@@ -185,9 +186,7 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Drain<'_, P, CPUS, PAGES> {
         let (now, rate) = (self.controller.pmu.now(), self.controller.pmu.ticks_per_second());
         self.flushing = self.last_round || now >= self.deadline;
         if self.flushing {
-            let wait =
-                (rate / 1000).saturating_mul(self.request.config.options.commit_millis.into());
-            self.deadline = now.saturating_add(wait);
+            self.deadline = now.saturating_add(self.request.config.options.commit_ticks(rate));
         }
         Step::Describe(0)
     }

@@ -34,6 +34,7 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
     ///
     /// Samples then carry their task, and each task gets exact counts. `u64::MAX` means no task.
     pub fn switch_task(&self, cpu: usize, task: u64) {
+        crate::linked::TASKS.use_if(true);
         self.record(cpu, |this, state, session| session.switch_task(&this.pmu, state.ring(), task));
     }
 

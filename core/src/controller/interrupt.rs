@@ -16,16 +16,10 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
     #[inline(always)]
     pub fn interrupt<U: Unwind>(&self, cpu: usize, context: Context<U>) -> Outcome {
         let Some(&state) = self.cpus.get(cpu) else { return Outcome::FOREIGN };
-        let Some(mut session) = state.session.attempt() else {
+        let Some(session) = state.session.attempt() else {
             return self.defer_overflow(state, context.pc, context.space);
         };
-        if let Err(detour) = session.serve_plain(&self.pmu, state.ring(), &context) {
-            core::hint::cold_path();
-            // A copy, so that the short path does not have to put its context in memory.
-            let Context { pc, space, user, stack } = context;
-            return self.serve(state, session, &Context { pc, space, user, stack }, detour);
-        }
-        self.release(state, session, Outcome::SERVED)
+        self.sample(state, session, context)
     }
 
     /// Tells the controller of a timer tick on `cpu`, which is the CPU that this runs on.
@@ -35,7 +29,7 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
     /// same guarantees as [`interrupt`](Self::interrupt).
     #[inline]
     pub fn tick<U: Unwind>(&self, cpu: usize, context: Context<U>) -> Outcome {
-        let Some(state) = self.storage.cpus.get(cpu) else { return Outcome::FOREIGN };
+        let Some(&state) = self.cpus.get(cpu) else { return Outcome::FOREIGN };
         let Some(mut session) = state.session.attempt() else {
             state.deferred.leave_tick(context.pc, context.space);
             return Outcome::FOREIGN;
@@ -46,33 +40,59 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
         }
         session.check_deadline(&self.pmu, state.ring());
         let outcome = Outcome { ours: overflowed, wake: session.take_wake() };
-        match overflowed.then(|| session.serve_plain(&self.pmu, state.ring(), &context)) {
-            Some(Err(detour)) => self.serve(state, session, &context, detour).or(outcome),
-            _ => self.release(state, session, outcome),
+        if overflowed {
+            return self.sample(state, session, context).or(outcome);
         }
+        self.release::<U>(state, session).or(outcome)
     }
 
     #[inline(always)]
-    fn serve<U: Unwind>(
+    fn sample<U: Unwind>(
         &self,
         state: &PerCpu<P, PAGES>,
         mut session: Claimed<'_, Session<P>>,
-        context: &Context<U>,
-        detour: Detour,
+        context: Context<U>,
     ) -> Outcome {
-        let outcome = self.serve_claimed(state, &mut session, context, detour);
-        self.release(state, session, outcome)
+        if let Err(detour) = session.serve_plain(&self.pmu, state.ring(), &context) {
+            core::hint::cold_path();
+            // Taken apart only now, so that the short path does not put its context in memory.
+            let Context { pc, space, user, stack } = context;
+            session.expect(Context::new(pc).space(space).user(user), detour);
+            return self.serve(state, Some((session, &stack)));
+        }
+        self.release::<U>(state, session).or(Outcome::SERVED)
     }
 
-    #[inline(never)]
-    fn serve_claimed<U: Unwind>(
+    /// Lets go of the claim, and does what interrupts could not while it was held. `U` only says
+    /// which copy of `serve` does that, so that a handler needs one.
+    #[inline(always)]
+    pub(super) fn release<U: Unwind>(
         &self,
         state: &PerCpu<P, PAGES>,
-        session: &mut Session<P>,
-        context: &Context<U>,
-        detour: Detour,
+        session: Claimed<'_, Session<P>>,
     ) -> Outcome {
-        session.serve(&self.pmu, state.ring(), context, detour)
+        drop(session);
+        if state.deferred.is_waiting() { self.serve::<U>(state, None) } else { Outcome::FOREIGN }
+    }
+
+    /// Serves the caller's `own` interrupt, if any, and then those that were deferred. It goes
+    /// round again only if another lands meanwhile, which throttling puts an end to.
+    #[cold]
+    #[inline(never)]
+    fn serve<U: Unwind>(
+        &self,
+        state: &PerCpu<P, PAGES>,
+        own: Option<(Claimed<'_, Session<P>>, &U)>,
+    ) -> Outcome {
+        let (own, stack) = own.unzip();
+        let (mut claimed, mut outcome) =
+            (own.or_else(|| self.take_deferred(state)), Outcome::FOREIGN);
+        while let Some(mut session) = claimed {
+            outcome = outcome.or(session.serve(&self.pmu, state.ring(), stack));
+            drop(session);
+            claimed = self.take_deferred(state);
+        }
+        outcome
     }
 
     #[cold]
@@ -85,42 +105,22 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
         Outcome { ours: flagged || state.deferred.is_clearing(), wake: false }
     }
 
-    /// Lets go of the claim, and does what interrupts could not while it was held.
-    #[inline(always)]
-    pub(super) fn release(
-        &self,
-        state: &PerCpu<P, PAGES>,
-        session: Claimed<'_, Session<P>>,
-        outcome: Outcome,
-    ) -> Outcome {
-        drop(session);
-        if state.deferred.is_waiting() {
-            return Outcome { wake: self.serve_deferred(state) | outcome.wake, ..outcome };
-        }
-        outcome
-    }
-
-    /// Goes round again only if another interrupt lands meanwhile, which throttling puts an end to.
-    #[cold]
+    /// The session, ready to serve a deferred interrupt, if there is one.
     #[inline(never)]
-    fn serve_deferred(&self, state: &PerCpu<P, PAGES>) -> bool {
-        let mut wake = false;
+    fn take_deferred<'a>(&self, state: &'a PerCpu<P, PAGES>) -> Option<Claimed<'a, Session<P>>> {
         while state.deferred.is_waiting() {
-            let Some(mut session) = state.session.attempt() else { break };
+            let mut session = state.session.attempt()?;
             let left = state.deferred.take();
             if !session.running {
                 continue;
             }
-            session.lose_others(state.ring(), left.lost_others);
+            session.expect(left.context, Detour::Deferred { held: left.overflow });
             let ticked = left.ticks != 0 && self.pmu.tick(&mut session.hardware, left.ticks, false);
+            session.lose_others(state.ring(), left.lost_others);
             if left.overflow || ticked {
-                wake |=
-                    self.serve_claimed(state, &mut session, &left.context, Detour::NotEntered).wake;
-            }
-            if left.overflow {
-                self.pmu.unhold(&mut session.hardware);
+                return Some(session);
             }
         }
-        wake
+        None
     }
 }

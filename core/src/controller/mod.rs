@@ -19,9 +19,10 @@ pub use trace::Trace;
 
 use crate::buffer::layout::status;
 use crate::driver::Pmu;
-use crate::record::{BufferMode, Properties};
+use crate::record::Properties;
 use crate::session::Session;
-use crate::{Config, Error, Outcome};
+use crate::unwind::NoStack;
+use crate::{Config, Error, linked};
 
 /// Collects from a source `P` on up to `CPUS` CPUs, into buffers of up to `PAGES` pages.
 ///
@@ -100,7 +101,7 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
 
     /// Probes `cpu`, empties its buffer and starts collecting on it.
     ///
-    /// In [`BufferMode::Stream`] the buffer is not emptied, as with [`resume`](Self::resume).
+    /// In [`BufferMode::Stream`](crate::BufferMode) the buffer is not emptied, as with [`resume`](Self::resume).
     ///
     /// # Errors
     /// If `cpu` is started already, or cannot collect what [`create`](Self::create) was given.
@@ -127,7 +128,7 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
             }
             session.prepare(&self.pmu, config, *pages)?;
             let ring = state.ring();
-            let keep = keep || config.buffer_mode() == BufferMode::Stream;
+            let keep = keep || linked::is_stream(config.buffer_mode());
             if keep && ring.descriptor.status.acquire() == status::STOPPED {
                 session.continue_trace(&self.pmu, ring);
             } else {
@@ -148,7 +149,7 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
                 self.pmu.pause(&mut session.hardware);
                 let deferred = &state.deferred;
                 deferred.while_clearing(|| {
-                    session.finish(&self.pmu, state.ring(), || deferred.has_overflow())
+                    session.finish(&self.pmu, state.ring(), || deferred.overflow())
                 });
                 deferred.set_token(0);
             }
@@ -183,7 +184,7 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
         let state = self.storage.cpus.get(cpu).ok_or(Error::NoSuchCpu { cpu, cpus: CPUS })?;
         let mut session = state.session.attempt().ok_or(Error::Busy)?;
         let result = work(state, &mut session);
-        self.release(state, session, Outcome::FOREIGN);
+        self.release::<NoStack>(state, session);
         result
     }
 }

@@ -52,18 +52,27 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
         self.write_frames(format, &mut sink);
     }
 
+    /// [`write_trace`](Self::write_trace) in [`Format::Text`], for a console that takes strings.
+    /// Each line ends with its line feed.
+    pub fn write_text(&self, mut sink: impl FnMut(&str)) {
+        self.write_trace(Format::Text, |line| sink(str::from_utf8(line).unwrap_or_default()));
+    }
+
     #[inline(never)]
     fn write_frames(&self, format: Format, sink: &mut dyn FnMut(&[u8])) {
         let mut outbox = Outbox::new(format, self.storage.run.load(Ordering::Relaxed));
+        // Hidden from the compiler, which would repeat the code of the sink and of each step.
+        let (sink, steps) = core::hint::black_box((sink, 2 * (CPUS + 1)));
         // The description comes again at the end, for a reader that missed it.
-        for whole in [true, false] {
-            outbox.send_all(self.storage.catalog.buffer(0), sink);
-            for state in &self.storage.cpus {
-                if let Some(frozen) = Frozen::new(state.ring()) {
-                    let buffer = frozen.buffer();
-                    outbox.send_all(if whole { buffer } else { buffer.description_only() }, sink);
-                }
-            }
+        for step in 0..steps {
+            let cpu = (step % (CPUS + 1)).checked_sub(1);
+            let frozen = cpu.and_then(|cpu| Frozen::new(self.cpus.get(cpu)?.ring()));
+            let buffer = match (cpu, &frozen) {
+                (None, _) => self.storage.catalog.buffer(0),
+                (_, Some(frozen)) => frozen.buffer(),
+                (_, None) => continue,
+            };
+            outbox.send(buffer, step <= CPUS || cpu.is_none(), sink);
         }
         sink(outbox.end());
     }

@@ -128,7 +128,7 @@ coded! {
     LossCause {
         /// The source dropped them and does not say why.
         Dropped = 0 "dropped",
-        /// The buffer had no room.
+        /// The buffer had no room or, for a record other than a sample, another call was writing to it.
         Full = 1 "full",
         /// A flight recorder put newer ones in their place.
         Overwritten = 2 "overwritten",

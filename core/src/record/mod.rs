@@ -25,7 +25,8 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// Makes a record.
+    /// Makes a record. Not a stable interface.
+    #[doc(hidden)]
     pub fn new(cpu: Option<u32>, time: u64, data: impl Into<Data<'a>>) -> Self {
         Self { cpu, time, data: data.into() }
     }

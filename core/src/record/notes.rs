@@ -28,7 +28,8 @@ macro_rules! notes {
             }
 
             impl $(<$life>)? $name $(<$life>)? {
-                /// Makes one from its fields, in order.
+                /// Makes one from its fields, in order. Not a stable interface: they may grow.
+#[doc(hidden)]
                 #[allow(clippy::too_many_arguments)]
                 pub const fn new($($field: $type),*) -> Self {
                     Self { $($field),* }

@@ -3,8 +3,7 @@
 use super::{Session, used};
 use crate::buffer::layout::{NO_TASK, extension_word, kind, size};
 use crate::driver::Pmu;
-use crate::pack::Packer;
-use crate::record::Note;
+use crate::linked;
 use crate::store::{Out, Ring, note_words};
 
 /// The most bytes of fields in a note that a kernel writes.
@@ -19,15 +18,16 @@ impl<P: Pmu> Session<P> {
     pub fn switch_task(&mut self, pmu: &P, ring: Ring<'_>, task: u64) {
         if self.running {
             let time = pmu.now();
-            let mut out = self.writer.reserve(ring, self.switch_words(), time);
-            out.iter_mut().for_each(|out| out.time(time));
-            self.end_turn(pmu, out.as_mut());
-            match out {
-                Some(mut out) => {
-                    out.extension(kind::SWITCH, 0, task);
-                    self.writer.commit(ring, out);
-                }
-                None => self.writer.lose(ring, 0, 1),
+            let room = self.writer.reserve(ring, self.switch_words(), time);
+            // With no room the counts are dropped, because the next task must not get them.
+            let mut out = if room { self.writer.out(ring) } else { Out { words: &[], at: 0 } };
+            out.time(time);
+            self.end_turn(pmu, &mut out);
+            out.extension(kind::SWITCH, 0, task);
+            if room {
+                self.writer.commit(ring, out.at)
+            } else {
+                self.writer.lose(ring, 0, 1)
             }
             pmu.forget_branches(&mut self.hardware);
         }
@@ -35,54 +35,61 @@ impl<P: Pmu> Session<P> {
     }
 
     pub(super) fn knows_task(&self) -> bool {
-        self.writer.task() != NO_TASK
+        linked::TASKS.is_used() && self.writer.task() != NO_TASK
     }
 
-    /// Writes what the running task has counted. With no room the counts are dropped, because the
-    /// next task must not get them.
-    pub(super) fn end_turn(&mut self, pmu: &P, mut out: Option<&mut Out<'_>>) {
+    /// Writes what the running task has counted.
+    pub(super) fn end_turn(&mut self, pmu: &P, out: &mut Out<'_>) {
         for slot in used(&mut self.slots, self.len) {
             let total = slot.current(pmu, &self.hardware);
             let count = total.wrapping_sub(core::mem::replace(&mut slot.at_switch, total));
-            if let Some(out) = &mut out {
-                out.put([extension_word(kind::TASK_COUNT, 0, size::TASK_COUNT)]);
-                out.record(slot.id.0.into(), count);
-            }
+            out.put([extension_word(kind::TASK_COUNT, 0, size::TASK_COUNT)]);
+            out.record(slot.id.0.into(), count);
         }
     }
 
-    /// Writes a packed note, or counts it as lost.
+    /// Finds room for a note with `len` bytes of fields, or counts it as lost.
     #[inline(always)]
-    pub fn write_note(&mut self, ring: Ring<'_>, time: u64, tag: u8, fields: &[u8]) -> bool {
-        let words = size::ONE_VALUE + note_words(fields.len());
-        let Some(mut out) = self.writer.reserve(ring, words, time) else {
+    fn reserve_note(&mut self, ring: Ring<'_>, time: u64, len: usize) -> bool {
+        let room = self.writer.reserve(ring, size::ONE_VALUE + note_words(len), time);
+        if !room {
             self.writer.lose(ring, 0, 1);
-            return false;
-        };
-        out.time(time);
-        out.note(tag, fields);
-        self.writer.commit(ring, out);
-        true
+        }
+        room
     }
 
-    /// Writes a note of one number.
+    /// Writes a packed note, and says whether there was room.
+    pub fn write_note(&mut self, ring: Ring<'_>, time: u64, tag: u8, fields: &[u8]) -> bool {
+        let room = self.reserve_note(ring, time, fields.len());
+        if room {
+            let mut out = self.writer.out(ring);
+            out.time(time);
+            out.note(tag, fields);
+            self.writer.commit(ring, out.at);
+        }
+        room
+    }
+
+    /// Writes a note whose one field is a `number` below 2²⁸.
     #[inline(always)]
-    pub(super) fn write_small_note<N: Note>(&mut self, ring: Ring<'_>, time: u64, note: &N) {
-        let mut bytes = [0; 10];
-        let mut fields = Packer::new(&mut bytes);
-        note.pack(&mut fields);
-        self.write_note(ring, time, N::TAG, fields.finish().unwrap_or_default());
+    pub(super) fn write_number(&mut self, ring: Ring<'_>, time: u64, tag: u8, number: u32) {
+        if self.reserve_note(ring, time, size_of::<u32>()) {
+            let mut out = self.writer.out(ring);
+            out.time(time);
+            out.number_note(tag, number);
+            self.writer.commit(ring, out.at);
+        }
     }
 
     pub fn lose_others(&mut self, ring: Ring<'_>, others: u32) {
-        if self.running && others != 0 {
+        if others != 0 {
             self.writer.lose(ring, 0, others.into());
         }
     }
 
     /// Asks for the drain if records have waited for the commit deadline.
     pub fn check_deadline(&mut self, pmu: &P, ring: Ring<'_>) {
-        if self.commit_ticks == 0 || !self.running {
+        if !self.running || !self.writer.streams() {
             return;
         }
         let now = pmu.now();

@@ -1,13 +1,15 @@
 //! Starts and stops one CPU's collection.
 
 use super::hooks::MAX_NOTE_BYTES;
+use super::sample::sample_words;
 use super::{Session, Throttle, used};
 use crate::buffer::layout::{self, PAGE_WORDS, header, load_pair, size, status};
 use crate::driver::{Plan, Pmu};
 use crate::pack::Packer;
-use crate::record::{BufferMode, CpuState, EventInfo, Note, Setup};
+use crate::record::{CpuState, EventInfo, Note, Setup};
 use crate::store::{Out, Ring, Word, Writer, note_words};
-use crate::{Config, Error, Flags};
+use crate::unwind::NoStack;
+use crate::{Config, Context, Error, Flags, linked};
 
 impl<P: Pmu> Session<P> {
     /// Probes this CPU and works out everything that can fail. It changes no register or record.
@@ -15,22 +17,20 @@ impl<P: Pmu> Session<P> {
         self.hardware = pmu.probe()?;
         self.encode_events(pmu, config)?;
         self.assign_counters(config)?;
-        self.stack_depth = config.options.stack_depth;
         let hardware_depth = pmu.properties(&self.hardware).branch_depth;
         self.branch_depth = hardware_depth.min(config.options.branch_depth.into()) as u8;
 
-        let followers = config.events().iter().filter(|event| event.rate == 0).count();
+        let followers =
+            used(&mut self.slots, self.len).iter().filter(|slot| slot.rate == 0).count();
         let mut largest = size::ONE_VALUE + note_words(MAX_NOTE_BYTES);
-        for index in 0..self.len {
-            let words =
-                self.slots.get(index).map_or(0, |slot| self.sample_words(slot.flags, followers));
-            self.slots.get_mut(index).into_iter().for_each(|slot| slot.sample_words = words as u32);
-            largest = largest.max(words);
+        for slot in used(&mut self.slots, self.len) {
+            let words = sample_words(slot, followers, self.branch_depth);
+            (slot.sample_words, largest) = (words as u32, largest.max(words));
         }
         let [first, ..] = &self.slots;
         self.plain = self.rounds == 1
             && followers + 1 == self.len
-            && P::USUAL_COUNTER.is_none_or(|usual| usual == first.counter)
+            && pmu.cycle_counter().is_none_or(|counter| counter == first.counter)
             && first.flags & (Flags::PC | Flags::TIMEBASE | Flags::LAST_BRANCH) == Flags::PC;
 
         let needed = Writer::minimum_capacity(config.buffer_mode(), largest, self.stop_words());
@@ -80,12 +80,17 @@ impl<P: Pmu> Session<P> {
         ring.set_header(header::TICKS_PER_SECOND + 1, (rate >> 32) as u32);
 
         let mut out = Out { words: &ring.descriptor.description, at: 0 };
-        put_note(&mut out, &properties);
-        put_note(&mut out, &Setup::new(rate, config.buffer_mode()));
+        let fields = &mut [0; crate::event::MAX_NAME + 24];
+        put_note(&mut out, fields, &properties);
+        put_note(&mut out, fields, &Setup::new(rate, config.buffer_mode()));
         for (slot, event) in self.slots.iter().zip(config.events()) {
             let scratch = &mut [0; 17];
-            let name = pmu.substitute(&self.hardware, *event).event.spell(scratch);
-            put_note(&mut out, &EventInfo::new(slot.id, slot.rate.into(), slot.flags, name));
+            let name = pmu.substitute(&self.hardware, event.as_linked()).event.spell(scratch);
+            put_note(
+                &mut out,
+                fields,
+                &EventInfo::new(slot.id, slot.rate.into(), slot.flags, name),
+            );
         }
         ring.descriptor.description_words.set(out.at as u32);
     }
@@ -94,8 +99,8 @@ impl<P: Pmu> Session<P> {
     pub fn continue_trace(&mut self, pmu: &P, ring: Ring<'_>) {
         ring.descriptor.status.publish(status::RUNNING);
         self.writer.hold_back(self.stop_words());
-        self.write_small_note(ring, load_pair(&ring.descriptor.stopped_at), &CpuState::new(false));
-        self.write_small_note(ring, pmu.now(), &CpuState::new(true));
+        self.write_number(ring, load_pair(&ring.descriptor.stopped_at), CpuState::TAG, 0);
+        self.write_number(ring, pmu.now(), CpuState::TAG, 1);
         self.running = true;
         // The kernel may have switched tasks meanwhile.
         if self.knows_task() {
@@ -108,7 +113,7 @@ impl<P: Pmu> Session<P> {
         let mut plan = Plan { interrupts: true, ..Plan::default() };
         for slot in used(&mut self.slots, self.len) {
             plan.counters |= 1u64.wrapping_shl(slot.counter);
-            if slot.flags.contains(Flags::LAST_BRANCH) {
+            if slot.flags.as_linked().contains(Flags::LAST_BRANCH) {
                 plan.branches |= slot.flags & (Flags::OS | Flags::USER);
             }
             slot.due = if slot.rate == 0 { u64::MAX } else { slot.total + u64::from(slot.rate) };
@@ -116,12 +121,10 @@ impl<P: Pmu> Session<P> {
         }
         let rate = pmu.ticks_per_second();
         self.throttle = Throttle::new(config.options.max_sample_rate, rate, pmu.now());
-        self.commit_ticks = match config.buffer_mode() {
-            BufferMode::Stream => {
-                (rate / 1000).saturating_mul(config.options.commit_millis.into()).max(1)
-            }
-            _ => 0,
-        };
+        if self.writer.streams() {
+            self.commit_ticks = config.options.commit_ticks(rate);
+            self.commit_at = pmu.now().saturating_add(self.commit_ticks);
+        }
         self.writer.hold_back(self.stop_words());
         pmu.begin(&mut self.hardware, plan);
         self.round = 0;
@@ -129,39 +132,48 @@ impl<P: Pmu> Session<P> {
         self.running = true;
         self.short_path_opened_at = None;
         self.accounted_at = pmu.now();
-        self.commit_at = self.accounted_at.saturating_add(self.commit_ticks);
     }
 
-    /// Releases the paused counters and writes the final counts. `interrupted` says that an
-    /// overflow interrupt has come since they were paused.
+    /// Releases the paused counters and writes the final counts. `interrupted` says where an
+    /// overflow interrupt has landed since they were paused, if one has.
     #[inline(never)]
-    pub fn finish(&mut self, pmu: &P, ring: Ring<'_>, interrupted: impl Fn() -> bool) {
+    pub fn finish(&mut self, pmu: &P, ring: Ring<'_>, interrupted: impl Fn() -> Option<Context>) {
         let time = pmu.now();
         self.account_time(time);
         self.mount_round(pmu, 0);
         pmu.end(&mut self.hardware);
         self.running = false;
 
-        // It interrupted nothing but this call, so there is no sample to write for it.
-        if interrupted() {
-            let slots = used(&mut self.slots, self.len).iter_mut();
-            let due = slots.map(|slot| slot.take_periods(slot.total).min(1)).sum();
-            if due != 0 {
-                self.writer.lose(ring, due, 0);
-            }
+        if let Some(context) = interrupted() {
+            (self.interrupt.context, self.interrupt.time) = (context, time);
+            (0..linked::events(self.len)).for_each(|index| self.write_last_sample(ring, index));
         }
         self.writer.hold_back(0);
         let words = self.stop_words() - size::LOSS - size::ONE_VALUE;
-        if let Some(mut out) = self.writer.reserve(ring, words, time) {
+        if self.writer.reserve(ring, words, time) {
+            let mut out = self.writer.out(ring);
             out.time(time);
-            self.put_counts(pmu, &mut out, true);
+            out.at = self.put_counts(pmu, ring, out.at, true);
             if self.knows_task() {
-                self.end_turn(pmu, Some(&mut out));
+                self.end_turn(pmu, &mut out);
             }
-            self.writer.commit(ring, out);
+            self.writer.commit(ring, out.at);
         }
         self.store_totals(ring, time);
         self.writer.request_drain(ring);
+    }
+
+    /// The counters are gone, so it has no branches, and its followers are left to the final counts.
+    fn write_last_sample(&mut self, ring: Ring<'_>, index: usize) {
+        let Some(slot) = self.slots.get_mut(index) else { return };
+        let (periods @ 1.., words) = (slot.take_periods(slot.total), slot.sample_words) else {
+            return;
+        };
+        if !self.writer.reserve(ring, words as usize, self.interrupt.time) {
+            return self.writer.lose(ring, 1, 0);
+        }
+        let end = self.put_sample::<NoStack>(ring, index, periods, None);
+        self.writer.commit(ring, end);
     }
 
     /// The descriptor has room for these however full the buffer is.
@@ -178,9 +190,8 @@ impl<P: Pmu> Session<P> {
     }
 }
 
-fn put_note<N: Note>(out: &mut Out<'_>, note: &N) {
-    let mut bytes = [0; crate::event::MAX_NAME + 24];
-    let mut fields = Packer::new(&mut bytes);
+fn put_note<N: Note>(out: &mut Out<'_>, scratch: &mut [u8], note: &N) {
+    let mut fields = Packer::new(scratch);
     note.pack(&mut fields);
     out.note(N::TAG, fields.finish().unwrap_or_default());
 }

@@ -10,6 +10,7 @@ mod throttle;
 
 pub(crate) use hooks::MAX_NOTE_BYTES;
 pub(crate) use overflow::Detour;
+use overflow::Interrupt;
 pub(crate) use schedule::{encode, pick_counter};
 use slot::Slot;
 use throttle::Throttle;
@@ -18,19 +19,19 @@ use crate::Config;
 use crate::driver::Pmu;
 use crate::store::Writer;
 
-/// The fields that every sample touches come first, within reach of short offsets.
+/// The slots come last, so that all the rest is within reach of short offsets.
 #[repr(C)]
 pub(crate) struct Session<P: Pmu> {
     pub running: bool,
     /// The first event is the only one that is sampled, for no more than its PC and stack.
     plain: bool,
-    stack_depth: u8,
     branch_depth: u8,
     writer: Writer,
     pub hardware: P::Cpu,
-    slots: [Slot; Config::MAX_EVENTS],
     len: usize,
+    interrupt: Interrupt,
     throttle: Throttle,
+
     /// The first event's due point when the short path was last opened. That path keeps no count,
     /// so its interrupts are told from how far the point has moved.
     short_path_opened_at: Option<u64>,
@@ -42,6 +43,7 @@ pub(crate) struct Session<P: Pmu> {
     accounted_at: u64,
     commit_ticks: u64,
     commit_at: u64,
+    slots: [Slot; Config::MAX_EVENTS],
 }
 
 impl<P: Pmu> Session<P> {
@@ -50,12 +52,12 @@ impl<P: Pmu> Session<P> {
             short_path_opened_at: None,
             running: false,
             plain: false,
-            stack_depth: 0,
             branch_depth: 0,
             writer: Writer::ZERO,
             hardware: P::IDLE,
             slots: [Slot::ZERO; Config::MAX_EVENTS],
             len: 0,
+            interrupt: Interrupt::ZERO,
             throttle: Throttle::ZERO,
             rounds: 0,
             round: 0,
@@ -73,5 +75,5 @@ impl<P: Pmu> Session<P> {
 
 /// The slots in use. Not a method, so that a session's other fields can be borrowed beside them.
 fn used(slots: &mut [Slot], len: usize) -> &mut [Slot] {
-    slots.get_mut(..len).unwrap_or_default()
+    slots.get_mut(..crate::linked::events(len)).unwrap_or_default()
 }

@@ -3,9 +3,10 @@
 use super::{Session, Slot, used};
 use crate::buffer::layout::{fuchsia_word, kind};
 use crate::driver::{Encoding, Pmu};
-use crate::{Config, Error, EventConfig, EventId, Flags};
+use crate::{Config, Error, EventConfig, EventId, Flags, linked};
 
 /// The driver's encoding of `event`, if its rate is one that the hardware allows.
+#[inline(always)]
 pub(crate) fn encode<P: Pmu>(
     pmu: &P,
     cpu: &P::Cpu,
@@ -29,7 +30,7 @@ impl<P: Pmu> Session<P> {
     pub(super) fn encode_events(&mut self, pmu: &P, config: &Config) -> Result<(), Error> {
         self.len = 0;
         for event in config.events() {
-            let event = pmu.substitute(&self.hardware, *event);
+            let event = pmu.substitute(&self.hardware, event.as_linked());
             let Encoding { select, counters: allowed, id, .. } =
                 encode(pmu, &self.hardware, &event)?;
             let id = id.unwrap_or(EventId::local(self.len as u16));
@@ -40,6 +41,8 @@ impl<P: Pmu> Session<P> {
                 (slot.id, slot.select, slot.allowed) = (id, select, allowed);
                 (slot.rate, slot.flags, slot.rounds) = (event.rate, event.flags, 0);
                 slot.pc_word = fuchsia_word(kind::PC, id.0);
+                let stacks = event.flags.contains(Flags::STACK);
+                slot.stack_depth = if stacks { config.options.stack_depth } else { 0 };
                 self.len += 1;
             }
         }
@@ -49,32 +52,30 @@ impl<P: Pmu> Session<P> {
     /// Places each event in the first round that has a counter for it.
     pub(super) fn assign_counters(&mut self, config: &Config) -> Result<(), Error> {
         let slots = used(&mut self.slots, self.len);
-        let mut taken = [0u64; Config::MAX_EVENTS];
-        let rounds = if config.options.multiplex { taken.len() } else { 1 };
+        let multiplex = linked::MULTIPLEXING.is_used() && config.options.multiplex;
         // The events with the fewest choices choose first. The timebase never loses its counter,
         // so it goes before all when there are turns to take.
-        let pinned = |slot: &Slot| rounds > 1 && slot.flags.contains(Flags::TIMEBASE);
+        let pinned = |slot: &Slot| multiplex && slot.flags.contains(Flags::TIMEBASE);
+        let urgency = |slot: &Slot| if pinned(slot) { 0 } else { choices(slot.allowed) };
         self.rounds = 1;
-        while let Some((slot, event)) = (slots.iter_mut().zip(config.events()))
-            .filter(|(slot, _)| slot.rounds == 0)
-            .min_by_key(|(slot, _)| if pinned(slot) { 0 } else { slot.allowed.count_ones() })
+        while let Some(((index, slot), event)) = (slots.iter().enumerate().zip(config.events()))
+            .filter(|((_, slot), _)| slot.rounds == 0)
+            .min_by_key(|((_, slot), _)| urgency(slot))
         {
-            let mut places = (0..).zip(taken.iter().take(rounds));
-            let place = places
-                .find_map(|(round, taken)| Some((round, pick_counter(slot.allowed & !taken)?)));
+            let place = (0..if multiplex { u32::BITS } else { 1 }).find_map(|round| {
+                Some((round, pick_counter(slot.allowed & !taken(slots, round))?))
+            });
             let Some((round, counter)) = place else {
-                return Err(Error::NoCounter {
-                    event: event.event,
-                    counters: slot.allowed.count_ones(),
-                });
+                let (event, counters) = (event.as_linked().event, choices(slot.allowed));
+                return Err(Error::NoCounter { event, counters });
             };
-            (slot.counter, slot.rounds) = (counter, if pinned(slot) { !0 } else { 1 << round });
+            if let Some(slot) = slots.get_mut(index) {
+                (slot.counter, slot.rounds) = (counter, if pinned(slot) { !0 } else { 1 << round });
+            }
             self.rounds = self.rounds.max(round + 1);
-            take(&mut taken, slot, slot.rounds);
         }
-        // An event also keeps its counter through the rounds in which no other needs it.
-        for slot in slots {
-            take(&mut taken, slot, !0);
+        if multiplex {
+            keep_idle_counters(slots, self.rounds);
         }
         Ok(())
     }
@@ -101,7 +102,7 @@ impl<P: Pmu> Session<P> {
     }
 
     pub fn takes_turns(&self) -> bool {
-        self.running && self.rounds > 1
+        linked::MULTIPLEXING.is_used() && self.running && self.rounds > 1
     }
 
     pub fn rotate(&mut self, pmu: &P) {
@@ -113,14 +114,27 @@ impl<P: Pmu> Session<P> {
     }
 }
 
-/// Gives `slot` its counter in each of `rounds` where that is free.
+/// Out of line, because a kernel's target may have no instruction for it.
 #[inline(never)]
-fn take(taken: &mut [u64], slot: &mut Slot, rounds: u32) {
-    let bit = 1u64.wrapping_shl(slot.counter);
-    for (round, taken) in (0..u32::BITS).zip(taken) {
-        if rounds >> round & 1 != 0 && *taken & bit == 0 {
-            *taken |= bit;
-            slot.rounds |= 1 << round;
+fn choices(allowed: u64) -> u32 {
+    allowed.count_ones()
+}
+
+/// Bits of the counters that are in use in `round`.
+fn taken(slots: &[Slot], round: u32) -> u64 {
+    let bit =
+        |slot: &Slot| u64::from(slot.rounds.wrapping_shr(round) & 1).wrapping_shl(slot.counter);
+    slots.iter().fold(0, |taken, slot| taken | bit(slot))
+}
+
+/// Lets each event keep its counter through the rounds in which no other needs it.
+fn keep_idle_counters(slots: &mut [Slot], rounds: u32) {
+    for round in 0..rounds {
+        let mut taken = taken(slots, round);
+        for slot in slots.iter_mut() {
+            let bit = 1u64.wrapping_shl(slot.counter);
+            slot.rounds |= u32::from(taken & bit == 0).wrapping_shl(round);
+            taken |= bit;
         }
     }
 }

@@ -4,7 +4,7 @@
 //! So no event is dropped, however late the interrupt comes.
 
 use crate::driver::Pmu;
-use crate::{EventId, Flags};
+use crate::{EventId, Flags, linked};
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -25,6 +25,8 @@ pub(super) struct Slot {
     pub sample_words: u32,
     pub flags: Flags,
     pub id: EventId,
+    /// 0 if no stack is recorded.
+    pub stack_depth: u8,
     /// A bit for each round in which the event has its counter.
     pub rounds: u32,
     pub select: u64,
@@ -51,6 +53,7 @@ impl Slot {
         sample_words: 0,
         flags: Flags::empty(),
         id: EventId(0),
+        stack_depth: 0,
         rounds: 0,
         select: 0,
         allowed: 0,
@@ -59,10 +62,16 @@ impl Slot {
         running: 0,
     };
 
+    /// The counter, but the compiler sees when it can only be that of the cycles.
+    #[inline(always)]
+    fn counter(&self, pmu: &impl Pmu) -> u32 {
+        pmu.cycle_counter().filter(|_| !linked::OTHER_EVENTS.is_used()).unwrap_or(self.counter)
+    }
+
     /// The total now.
     #[inline(never)]
     pub fn current<P: Pmu>(&self, pmu: &P, cpu: &P::Cpu) -> u64 {
-        if self.bit == 0 { self.total } else { self.total_at(pmu.read(cpu, self.counter)) }
+        if self.bit == 0 { self.total } else { self.total_at(pmu.read(cpu, self.counter(pmu))) }
     }
 
     #[inline(always)]
@@ -73,7 +82,7 @@ impl Slot {
     /// Moves on by one period and rearms, if exactly one is due.
     #[inline(always)]
     pub fn take_one_period<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu) -> bool {
-        let counter = P::USUAL_COUNTER.unwrap_or(self.counter);
+        let counter = pmu.cycle_counter().unwrap_or(self.counter);
         let total = self.total_at(pmu.read(cpu, counter));
         let (late, rate) = (total.wrapping_sub(self.due), u64::from(self.rate));
         if late >= rate {
@@ -102,13 +111,14 @@ impl Slot {
     pub fn rearm<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu, total: u64, skipped: u64) {
         let distance =
             self.due.saturating_sub(total).saturating_add(skipped * u64::from(self.rate));
-        (self.total, self.loaded) = (total, pmu.load(cpu, self.counter, distance.max(1)));
+        (self.total, self.loaded) = (total, pmu.load(cpu, self.counter(pmu), distance.max(1)));
     }
 
     pub fn mount<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu, skipped: u64) {
-        self.bit = 1u64.wrapping_shl(self.counter);
-        self.mask = u64::MAX.wrapping_shr(pmu.width(cpu, self.counter).wrapping_neg());
-        pmu.program(cpu, self.counter, self.select);
+        let counter = self.counter(pmu);
+        self.bit = 1u64.wrapping_shl(counter);
+        self.mask = u64::MAX.wrapping_shr(pmu.width(cpu, counter).wrapping_neg());
+        pmu.program(cpu, counter, self.select);
         self.rearm(pmu, cpu, self.total, skipped);
     }
 
@@ -116,7 +126,7 @@ impl Slot {
         if self.bit != 0 {
             self.total = self.current(pmu, cpu);
             self.bit = 0;
-            pmu.release(cpu, self.counter);
+            pmu.release(cpu, self.counter(pmu));
         }
     }
 }

@@ -26,9 +26,11 @@ impl Throttle {
         Self { floor, began: now, ..Self::ZERO }
     }
 
-    /// Adds to the window, and says whether that has filled it.
-    pub fn count(&mut self, interrupts: u64) -> bool {
-        self.interrupts = self.interrupts.saturating_add(interrupts);
+    pub fn count(&mut self, interrupts: u64) {
+        self.interrupts = self.interrupts.wrapping_add(interrupts);
+    }
+
+    pub fn is_full(&self) -> bool {
         self.interrupts >= WINDOW.into()
     }
 
@@ -48,7 +50,7 @@ impl Throttle {
     /// Ends a window with an interrupt that was entered at `entered`. Returns the new number of
     /// periods per sample, if that has changed: 0 to stop sampling.
     #[inline(never)]
-    pub fn review(&mut self, entered: u64, now: u64) -> Option<u64> {
+    pub fn review(&mut self, entered: u64, now: u64) -> Option<u32> {
         let interrupts = core::mem::take(&mut self.interrupts).max(1);
         // The short path ends a window at a place in the buffer, which may be many interrupts on.
         let elapsed = now.wrapping_sub(core::mem::replace(&mut self.began, now));

@@ -23,6 +23,7 @@ impl<'a> Frozen<'a> {
         ring.pin().map(Self)
     }
 
+    #[inline]
     pub fn buffer(&self) -> Buffer<'_> {
         let Pin { ring, tail, ranges, stopped } = &self.0;
         let (descriptor, words) = (&ring.descriptor, ring.words());

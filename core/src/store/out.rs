@@ -28,23 +28,36 @@ impl Out<'_> {
         }
     }
 
-    #[inline(always)]
-    pub fn put_u64(&mut self, value: u64) {
-        self.put([value as u32, (value >> 32) as u32]);
-    }
-
     /// A record of one 64-bit value.
-    #[inline(never)]
+    #[inline(always)]
     pub fn record(&mut self, first: u32, value: u64) {
-        self.put([first, value as u32, (value >> 32) as u32]);
+        // By value, so that the caller keeps `self` in registers.
+        #[inline(never)]
+        fn put(words: &[Word], at: usize, first: u32, value: u64) -> usize {
+            let mut out = Out { words, at };
+            out.put([first, value as u32, (value >> 32) as u32]);
+            out.at
+        }
+        self.at = put(self.words, self.at, first, value);
     }
 
+    #[inline(always)]
     pub fn time(&mut self, ticks: u64) {
         self.record(fuchsia_word(kind::TIME, 0), ticks);
     }
 
+    #[inline(always)]
     pub fn extension(&mut self, kind: u8, flags: u8, value: u64) {
         self.record(extension_word(kind, flags, size::ONE_VALUE), value);
+    }
+
+    /// A note record whose one field is a `number` below 2²⁸. That is padded to four bytes, so it
+    /// is put together in a register.
+    #[inline(always)]
+    pub fn number_note(&mut self, tag: u8, number: u32) {
+        let byte = |index: u32| u64::from(number >> (7 * index) & 0x7f) << (8 * index);
+        let padded = byte(0) | byte(1) | byte(2) | byte(3) | 0x0080_8080;
+        self.extension(kind::NOTE, tag, padded << 8 | size_of::<u32>() as u64);
     }
 
     /// A note record. `fields` is shorter than 16 KiB.

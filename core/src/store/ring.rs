@@ -67,6 +67,7 @@ impl Memory {
     }
 
     /// Holds the records still. `None` if there are none, or the buffer is being set up.
+    #[inline(never)]
     pub fn pin(&self) -> Option<Pin<'_>> {
         let count_in = |word| (word < tail::LOCKED - tail::READER).then(|| word + tail::READER);
         let tail = self.descriptor.tail.update(count_in)?;
@@ -104,6 +105,7 @@ impl Pin<'_> {
 }
 
 impl Drop for Pin<'_> {
+    #[inline(never)]
     fn drop(&mut self) {
         self.ring.descriptor.tail.update(|word| Some(word - tail::READER));
     }

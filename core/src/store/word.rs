@@ -32,6 +32,7 @@ impl Word {
     }
 
     /// Applies `change` and returns the word as it was. It retries, so readers alone use it.
+    #[inline(always)]
     pub fn update(&self, change: impl Fn(u32) -> Option<u32>) -> Option<u32> {
         let change = |word| change(u32::from_le(word)).map(u32::to_le);
         self.0.fetch_update(AcqRel, Acquire, change).ok().map(u32::from_le)

@@ -5,8 +5,9 @@
 
 use super::{Out, Ring, Word};
 use crate::buffer::layout::{
-    Gap, Load, extension_word, header, kind, load_pair, record_words, size, tail,
+    Gap, Load, extension_word, fuchsia_word, header, kind, load_pair, record_words, size, tail,
 };
+use crate::linked;
 use crate::record::BufferMode;
 
 /// A TIME and a LOSS record.
@@ -44,10 +45,10 @@ impl Writer {
 
     /// The fewest words that can take groups of `largest` words, and final ones of `last`.
     pub fn minimum_capacity(mode: BufferMode, largest: usize, last: usize) -> usize {
-        let room = match mode {
-            BufferMode::Linear => largest + last,
+        let room = match linked::is_ring(mode) {
             // An empty ring must fit a group on one side of the head or the other.
-            _ => 2 * (largest.max(last) + LOSS_WORDS + 1),
+            true => 2 * (largest.max(last) + LOSS_WORDS + 1),
+            false => largest + last,
         };
         header::WORDS + room
     }
@@ -75,7 +76,7 @@ impl Writer {
 
     /// Keeps `words` of a linear buffer free.
     pub fn hold_back(&mut self, words: usize) {
-        self.held_back = if self.mode == BufferMode::Linear { words } else { 0 };
+        self.held_back = if linked::is_ring(self.mode) { 0 } else { words };
         (self.limit, self.short_limit) = (0, 0);
     }
 
@@ -92,24 +93,28 @@ impl Writer {
         open.then(|| Some((self.head, ring.words().get(self.head..)?.first_chunk()?)))?
     }
 
-    fn out<'a>(&self, ring: Ring<'a>) -> Out<'a> {
+    /// Finds room for a group of up to `words`, which the caller then writes at [`out`](Self::out)
+    /// and commits.
+    #[inline(always)]
+    pub fn reserve(&mut self, ring: Ring<'_>, words: usize, time: u64) -> bool {
+        if self.head + words <= self.limit {
+            return true;
+        }
+        // One after the other, so that they do not add up on the stack.
+        if linked::is_flight(self.mode) {
+            self.overwrite(ring, words);
+        }
+        self.make_room(ring, words, time)
+    }
+
+    #[inline(always)]
+    pub fn out<'a>(&self, ring: Ring<'a>) -> Out<'a> {
         Out { words: ring.words(), at: self.head }
     }
 
-    /// Finds room for a group of up to `words`, which the caller then has to commit.
-    #[inline]
-    pub fn reserve<'a>(&mut self, ring: Ring<'a>, words: usize, time: u64) -> Option<Out<'a>> {
-        (self.head + words <= self.limit || self.make_room(ring, words, time))
-            .then(|| self.out(ring))
-    }
-
+    /// Publishes the records up to `head`.
     #[inline(always)]
-    pub fn commit(&mut self, ring: Ring<'_>, out: Out<'_>) {
-        self.commit_up_to(ring, out.at);
-    }
-
-    #[inline(always)]
-    pub fn commit_up_to(&mut self, ring: Ring<'_>, head: usize) {
+    pub fn commit(&mut self, ring: Ring<'_>, head: usize) {
         self.head = head;
         ring.publish_head(head);
     }
@@ -127,8 +132,12 @@ impl Writer {
         (self.limit, self.short_limit) = (0, 0);
     }
 
+    pub fn streams(&self) -> bool {
+        linked::is_stream(self.mode)
+    }
+
     pub fn request_drain(&mut self, ring: Ring<'_>) {
-        if self.mode == BufferMode::Stream {
+        if self.streams() {
             ring.descriptor.due.publish(1);
             self.wake = true;
         }
@@ -145,59 +154,65 @@ impl Writer {
     #[inline(never)]
     fn make_room(&mut self, ring: Ring<'_>, words: usize, time: u64) -> bool {
         self.short_limit = 0;
-        let lost = ring.descriptor.lost.load();
-        let needed = words + if lost.is_loss() { LOSS_WORDS } else { 0 };
-        let Some(mut end) = self.find_room(ring, needed) else { return false };
-        if self.mode == BufferMode::Stream {
+        let needed = with_loss(ring, words);
+        let tail = (ring.descriptor.tail.acquire() & tail::POSITION) as usize;
+        let Some((start, mut end)) = self.room(tail, needed) else { return false };
+        if start != self.head {
+            ring.descriptor.wrap.set(self.head as u32);
+            self.head = start;
+        }
+        if self.streams() {
             end = end.min(self.head + needed.max(self.wake_step));
             if self.limit != 0 {
                 self.request_drain(ring);
             }
         }
         self.limit = end;
-        if lost.is_loss() {
-            let mut out = self.out(ring);
-            out.time(time);
-            out.record(extension_word(kind::LOSS, 0, size::LOSS), lost.samples);
-            out.put_u64(lost.others);
-            // A task switch may be among the lost.
-            out.put_u64(self.task());
-            ring.descriptor.lost.store(Gap::NONE);
-            self.commit(ring, out);
+        if needed != words {
+            self.record_loss(ring, time);
         }
         true
     }
 
-    /// Leaves the head at `needed` free words, and returns where the free words end.
     #[inline(always)]
-    fn find_room(&mut self, ring: Ring<'_>, needed: usize) -> Option<usize> {
-        let word = ring.descriptor.tail.acquire();
+    fn record_loss(&mut self, ring: Ring<'_>, time: u64) {
+        let (mut out, lost) = (self.out(ring), &ring.descriptor.lost);
+        let [samples, samples_high] = lost.samples.each_ref().map(Word::load);
+        let [others, others_high] = lost.others.each_ref().map(Word::load);
+        // A task switch may be among the lost.
+        let (task, loss) = (self.task(), extension_word(kind::LOSS, 0, size::LOSS));
+        out.put([fuchsia_word(kind::TIME, 0), time as u32, (time >> 32) as u32, loss]);
+        out.put([samples, samples_high, others, others_high, task as u32, (task >> 32) as u32]);
+        lost.store(Gap::NONE);
+        self.commit(ring, out.at);
+    }
+
+    /// Where `needed` free words start, and where the free words end. The head stays short of the
+    /// tail, because equal positions mean an empty ring.
+    #[inline(always)]
+    fn room(&self, tail: usize, needed: usize) -> Option<(usize, usize)> {
+        let (wraps, end) = (linked::is_ring(self.mode), self.capacity - self.held_back);
+        if wraps && self.head < tail {
+            (self.head + needed < tail).then_some((self.head, tail - 1))
+        } else if self.head + needed <= end {
+            Some((self.head, end))
+        } else {
+            (wraps && header::WORDS + needed < tail).then_some((header::WORDS, tail - 1))
+        }
+    }
+
+    /// Gives up the oldest groups until `words` fit, unless a reader has them.
+    #[inline(never)]
+    fn overwrite(&self, ring: Ring<'_>, words: usize) {
+        let (needed, word) = (with_loss(ring, words), ring.descriptor.tail.acquire());
         let first_tail = (word & tail::POSITION) as usize;
         let (mut tail, mut gap) = (first_tail, ring.descriptor.before(word));
-        // The head stays short of the tail, because equal positions mean an empty ring.
-        let (start, end) = loop {
-            if self.head < tail {
-                if self.head + needed < tail {
-                    break (self.head, tail - 1);
-                }
-            } else if self.head + needed + self.held_back <= self.capacity {
-                break (self.head, self.capacity - self.held_back);
-            } else if header::WORDS + needed < tail {
-                break (header::WORDS, tail - 1);
-            }
-            if self.mode != BufferMode::Flight || word >= tail::READER || tail == self.head {
-                return None;
-            }
+        while word < tail::READER && tail != self.head && self.room(tail, needed).is_none() {
             tail = self.skip_group(ring, tail, &mut gap);
-        };
-        if tail != first_tail && !ring.move_tail(word, tail, gap) {
-            return None;
         }
-        if start != self.head {
-            ring.descriptor.wrap.set(self.head as u32);
-            self.head = start;
+        if tail != first_tail {
+            ring.move_tail(word, tail, gap);
         }
-        Some(end)
     }
 
     /// Adds the group at `at` to `gap`, and returns where the next one starts.
@@ -227,4 +242,10 @@ impl Writer {
         }
         if wrapped { header::WORDS } else { end }
     }
+}
+
+/// `words`, and those that a loss before them takes to record.
+#[inline(always)]
+fn with_loss(ring: Ring<'_>, words: usize) -> usize {
+    words + if ring.descriptor.lost.load().is_loss() { LOSS_WORDS } else { 0 }
 }

@@ -4,7 +4,7 @@ use core::fmt;
 
 use zerocopy::IntoBytes;
 
-use super::frame::{CHECKSUM_BYTES, FrameKind, HEADER_BYTES, Header, MAGIC, NO_CPU, SMALL_CRC};
+use super::frame::{CHECKSUM_BYTES, CRC, FrameKind, HEADER_BYTES, Header, MAGIC, NO_CPU};
 use super::shape::{Last, changed, context, stack};
 use super::{MAX_BRANCHES, MAX_FRAMES, VERSION};
 use crate::pack::Packer;
@@ -31,7 +31,7 @@ pub(super) struct Level {
     describes: bool,
 }
 
-/// Builds a stream's frames, one at a time, in a buffer `B`.
+/// Builds a stream's frames, one at a time, in a buffer `B`. Not a stable interface.
 ///
 /// It remembers the outermost `DEPTH` frames of the last stack, to leave out what the next one
 /// shares. Any `DEPTH` gives a stream that every decoder reads.
@@ -76,38 +76,46 @@ impl<B: AsMut<[u8]>, const DEPTH: usize> Encoder<B, DEPTH> {
     pub fn push(&mut self, record: &Record<'_>) -> Result<(), FrameFull> {
         let Record { cpu, time, data } = record;
         if let crate::record::Data::Sample(sample) = data {
-            return self.push_sample(*cpu, *time, sample, usize::MAX);
+            return self.push_sample(*cpu, *time, sample, true, usize::MAX);
         }
-        let pushed = data.with_note(|tag, pack| self.push_note(*cpu, *time, tag, pack, usize::MAX));
+        let pushed = data.with_note(|tag, pack| {
+            let mut measure = Packer::new(&mut []);
+            pack(&mut measure);
+            let fields = |out: &mut Packer<'_>| {
+                out.number(measure.len() as u64);
+                pack(out);
+            };
+            self.push_note(*cpu, *time, tag, fields, usize::MAX)
+        });
         pushed.unwrap_or(Ok(()))
     }
 
-    #[inline(never)]
+    /// `fields` packs them as bytes, with their length.
     pub(super) fn push_note(
         &mut self,
         cpu: Option<u32>,
         time: u64,
         tag: u8,
-        pack: &dyn Fn(&mut Packer<'_>),
+        fields: impl FnOnce(&mut Packer<'_>),
         room: usize,
     ) -> Result<(), FrameFull> {
         self.append(cpu, room, |out, last, _| {
-            let mut measure = Packer::new(&mut []);
-            pack(&mut measure);
             out.byte(tag);
             out.delta(&mut last.time, time);
-            out.number(measure.len() as u64);
-            pack(out);
+            fields(out);
         })?;
         self.level.describes |= tag < FIRST_DATA_TAG;
         Ok(())
     }
 
+    /// Without `stacks`, no sample of the stream has one.
+    #[inline(always)]
     pub(super) fn push_sample(
         &mut self,
         cpu: Option<u32>,
         time: u64,
         sample: &Sample<'_>,
+        stacks: bool,
         room: usize,
     ) -> Result<(), FrameFull> {
         if sample.stack.frames.len() > MAX_FRAMES || sample.branches.len() > MAX_BRANCHES {
@@ -116,7 +124,7 @@ impl<B: AsMut<[u8]>, const DEPTH: usize> Encoder<B, DEPTH> {
         let start = HEADER_BYTES + self.level.len;
         let mut first = 0;
         self.append(cpu, room, |out, last, outermost| {
-            first = pack_sample(out, last, outermost, time, sample)
+            first = pack_sample(out, last, stacks.then_some(outermost), time, sample)
         })?;
         self.buffer.as_mut().get_mut(start).into_iter().for_each(|byte| *byte = first);
         self.level.samples += 1;
@@ -181,18 +189,19 @@ impl<B: AsMut<[u8]>, const DEPTH: usize> Encoder<B, DEPTH> {
         let frame =
             self.buffer.as_mut().get_mut(..HEADER_BYTES + len + CHECKSUM_BYTES).unwrap_or_default();
         if let Some((covered, checksum)) = frame.split_last_chunk_mut() {
-            let _ = header.write_to_prefix(covered);
-            *checksum = SMALL_CRC.checksum(covered).to_le_bytes();
+            Packer::new(covered).raw(header.as_bytes());
+            *checksum = CRC.checksum(covered).to_le_bytes();
         }
         frame
     }
 }
 
 /// Packs a sample after a blank first byte, and returns that byte.
+#[inline(always)]
 fn pack_sample(
     out: &mut Packer<'_>,
     last: &mut Last,
-    outermost: &mut [u64],
+    outermost: Option<&mut [u64]>,
     time: u64,
     sample: &Sample<'_>,
 ) -> u8 {
@@ -202,7 +211,7 @@ fn pack_sample(
     first |= pack_change(out, &mut last.step, Some(step), changed::STEP);
     first |= pack_change(out, &mut last.weight, Some(sample.weight), changed::WEIGHT);
     first |= pack_change(out, last.pc(), sample.pc, changed::PC);
-    first |= pack_stack(out, last, outermost, &sample.stack);
+    first |= outermost.map_or(0, |outermost| pack_stack(out, last, outermost, &sample.stack));
     first |= pack_change(out, &mut last.link, sample.stack.link, changed::LINK);
     if sample.branches.is_empty() && sample.payload.is_empty() {
         return first;
@@ -227,6 +236,7 @@ fn pack_change(out: &mut Packer<'_>, last: &mut u64, value: Option<u64>, bit: u8
     })
 }
 
+#[inline(always)]
 fn pack_context(out: &mut Packer<'_>, last: &mut Last, sample: &Sample<'_>) -> u8 {
     let bit = |set: bool, bit: u8| if set { bit } else { 0 };
     let byte = sample.privilege as u8
@@ -250,6 +260,7 @@ fn pack_context(out: &mut Packer<'_>, last: &mut Last, sample: &Sample<'_>) -> u
 }
 
 /// Packs how many frames of the last stack have returned, and the new ones, outermost first.
+#[inline(always)]
 fn pack_stack(out: &mut Packer<'_>, last: &mut Last, outermost: &mut [u64], new: &Stack<'_>) -> u8 {
     let (depth, frames) = (new.frames.len(), new.frames.iter().rev().map(|frame| frame.get()));
     let remembered = outermost.iter().take(last.depth);

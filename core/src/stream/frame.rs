@@ -18,10 +18,12 @@ pub(super) const HEADER_BYTES: usize = size_of::<Header>();
 pub(super) const CHECKSUM_BYTES: usize = 4;
 pub(super) const NO_CPU: u16 = u16::MAX;
 
-/// A small table for kernels, which write frames, and a fast one for hosts, which read them.
-pub(super) static SMALL_CRC: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
-static FAST_CRC: crc::Crc<u32, crc::Table<16>> =
-    crc::Crc::<u32, crc::Table<16>>::new(&crc::CRC_32_ISO_HDLC);
+/// A kernel does without a table: a sample is a few bytes, and its console is slower still.
+#[cfg(target_os = "none")]
+type Crc = crc::Crc<u32, crc::NoTable>;
+#[cfg(not(target_os = "none"))]
+type Crc = crc::Crc<u32, crc::Table<16>>;
+pub(super) static CRC: Crc = Crc::new(&crc::CRC_32_ISO_HDLC);
 
 /// Every version keeps this header and the checksum, so that a newer frame is told from a bad one.
 #[derive(Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -71,7 +73,7 @@ impl<'a> Frame<'a> {
         let bytes = bytes.get(..HEADER_BYTES + usize::from(header.length.get()) + CHECKSUM_BYTES);
         let bytes = bytes.ok_or(cut)?;
         let (covered, checksum) = bytes.split_last_chunk().ok_or(cut)?;
-        if FAST_CRC.checksum(covered) != u32::from_le_bytes(*checksum) {
+        if CRC.checksum(covered) != u32::from_le_bytes(*checksum) {
             return Err(DecodeError::corrupt(covered.len(), "a wrong checksum"));
         }
         if header.version > VERSION {

@@ -12,6 +12,7 @@ mod outbox;
 mod shape;
 
 pub use decode::{Decoder, MAX_BRANCHES, MAX_FRAMES};
+#[doc(hidden)]
 pub use encode::{Encoder, FrameFull};
 pub use frame::{Frame, FrameKind, LINE_PREFIX, MAGIC, MAX_FRAME_BYTES, VERSION};
 pub use outbox::Format;

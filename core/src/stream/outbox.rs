@@ -1,10 +1,10 @@
 //! Turns a kernel's buffers into frames or lines, one at a time, in a fixed amount of memory.
 
-use base64::Engine;
+use base64ct::{Base64, Encoding};
 
 use super::encode::{Encoder, FrameFull, Level};
 use super::frame::LINE_PREFIX;
-use crate::buffer::{Buffer, Entry, Records};
+use crate::buffer::{Buffer, Entry, Kinds, Records};
 use crate::pack::Packer;
 use crate::record::Note;
 
@@ -18,9 +18,9 @@ pub enum Format {
     Text,
 }
 
-/// Holds the largest group of records: a full stack, full branches and 31 counts, or 32 events'
-/// description.
-const FRAME_BYTES: usize = 3456;
+/// Holds the largest sample, of 2,825 bytes, with 31 counts or on top of [`FILL_BYTES`]. It also
+/// holds 32 events' description.
+const FRAME_BYTES: usize = 3510;
 const LINE_BYTES: usize = LINE_PREFIX.len() + FRAME_BYTES / 3 * 4 + 1;
 /// A frame is sealed once it has this much. Larger ones lose more to a dropped byte.
 const FILL_BYTES: usize = 640;
@@ -48,48 +48,51 @@ impl Outbox {
         Self { format, sealed: 0, encoder: Encoder::new([0; LINE_BYTES], run) }
     }
 
+    /// Moves the next of `records` into the open frame. `None` if there is none: a live buffer is
+    /// never corrupt, so an error just ends its run of records.
     #[inline(never)]
-    fn push(&mut self, records: &Records<'_>, entry: &Entry<'_>) -> Result<(), FrameFull> {
-        fn note<N: Note>(note: &N) -> (u8, impl Fn(&mut Packer<'_>)) {
-            (N::TAG, |out: &mut Packer<'_>| note.pack(out))
+    fn push_next(&mut self, records: &mut Records<'_>) -> Option<Result<(), FrameFull>> {
+        fn packed<N: Note>(note: N, mut out: Packer<'_>) -> (u8, &[u8]) {
+            note.pack(&mut out);
+            (N::TAG, out.finish().unwrap_or_default())
         }
+        let kinds = Kinds::linked();
+        let entry = records.next_entry(kinds)?.ok()?;
         let (cpu, time) = (records.buffer().cpu(), records.time());
-        let mut push = |tag, pack: &dyn Fn(&mut Packer<'_>)| {
-            self.encoder.push_note(cpu, time, tag, pack, FRAME_BYTES)
-        };
-        macro_rules! push {
-            ($note:expr) => {{
-                let (tag, pack) = note($note);
-                push(tag, &pack)
-            }};
-        }
-        match entry {
-            Entry::Count(count) => push!(count),
-            Entry::Value(value) => push!(value),
-            Entry::Total(total) => push!(total),
-            Entry::Loss(loss) => push!(loss),
-            Entry::Switch(switch) => push!(switch),
-            Entry::TaskCount(count) => push!(count),
-            Entry::Packed { tag, fields } => {
-                push(*tag, &|out| fields.iter().for_each(|byte| out.byte(*byte)))
+        // No note that is not packed already has more than four numbers.
+        let scratch = &mut [0; 40];
+        let out = Packer::new(scratch);
+        let (tag, fields) = match entry {
+            Entry::Sample(sample) => {
+                return Some(self.encoder.push_sample(
+                    cpu,
+                    time,
+                    &sample,
+                    kinds.stacks,
+                    FRAME_BYTES,
+                ));
             }
-            Entry::Sample(sample) => self.encoder.push_sample(cpu, time, sample, FRAME_BYTES),
-        }
+            Entry::Count(count) => packed(count, out),
+
+            Entry::Total(total) => packed(total, out),
+            Entry::Loss(loss) => packed(loss, out),
+            Entry::Switch(switch) if kinds.tasks => packed(switch, out),
+            Entry::TaskCount(count) if kinds.tasks => packed(count, out),
+            Entry::Packed { tag, fields } => (tag, fields),
+            // This kernel never writes these.
+            Entry::Value(_) | Entry::Switch(_) | Entry::TaskCount(_) => return Some(Ok(())),
+        };
+        Some(self.encoder.push_note(cpu, time, tag, |out| out.bytes(fields), FRAME_BYTES))
     }
 
-    /// Sends all of `buffer`, in as many frames as that takes.
-    #[inline(never)]
-    pub fn send_all(&mut self, buffer: Buffer<'_>, sink: &mut dyn FnMut(&[u8])) {
-        let mut records = buffer.records();
-        loop {
-            let entry = next_entry(&mut records);
-            let full = self.encoder.level.len >= FILL_BYTES;
-            if full || entry.as_ref().is_none_or(|entry| self.push(&records, entry).is_err()) {
-                if !self.encoder.is_empty() {
-                    sink(self.seal());
-                }
-                let Some(entry) = entry else { return };
-                let _ = self.push(&records, &entry);
+    /// Sends the description of `buffer` and, if `whole`, the rest, in as many frames as that takes.
+    #[inline(always)]
+    pub fn send(&mut self, buffer: Buffer<'_>, whole: bool, sink: &mut dyn FnMut(&[u8])) {
+        let (mut records, mut more) = (buffer.records(), true);
+        while more {
+            more = (whole || records.is_describing()) && self.push_next(&mut records).is_some();
+            if self.encoder.level.len >= if more { FILL_BYTES } else { 1 } {
+                sink(self.seal());
             }
         }
     }
@@ -97,9 +100,7 @@ impl Outbox {
     /// Seals one frame with all of `buffer`, which is no more than a description or totals.
     pub fn seal_all(&mut self, buffer: Buffer<'_>) {
         let mut records = buffer.records();
-        while let Some(entry) = next_entry(&mut records) {
-            let _ = self.push(&records, &entry);
-        }
+        while self.push_next(&mut records).is_some() {}
         self.seal();
     }
 
@@ -107,10 +108,7 @@ impl Outbox {
     pub fn fill(&mut self, mut records: Records<'_>) -> Option<Filled> {
         let before = records.unread_bytes();
         let mut whole: Option<(Level, Filled)> = None;
-        while let Some(entry) = next_entry(&mut records) {
-            if self.push(&records, &entry).is_err() {
-                break;
-            }
+        while let Some(Ok(())) = self.push_next(&mut records) {
             if let Some((position, task)) = records.boundary() {
                 let unread = records.unread_bytes();
                 let filled = Filled { position, task, bytes: before - unread, more: unread != 0 };
@@ -150,24 +148,27 @@ impl Outbox {
     fn dress(&mut self, len: usize) -> &[u8] {
         self.sealed = len;
         if self.format == Format::Text && len != 0 {
-            let buffer = &mut self.encoder.buffer;
-            for group in (0..len.div_ceil(3)).rev() {
-                let mut digits = [0; 4];
-                let bytes = buffer.get(group * 3..len.min(group * 3 + 3)).unwrap_or_default();
-                let _ = base64::prelude::BASE64_STANDARD.encode_slice(bytes, &mut digits);
-                let place = buffer.iter_mut().skip(LINE_PREFIX.len() + group * 4);
-                place.zip(digits).for_each(|(byte, digit)| *byte = digit);
+            let (buffer, groups) = (&mut self.encoder.buffer, len.div_ceil(3));
+            // Whole groups take a third of the code that any length does.
+            put(buffer, len, &[0; 2]);
+            for group in (0..groups).rev() {
+                let bytes = buffer.get(group * 3..).and_then(<[u8]>::first_chunk::<3>).copied();
+                let digits = buffer
+                    .get_mut(LINE_PREFIX.len() + group * 4..)
+                    .and_then(<[u8]>::first_chunk_mut::<4>);
+                let _ = bytes.zip(digits).map(|(bytes, digits)| Base64::encode(&bytes, digits));
             }
-            buffer.iter_mut().zip(LINE_PREFIX.bytes()).for_each(|(byte, prefix)| *byte = prefix);
-            self.sealed = LINE_PREFIX.len() + len.div_ceil(3) * 4 + 1;
-            buffer.get_mut(self.sealed - 1).into_iter().for_each(|byte| *byte = b'\n');
+            let (end, padding) = (LINE_PREFIX.len() + groups * 4, groups * 3 - len);
+            put(buffer, 0, LINE_PREFIX.as_bytes());
+            put(buffer, end - padding, b"==");
+            put(buffer, end, b"\n");
+            self.sealed = end + 1;
         }
         self.sealed()
     }
 }
 
-/// A live buffer is never corrupt, so an error just ends its run of records.
 #[inline(never)]
-fn next_entry<'a>(records: &mut Records<'a>) -> Option<Entry<'a>> {
-    records.next_entry()?.ok()
+fn put(buffer: &mut [u8], at: usize, bytes: &[u8]) {
+    Packer::new(buffer.get_mut(at..).unwrap_or_default()).raw(bytes);
 }

@@ -60,7 +60,7 @@ fn records_have_fuchsias_bytes() {
 }
 
 /// A stack of this many frames, each its own number.
-struct Depth(u64);
+pub struct Depth(pub u64);
 
 impl Unwind for Depth {
     fn walk(&self, frames: &mut Frames<'_>) {

@@ -4,20 +4,26 @@ use std::thread;
 
 use perfmon_core::{BufferMode, Context, DrainStatus, Flags, Format};
 
+use crate::controller::Depth;
 use crate::{Profiler, Sequence, config, decode, profiler, rounds};
 
-const TICKS: u64 = rounds(50_000, 200);
+const TICKS: u64 = rounds(50_000, 30);
 
 fn collect(profiler: &Profiler, cpu: usize) {
     profiler.start(cpu).unwrap();
-    (0..TICKS).for_each(|pc| _ = profiler.tick(cpu, Context::new(pc)));
+    tick(profiler, cpu);
     profiler.stop(cpu);
+}
+
+/// With deep stacks, a page wraps after a dozen samples.
+fn tick(profiler: &Profiler, cpu: usize) {
+    (0..TICKS).for_each(|pc| _ = profiler.tick(cpu, Context::new(pc).stack(Depth(32))));
 }
 
 #[test]
 fn two_cpus_stream_to_a_drain_on_a_third() {
     let (profiler, mut stream) = (profiler!(), Vec::new());
-    profiler.create(1, &config(BufferMode::Stream, Flags::PC)).unwrap();
+    profiler.create(1, &config(BufferMode::Stream, Flags::STACK)).unwrap();
     let mut drain = profiler.drain(Format::Binary).unwrap();
     let cpus = [0, 1].map(|cpu| thread::spawn(move || collect(profiler, cpu)));
     let mut sink = |bytes: &[u8]| {
@@ -41,9 +47,9 @@ fn two_cpus_stream_to_a_drain_on_a_third() {
 #[test]
 fn a_flight_recorder_is_read_while_it_runs() {
     let profiler = profiler!();
-    profiler.create(1, &config(BufferMode::Flight, Flags::PC)).unwrap();
+    profiler.create(1, &config(BufferMode::Flight, Flags::STACK)).unwrap();
     profiler.start(0).unwrap();
-    let cpu = thread::spawn(|| (0..TICKS).for_each(|pc| _ = profiler.tick(0, Context::new(pc))));
+    let cpu = thread::spawn(|| tick(profiler, 0));
     let read = || {
         let mut sequence = Sequence::default();
         profiler.trace().reader().for_each(|record| sequence.add(&record.unwrap().data));

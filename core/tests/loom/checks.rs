@@ -57,14 +57,17 @@ impl Shared {
 }
 
 fn write(writer: &mut Writer, ring: Ring<'_>, number: u64) {
-    let Some(mut out) = writer.reserve(ring, SAMPLE, 0) else { return writer.lose(ring, 1, 0) };
+    if !writer.reserve(ring, SAMPLE, 0) {
+        return writer.lose(ring, 1, 0);
+    }
+    let mut out = writer.out(ring);
     out.put([
         fuchsia_word(kind::TIME, 0),
         number as u32,
         0,
         fuchsia_word(kind::TICK, number as u16),
     ]);
-    writer.commit(ring, out);
+    writer.commit(ring, out.at);
 }
 
 /// The numbers of the pinned samples, each checked to be whole, and where they end.
@@ -89,6 +92,7 @@ fn explore(mode: BufferMode, reader: fn(Ring<'_>, &mut Vec<u64>), check: fn(Ring
         let run = move || {
             let (memory, mut writer, mut seen) = (Shared::new(), Writer::ZERO, Vec::new());
             assert!(memory.ring().lock());
+            crate::linked::use_mode(mode);
             writer.reset(memory.ring(), mode, CAPACITY, SAMPLE);
             memory.0.descriptor.status.set(status::RUNNING);
             memory.ring().unlock();

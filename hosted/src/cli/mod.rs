@@ -3,6 +3,7 @@
 mod analysis;
 mod values;
 
+use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
@@ -135,8 +136,15 @@ fn run(command: Command) -> Result<Status> {
 }
 
 /// The `perfmon` command. Not a stable interface.
-pub fn run_command_line() -> ExitCode {
-    match run(Command::parse()) {
+pub fn run_command_line(arguments: impl IntoIterator<Item: Into<OsString> + Clone>) -> ExitCode {
+    let command = match Command::try_parse_from(arguments) {
+        Ok(command) => command,
+        Err(usage) => {
+            let _ = usage.print();
+            return ExitCode::from(usage.exit_code() as u8);
+        }
+    };
+    match run(command) {
         Ok(Status::Done) => ExitCode::SUCCESS,
         Ok(Status::Damaged) => ExitCode::from(3),
         Ok(Status::Command(code)) => ExitCode::from(code),

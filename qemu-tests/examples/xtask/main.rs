@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod fuzz;
 mod test;
 
 use clap::Parser;
@@ -23,6 +24,8 @@ enum Task {
         /// The one to measure [default: all]
         name: Option<String>,
     },
+    /// Fuzz one kind of input
+    Fuzz(fuzz::Options),
     /// Run rustfmt, clippy and rustdoc on all code, for every target
     Lint,
 }
@@ -32,6 +35,7 @@ fn main() -> std::process::ExitCode {
         Task::Demo(options) => demo::run(&options),
         Task::Test { full } => test::test(full),
         Task::Bench { name } => bench::run(name.as_deref()),
+        Task::Fuzz(options) => fuzz::fuzz(&options),
         Task::Lint => test::lint(),
     };
     result.map_or_else(

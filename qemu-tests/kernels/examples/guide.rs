@@ -5,6 +5,8 @@
 
 mod shared;
 
+use core::hint::black_box;
+
 use board::{Verdict, console, cpu, println};
 use perfmon_core::unwind::StackBounds;
 use perfmon_core::{
@@ -62,15 +64,11 @@ fn count() -> Verdict {
     drop(counters);
 
     let mut counter = Counters::start(board::source(), [Event::Instructions], Flags::OS)?;
-    let [[first], [second]] = [read(&mut counter), read(&mut counter)];
+    // Hidden, so that each read has to fetch all that it needs from memory.
+    let [first] = black_box(&mut counter).read();
+    let [second] = black_box(&mut counter).read();
     println!("read={}", second - first);
     Ok(())
-}
-
-/// Out of line, as from another module, so that nothing about the counter is known in advance.
-#[inline(never)]
-fn read(counter: &mut Counters<Arm, 1>) -> [u64; 1] {
-    counter.read()
 }
 
 fn tell_the_trace() -> Verdict {

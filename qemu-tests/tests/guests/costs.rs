@@ -11,6 +11,29 @@ fn a_pc_sample_is_cheap() -> Result<()> {
 }
 
 #[test]
+fn a_stack_costs_little_for_each_frame() -> Result<()> {
+    let [four, fourteen] = [cost::stack_sample(4)?, cost::stack_sample(14)?];
+    assert!((125.0..=220.0).contains(&four), "{four}");
+    assert!((5.0..=15.0).contains(&((fourteen - four) / 10.0)), "{four} and {fourteen}");
+    Ok(())
+}
+
+#[test]
+fn the_minimal_embedding_adds_at_most_16_kib() -> Result<()> {
+    let [with, without] = cost::image_bytes()?;
+    assert!((4096..=16_384).contains(&(with - without)), "{with} less {without}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs llvm-objdump"]
+fn the_handler_uses_at_most_256_bytes_of_stack() -> Result<()> {
+    let bytes = cost::handler_stack()?;
+    assert!((64..=256).contains(&bytes), "{bytes}");
+    Ok(())
+}
+
+#[test]
 fn an_intel_v4_sample_takes_at_most_eight_register_accesses() -> Result<()> {
     let (instructions, accesses) = cost::x86_sample("Skylake")?;
     assert!(

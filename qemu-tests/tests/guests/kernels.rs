@@ -51,6 +51,23 @@ fn a_call_tree_keeps_the_callers_of_its_leaves() -> Result<()> {
 }
 
 #[test]
+fn a_handler_with_no_trap_frame_finds_the_same_callers() -> Result<()> {
+    for arch in Arch::ALL {
+        let stacks = |walk| {
+            let boot = scenario(
+                arch,
+                &format!("events=cycles@100000:stack work=deep frames=9 walk={walk}"),
+            )?
+            .run()?;
+            anyhow::Ok(records(&boot.log, "sample")?[100].0["stack"].clone())
+        };
+        let given = stacks("given")?;
+        assert!(given.as_array().unwrap().len() > 9 && stacks("found")? == given, "{arch:?}");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_deep_stack_is_cut_at_the_limit_and_marked() -> Result<()> {
     on_both("events=cycles@100000:stack work=deep frames=40 depth=8", |_, boot| {
         let samples = records(&boot.log, "sample")?;
@@ -234,10 +251,12 @@ fn the_self_test_names_each_fault() -> Result<()> {
         ),
         (x86("run=self-test")?, "the handler is never called: call Controller::tick"),
         (
-            arm("run=self-test frames=0")?,
+            arm("run=self-test walk=none")?,
             "call stacks are missing: build with -C force-frame-pointers=yes",
         ),
-        (x86("run=self-test ticks=1000 frames=0")?, "call stacks are missing"),
+        (x86("run=self-test ticks=1000 walk=none")?, "call stacks are missing"),
+        (arm("run=self-test walk=handlers")?, "call stacks start in the handler"),
+        (x86("run=self-test ticks=1000 walk=handlers")?, "call stacks start in the handler"),
     ];
     for (machine, message) in cases {
         let console = machine.run()?.console;

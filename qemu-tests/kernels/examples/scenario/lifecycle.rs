@@ -1,6 +1,6 @@
 //! The ways in which a scenario starts, stops and sends its trace.
 
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use board::{Source, Verdict, console, number, option, println};
 use perfmon_core::{Drain, DrainStatus};
@@ -8,12 +8,7 @@ use spin::mutex::SpinMutex;
 
 use crate::{CPUS, PAGES, format, profiler, work};
 
-static HIDE_FRAMES: AtomicBool = AtomicBool::new(false);
 static DRAIN: SpinMutex<Option<Drain<'static, Source, CPUS, PAGES>>> = SpinMutex::new(None);
-
-pub fn hides_frames() -> bool {
-    HIDE_FRAMES.load(SeqCst)
-}
 
 pub fn run() -> Verdict {
     let cpus = number("cpus", 1);
@@ -114,7 +109,6 @@ pub fn poll_drain() -> Option<DrainStatus> {
 }
 
 fn self_test() -> Verdict {
-    HIDE_FRAMES.store(number("frames", 1) == 0, SeqCst);
     #[cfg(target_arch = "aarch64")]
     if number("forbid", 0) != 0 {
         // SAFETY: MDCR_EL2.HPMD only forbids counting at EL2.

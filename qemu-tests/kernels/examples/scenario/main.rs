@@ -9,6 +9,7 @@
 //! | `reserve=MASK` | Arm counters that the kernel keeps |
 //! | `ticks=HZ` | Starts the timer |
 //! | `route=0` | Leaves the overflow interrupt unrouted |
+//! | `walk=found`, `none`, `handlers` | Finds the frame pointer, or makes a mistake with it |
 //! | `format=binary` | Sends the trace as frames |
 
 #![no_std]
@@ -26,6 +27,8 @@ const PAGES: usize = 512;
 
 static STORAGE: Storage<Source, CPUS, PAGES> = Storage::new();
 static PROFILER: spin::Once<Controller<Source, CPUS, PAGES>> = spin::Once::new();
+
+static WALK: spin::Once<&str> = spin::Once::new();
 
 fn profiler() -> &'static Controller<Source, CPUS, PAGES> {
     PROFILER.get().expect("main has made it")
@@ -47,9 +50,13 @@ struct Stack(Trap);
 impl Unwind for Stack {
     fn walk(&self, frames: &mut perfmon_core::unwind::Frames<'_>) {
         let (Self(trap), user_stacks) = (self, board::stacks(board::USER_OFFSET as usize));
-        let kernel = trap.frames(board::stacks(0));
+        let (kernel, walk) = (trap.frames(board::stacks(0)), WALK.get());
         match board::system_caller() {
-            _ if lifecycle::hides_frames() => {}
+            _ if walk == Some(&"none") => {}
+            _ if walk == Some(&"found") => trap.found_frames(board::stacks(0)).walk(frames),
+            _ if walk == Some(&"handlers") => {
+                FramePointers::new(board::frame_pointer(), board::stacks(0)).walk(frames)
+            }
             _ if trap.context().is_user() => trap.frames(user_stacks).walk(frames),
             Some([pc, frame]) => {
                 kernel.then_user(pc, FramePointers::new(frame as usize, user_stacks)).walk(frames)
@@ -92,6 +99,7 @@ fn main() -> Verdict {
     let source = board::source();
     #[cfg(target_arch = "aarch64")]
     let source = source.reserve(number("reserve", 0) as u32);
+    WALK.call_once(|| option("walk").unwrap_or("given"));
     PROFILER.call_once(|| Controller::new(source, &STORAGE));
     profiler().create(number("pages", PAGES), &config()?)?;
     lifecycle::run()

@@ -54,6 +54,12 @@ impl Trap {
     pub fn frames(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
         perfmon_pmu_arm::frames(self.x29, self.x30, memory)
     }
+
+    /// The same, as a handler finds them that is not given the registers.
+    #[inline(always)]
+    pub fn found_frames(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
+        perfmon_pmu_arm::interrupted_frames(memory)
+    }
 }
 
 /// Names a kernel's `main`, and its handlers for counter overflows and timer ticks.
@@ -111,6 +117,14 @@ extern "C" fn fault() -> ! {
 #[inline(always)]
 pub fn cpu() -> usize {
     TPIDR_EL1.get() as usize
+}
+
+#[inline(always)]
+pub fn frame_pointer() -> usize {
+    let frame;
+    // SAFETY: it only reads a register.
+    unsafe { asm!("mov {}, x29", out(reg) frame) };
+    frame
 }
 
 pub fn mask_interrupts() {

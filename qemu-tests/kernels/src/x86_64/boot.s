@@ -54,17 +54,22 @@ trampoline_end:
 .code64
 
 // Saves what a call may change, and passes on the saved registers.
-.macro interrupt name, handler
+// With `frame`, it makes a frame record as an `extern "x86-interrupt"` function does.
+.macro interrupt name, handler, frame=1
 .global \name
 .type \name, @function
 \name:
-    .irp register, rax, rbx, rcx, rdx, rsi, rdi, r8, r9, r10, r11, rbp
+    push %rbp
+    .if \frame
+    mov %rsp, %rbp
+    .endif
+    .irp register, rax, rbx, rcx, rdx, rsi, rdi, r8, r9, r10, r11
     push %\register
     .endr
     mov %rsp, %rdi
     cld
     call \handler
-    .irp register, rbp, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rbx, rax
+    .irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rbx, rax, rbp
     pop %\register
     .endr
     iretq
@@ -75,7 +80,7 @@ trampoline_end:
 interrupt step_entry, {step}
 interrupt nmi_entry, interrupt_nmi
 interrupt timer_entry, interrupt_timer
-interrupt system_call_entry, {system_call}
+interrupt system_call_entry, {system_call}, frame=0
 
 .global fault_entry
 fault_entry:

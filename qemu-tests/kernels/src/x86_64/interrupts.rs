@@ -10,12 +10,12 @@ pub(super) const TIMER: u8 = 32;
 /// What the entry code and the CPU push.
 #[repr(C)]
 pub struct Saved {
-    pub rbp: u64,
     others: [u64; 6],
     pub rdx: u64,
     pub rcx: u64,
     pub rbx: u64,
     pub rax: u64,
+    pub rbp: u64,
     pub rip: u64,
     pub cs: u64,
     flags: u64,

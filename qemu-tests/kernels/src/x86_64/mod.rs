@@ -62,6 +62,12 @@ impl Trap {
     pub fn frames(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
         FramePointers::new(self.rbp as usize, memory)
     }
+
+    /// The same, as a handler finds them that is not given the registers.
+    #[inline(always)]
+    pub fn found_frames(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
+        perfmon_pmu_x86::interrupted_frames(self.rip, memory)
+    }
 }
 
 /// Names a kernel's `main`, and its handlers for counter overflows and timer ticks.
@@ -99,6 +105,14 @@ extern "C" fn boot() -> ! {
     apic::init();
     unmask_interrupts();
     if cpu() == 0 { crate::finish(kernel_main()) } else { crate::cpus::secondary_main() }
+}
+
+#[inline(always)]
+pub fn frame_pointer() -> usize {
+    let frame;
+    // SAFETY: it only reads a register.
+    unsafe { core::arch::asm!("mov {}, rbp", out(reg) frame) };
+    frame
 }
 
 pub fn mask_interrupts() {

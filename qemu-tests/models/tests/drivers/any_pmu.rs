@@ -184,7 +184,7 @@ fn an_overflow_at_any_step_of_stop_leaves_the_pmu_stopped_and_is_accounted_for()
             assert!(step < 2 || collected.total == 1000, "the interrupt restarted the counter");
             rig.assert_every_interrupt_was_claimed();
             assert!(
-                step > 0 || collected.lost + collected.weights.len() as u64 == 1,
+                collected.lost == 0 && (step > 0 || collected.weights == [1000]),
                 "{collected:?}"
             );
         });
