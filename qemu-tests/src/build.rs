@@ -11,6 +11,10 @@ use crate::command::spelled;
 use crate::qemu::Arch;
 use crate::root;
 
+pub const RISCV: &str = "riscv32imac-unknown-none-elf";
+/// Cargo's arguments that choose the one RISC-V guest.
+pub const RISCV_GUEST: [&str; 4] = ["--example=riscv", "--features=riscv32", "--target", RISCV];
+
 /// Cargo, without the settings that an outer cargo has put in our environment.
 pub fn cargo() -> Command {
     let mut cargo = Command::new("cargo");

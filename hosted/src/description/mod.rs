@@ -140,7 +140,7 @@ impl Builder {
             Data::Image(image) => {
                 change(Change::Map { space: image.space, mapping: known.spaces.mapping_of(&image) })
             }
-            Data::TaskName(named) => {
+            Data::TaskName(named) if !named.name.is_empty() => {
                 let name = NameId(known.names.insert_full(clean(named.name)).0 as u32);
                 change(Change::Name { task: named.task, name });
             }

@@ -8,6 +8,7 @@ use perfmon_core::record::{Data, Record};
 
 use crate::description::Description;
 use crate::input::{Pass, Trace};
+use crate::text::tell;
 
 #[derive(Clone, Default, clap::Args)]
 #[group(skip)]
@@ -48,6 +49,9 @@ impl<'a> Filter<'a> {
                 }
                 Ok(())
             })?;
+        }
+        if options.time.is_some() && description.ticks_per_second == 0 {
+            tell("the trace does not give its clock's rate, so --time counts billions of ticks");
         }
         if let Some(wanted) = &options.event {
             let names: Vec<_> = description.events.values().map(|event| &*event.name).collect();

@@ -85,7 +85,7 @@ pub struct Readings {
 #[derive(Default)]
 pub struct Profile {
     pub cells: HashMap<(EventId, Option<u32>), Cell>,
-    pub tasks: HashMap<(EventId, u64, Option<NameId>), TaskCell>,
+    pub tasks: HashMap<(EventId, Option<u64>, Option<NameId>), TaskCell>,
     stacks: Stacks,
     /// What each event counted up to the timebase samples of each stack.
     pub followers: HashMap<(usize, EventId), u64>,
@@ -151,9 +151,7 @@ impl Profile {
         cell.tally += Tally::of(sample);
         cell.with_pc += u64::from(sample.pc.is_some());
         let name = description.task_name_id(sample.task, record.time);
-        if let Some(task) = sample.task {
-            self.tasks.entry((sample.event, task, name)).or_default().tally += Tally::of(sample);
-        }
+        self.tasks.entry((sample.event, sample.task, name)).or_default().tally += Tally::of(sample);
         let layout = description.spaces.layout(sample.space, record.time);
         self.branches += sample.branches.len() as u64;
         for branch in sample.branches {
@@ -189,17 +187,9 @@ impl Profile {
                 self.cells.entry((total.event, record.cpu)).or_default().total = Some(total)
             }
             Data::TaskCount(count) => {
-                if let Some(task) = count.task {
-                    let name = description.task_name_id(count.task, record.time);
-                    add(
-                        self.tasks
-                            .entry((count.event, task, name))
-                            .or_default()
-                            .count
-                            .get_or_insert(0),
-                        count.count,
-                    );
-                }
+                let name = description.task_name_id(count.task, record.time);
+                let cell = self.tasks.entry((count.event, count.task, name)).or_default();
+                add(cell.count.get_or_insert(0), count.count);
             }
             Data::Loss(loss) => {
                 let (samples, others) = self.lost.entry(loss.cause).or_default();

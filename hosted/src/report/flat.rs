@@ -134,14 +134,20 @@ impl Report<'_> {
 
     /// A task's count is exact if the kernel reported its switches, and else what its samples weigh.
     pub fn rows_by_task(&self) -> Vec<Row> {
+        if self.profile.tasks.keys().all(|(_, task, _)| task.is_none()) {
+            return Vec::new();
+        }
         let mut rows = BTreeMap::<_, Row>::new();
         let positions: HashMap<_, _> =
             self.counts.events.iter().enumerate().map(|(index, event)| (event.id, index)).collect();
         for ((id, task, name), cell) in &self.profile.tasks {
             let row = rows.entry((*task, *name)).or_insert_with(|| Row {
-                name: name
-                    .map_or(format!("task {task}"), |name| self.description.name(name).into()),
-                task: Some(*task),
+                name: match (name, task) {
+                    (Some(name), _) => self.description.name(*name).into(),
+                    (None, Some(task)) => format!("task {task}"),
+                    (None, None) => "[no task]".into(),
+                },
+                task: *task,
                 counts: vec![0; positions.len()],
                 ..Row::default()
             });

@@ -24,6 +24,7 @@ use crate::description::Description;
 use crate::input::Damage;
 use crate::profile::{Functions, Profile};
 use crate::symbols::Symbolizer;
+use crate::text::tell;
 
 const FIRST_SCREEN_ROWS: usize = 20;
 
@@ -63,6 +64,19 @@ impl Options {
         let direction = self.tree.or(self.callers.then_some(Direction::Up))?;
         Some(Tree::new(report, symbolizer, direction).lines(symbolizer, self.min_percent))
     }
+
+    /// What the chosen view needs and did not get.
+    fn unmet_need(&self, report: &Report<'_>, symbolizer: &Symbolizer<'_>) -> Option<&'static str> {
+        if report.functions.all.samples == 0 {
+            None
+        } else if (self.tree.is_some() || self.callers) && report.functions.with_stack == 0 {
+            Some("the trace has no call stacks; collect with Flags::STACK, or record with -g")
+        } else if self.by == By::Line && symbolizer.source_files.is_empty() {
+            Some("no line is known; give --elf a file that was built with debug information")
+        } else {
+            None
+        }
+    }
 }
 
 struct Report<'a> {
@@ -73,6 +87,7 @@ struct Report<'a> {
     event: Option<EventId>,
     counts: Counts,
     functions: Functions,
+    has_elf: bool,
 }
 
 impl Report<'_> {
@@ -94,11 +109,14 @@ pub fn report(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> 
         let description = symbolizer.description();
         let (counts, functions) =
             (Counts::new(profile, description), Functions::new(profile, symbolizer, event));
-        let report = Report { description, profile, damage, event, counts, functions };
+        let has_elf = !options.analysis.symbols.elf.is_empty();
+        let report = Report { description, profile, damage, event, counts, functions, has_elf };
         match options.format {
-            TextOrJson::Text => print_text(&report, symbolizer, options, out),
-            TextOrJson::Json => print_json(&report, symbolizer, options, out),
+            TextOrJson::Text => print_text(&report, symbolizer, options, out)?,
+            TextOrJson::Json => print_json(&report, symbolizer, options, out)?,
         }
+        options.unmet_need(&report, symbolizer).into_iter().for_each(tell);
+        Ok(())
     })
 }
 

@@ -2,11 +2,14 @@
 
 use std::io::{self, Write};
 
+use perfmon_core::Flags;
 use perfmon_core::record::{Arch, BufferMode, LossCause, SourceKind};
 
 use super::Report;
 use super::table::{HEADING, WARNING, share};
 use crate::text::{counted, grouped, percent};
+
+const FEW_SAMPLES: u64 = 100;
 
 pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     let mut line = |label: &str, text: String, warn: bool| {
@@ -46,7 +49,11 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     let of_samples = |part| share(percent(part, functions.all.samples));
     if functions.all.samples != 0 {
         let none_named = functions.unnamed == functions.all.samples;
-        let hint = if none_named { "; give the program with --elf" } else { "" };
+        let hint = match (none_named, report.has_elf) {
+            (true, false) => "; give the program with --elf",
+            (true, true) => "; is it the right file? If it was relocated, give --load-bias",
+            (false, _) => "",
+        };
         line("Unnamed", format!("{} of samples{hint}", of_samples(functions.unnamed)), none_named)?;
     }
     if functions.with_stack != 0 {
@@ -66,7 +73,29 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
             false,
         )?;
     }
-    Ok(())
+    advice(report).map_or(Ok(()), |text| line("Note", text.into(), true))
+}
+
+/// What a newcomer's first trace most often lacks.
+fn advice(report: &Report<'_>) -> Option<&'static str> {
+    let Report { description, profile, functions, .. } = report;
+    let event = description.event(report.event?);
+    let is_kernels =
+        [SourceKind::Pmu, SourceKind::Timer].map(|kind| description.sources.contains(&kind));
+    match functions.all.samples {
+        _ if !is_kernels.contains(&true) || profile.is_partial => None,
+        0 if event.rate != 0 && profile.samples() == 0 && profile.lost.is_empty() => {
+            Some("no sample was taken; Controller::self_test finds out why")
+        }
+        0 => None,
+        _ if event.flags.contains(Flags::STACK) && functions.with_stack == 0 => {
+            Some("stacks were asked for and none came; give the handler's Context a stack")
+        }
+        1..FEW_SAMPLES => {
+            Some("so few samples give only rough shares; run longer, or sample faster")
+        }
+        _ => None,
+    }
 }
 
 fn source(report: &Report<'_>) -> String {
@@ -124,11 +153,13 @@ fn loss(report: &Report<'_>) -> String {
         let amount = match *lost {
             (0, 0) => "an unknown number of samples".into(),
             (samples, 0) => counted(samples, "sample"),
+            (0, others) => format!("no samples, but {}", counted(others, "other record")),
             (samples, others) => {
                 format!("{} and {}", counted(samples, "sample"), counted(others, "other record"))
             }
         };
         let reason = match cause {
+            LossCause::Full if matches!(lost, (0, 1..)) => "a buffer was full or in use",
             LossCause::Full => "a buffer was full",
             LossCause::Overwritten => "overwritten by newer ones",
             _ => "dropped at the source",

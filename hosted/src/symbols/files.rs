@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use hashbrown::HashMap;
 
 use super::binary::Binary;
@@ -71,6 +71,10 @@ impl<'a> Files<'a> {
                 .with_context(|| format!("cannot read {}", path.display()))
         };
         let given = options.elf.iter().map(open).collect::<Result<Vec<_>>>()?;
+        if let Some(foreign) = given.iter().find(|binary| !binary.may_be_for(description.arch)) {
+            let (path, arch) = (foreign.path.display(), description.arch.name());
+            bail!("{path} is for another architecture than the trace, which is of {arch}");
+        }
         let images = &description.spaces.files;
         let is_image = |binary: &Binary| {
             let same_build = |id: &[u8]| !id.is_empty() && id == binary.build_id;

@@ -144,8 +144,8 @@ impl<'a> Symbolizer<'a> {
             let caller = self.place(origin, link.wrapping_sub(1));
             places.extend(self.is_missing_caller(caller, places[0]).then_some(caller));
         }
-        for (index, frame) in stack.frames.iter().enumerate().filter(|(_, frame)| frame.get() != 0)
-        {
+        let frames = stack.frames.iter().enumerate().filter(|(_, frame)| frame.get() != 0);
+        for (index, frame) in frames {
             let privilege = match origin.privilege {
                 Privilege::Kernel if index >= stack.kernel_frames => Privilege::User,
                 same => same,

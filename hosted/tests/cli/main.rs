@@ -2,6 +2,7 @@
 
 mod fuchsia_corpus;
 mod gator_corpus;
+mod hints;
 mod hostile_text;
 mod inputs;
 #[cfg(target_os = "linux")]

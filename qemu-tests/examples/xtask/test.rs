@@ -3,9 +3,9 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use perfmon_qemu_tests::build::{cargo, guest_cargo, guest_target};
+use perfmon_qemu_tests::build::{RISCV, RISCV_GUEST, cargo, guest_cargo, guest_target};
 use perfmon_qemu_tests::qemu::Arch;
-use perfmon_qemu_tests::setup::{self, announce_and_run};
+use perfmon_qemu_tests::setup::{self, Tool, announce_and_run};
 
 const KERNEL_SIDE: [&str; 3] =
     ["--package=perfmon-core", "--package=perfmon-pmu-arm", "--package=perfmon-pmu-x86"];
@@ -19,6 +19,8 @@ pub fn test(full: bool) -> Result<()> {
     if full {
         perfmon_qemu_tests::linux::prepare()?;
         perfmon_qemu_tests::readers::prepare()?;
+        setup::rust_targets(&[RISCV])?;
+        setup::tools(&[Tool("qemu-system-riscv32", &["qemu-system-misc"])])?;
         tests.arg("--include-ignored");
         if let Some(corpus) = std::env::var_os("PERFMON_CORPUS") {
             // Tests run in their own package's folder.
@@ -69,6 +71,7 @@ fn miri() -> Result<()> {
 
 pub fn lint() -> Result<()> {
     setup::rust_targets(&Arch::ALL.map(Arch::rust_target))?;
+    setup::rust_targets(&[RISCV, MACOS])?;
     let deny = ["--", "--deny", "warnings"];
     announce_and_run(cargo().args(["fmt", "--all", "--check"]))?;
     announce_and_run(guest_cargo().args(["fmt", "--check"]))?;
@@ -88,8 +91,8 @@ pub fn lint() -> Result<()> {
         )?;
         announce_and_run(rustdoc().args(["--target", target]).args(KERNEL_SIDE))?;
     }
+    announce_and_run(guest_cargo().args(["clippy", "--locked"]).args(RISCV_GUEST).args(deny))?;
     // The commands that only decode are for macOS too.
-    setup::rust_targets(&[MACOS])?;
     announce_and_run(
         cargo()
             .args(["clippy", "--locked", "--package=perfmon-hosted", "--target", MACOS])

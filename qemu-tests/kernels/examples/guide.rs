@@ -64,9 +64,11 @@ fn count() -> Verdict {
     drop(counters);
 
     let mut counter = Counters::start(board::source(), [Event::Instructions], Flags::OS)?;
-    // Hidden, so that each read has to fetch all that it needs from memory.
-    let [first] = black_box(&mut counter).read();
-    let [second] = black_box(&mut counter).read();
+    // Hidden, so that the second read has to fetch all that it needs from memory again.
+    let counter = black_box(&mut counter);
+    let [first] = counter.read();
+    black_box(());
+    let [second] = counter.read();
     println!("read={}", second - first);
     Ok(())
 }

@@ -2,6 +2,8 @@
 //! interrupts and other CPUs. Both architectures offer the same functions.
 
 #![no_std]
+// The RISC-V kernel brings a board of its own.
+#![cfg(not(target_arch = "riscv32"))]
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]

@@ -26,7 +26,8 @@ pub fn blocks(page: &str, language: &str) -> Result<Vec<String>> {
 
 #[test]
 fn every_line_of_rust_in_the_guide_is_a_guests() -> Result<()> {
-    let sources = [source(MINIMAL[0].1)?, source(MINIMAL[1].1)?, source("guide")?];
+    let sources =
+        [source(MINIMAL[0].1)?, source(MINIMAL[1].1)?, source("guide")?, source("riscv/main")?];
     let blocks = [blocks("docs/embedding.md", "rust")?, blocks("README.md", "rust")?].concat();
     assert!(blocks.len() >= 8);
     for block in blocks {

@@ -11,6 +11,7 @@ mod guide;
 mod kernels;
 mod linux;
 mod logs;
+mod portable;
 mod x86;
 
 use anyhow::Result;

@@ -1,5 +1,8 @@
 //! The work of the guide's kernels: three quarters in `heavy`, and one in `light`.
 
+#[cfg(target_arch = "riscv32")]
+use crate::board;
+
 pub fn work() {
     heavy();
     light();

@@ -1,0 +1,32 @@
+//! The timer source on a 32-bit RISC-V machine, for which perfmon has no driver.
+
+#![no_std]
+#![no_main]
+
+mod board;
+#[path = "../shared/mod.rs"]
+mod shared;
+
+use perfmon_core::unwind::{FramePointers, StackBounds, StackMemory};
+use perfmon_core::{Config, Context, Controller, Error, Event, Flags, Storage, Timer};
+
+static STORAGE: Storage<Timer, 1, 64> = Storage::new();
+static PROFILER: Controller<Timer, 1, 64> =
+    Controller::new(Timer::new(board::now, || board::CLOCK_HZ), &STORAGE);
+
+fn on_tick(pc: usize, frame_pointer: usize) {
+    // SAFETY: every stack lies in this range, and all of it is mapped.
+    let stacks = unsafe { StackBounds::new(board::stacks()) };
+    // RISC-V keeps a frame's record just below its frame pointer.
+    let memory = |frame: usize| stacks.frame(frame.wrapping_sub(2 * size_of::<usize>()));
+    PROFILER.tick(0, Context::new(pc as u64).stack(FramePointers::new(frame_pointer, memory)));
+}
+
+fn main() -> Result<(), Error> {
+    PROFILER.create(64, &Config::with_event(Event::Timer, 1, Flags::STACK)?)?;
+    PROFILER.start(0)?;
+    shared::work();
+    PROFILER.stop(0);
+    PROFILER.write_text(board::print);
+    Ok(())
+}
