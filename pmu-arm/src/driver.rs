@@ -25,7 +25,8 @@ impl Arm {
     ///
     /// # Safety
     /// It is used at EL1 or EL2, and no higher level makes PMU accesses fault. While it counts,
-    /// nothing else uses a counter that is not [reserved](Self::reserve).
+    /// nothing else uses a counter that is not [reserved](Self::reserve). Its [`Pmu`] methods are
+    /// called only as that trait says, which perfmon's own types do.
     pub const unsafe fn new() -> Self {
         Self::with_registers(Hardware(()))
     }

@@ -39,7 +39,8 @@ impl X86 {
     /// # Safety
     /// It is used in ring 0, with the local APIC enabled and mapped as `xapic_base` says. The
     /// kernel survives an NMI at any instruction while it counts. Nothing else uses the branch
-    /// records, or a counter that is not [reserved](Self::reserve).
+    /// records, or a counter that is not [reserved](Self::reserve). Its [`Pmu`] methods are called
+    /// only as that trait says, which perfmon's own types do.
     #[allow(unsafe_code)]
     pub const unsafe fn new(xapic_base: fn() -> usize) -> Self {
         Self::with_registers(Hardware { xapic_base })

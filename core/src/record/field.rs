@@ -45,7 +45,12 @@ macro_rules! field {
 field!(u64, |n, out| out.number(n), |input| input.number(), FieldValue::Number(n));
 field!(u32, |n, out| out.number(n.into()), |input| input.narrow(), FieldValue::Number(n.into()));
 field!(&'a [u8], |text, out| out.bytes(text), |input| input.bytes(), FieldValue::Text(text));
-field!(bool, |on, out| out.byte(on.into()), |input| Some(input.byte()? != 0), FieldValue::Bool(on));
+field!(
+    bool,
+    |on, out| out.byte(on.into()),
+    |input| Some(input.number()? != 0),
+    FieldValue::Bool(on)
+);
 field!(
     i64,
     |n, out| out.delta(&mut 0, n as u64),

@@ -29,7 +29,7 @@ macro_rules! notes {
 
             impl $(<$life>)? $name $(<$life>)? {
                 /// Makes one from its fields, in order. Not a stable interface: they may grow.
-#[doc(hidden)]
+                #[doc(hidden)]
                 #[allow(clippy::too_many_arguments)]
                 pub const fn new($($field: $type),*) -> Self {
                     Self { $($field),* }

@@ -69,6 +69,10 @@ impl Memory {
     /// Holds the records still. `None` if there are none, or the buffer is being set up.
     #[inline(never)]
     pub fn pin(&self) -> Option<Pin<'_>> {
+        // A pin on an empty ring would make its CPU's first start fail, though a drain only looked.
+        if self.descriptor.status.acquire() == status::EMPTY {
+            return None;
+        }
         let count_in = |word| (word < tail::LOCKED - tail::READER).then(|| word + tail::READER);
         let tail = self.descriptor.tail.update(count_in)?;
         // Before the head, so that a stopped buffer is seen with its last records.

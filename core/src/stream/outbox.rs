@@ -73,7 +73,6 @@ impl Outbox {
                 ));
             }
             Entry::Count(count) => packed(count, out),
-
             Entry::Total(total) => packed(total, out),
             Entry::Loss(loss) => packed(loss, out),
             Entry::Switch(switch) if kinds.tasks => packed(switch, out),

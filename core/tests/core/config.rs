@@ -1,4 +1,4 @@
-use perfmon_core::{Config, Error, Event, Flags, Mode};
+use perfmon_core::{BufferMode, Config, Error, Event, Flags, Mode};
 
 #[test]
 fn flags_have_fuchsias_values() {
@@ -47,4 +47,34 @@ fn neither_os_nor_user_means_both() {
     let flags = |flags| Config::with_event(Event::Cycles, 1, flags).unwrap().events()[0].flags;
     assert_eq!(flags(Flags::empty()), Flags::OS | Flags::USER);
     assert_eq!(flags(Flags::USER | Flags::STACK), Flags::USER | Flags::STACK | Flags::PC);
+}
+
+#[test]
+fn limits_have_their_defaults_and_take_their_extremes() {
+    let limits = |config: &Config| {
+        (config.stack_depth(), config.branch_depth(), config.multiplexing(), config.buffer_mode())
+    };
+    let mut config = Config::default();
+    assert_eq!(limits(&config), (32, 32, false, BufferMode::Linear));
+    let mut spelled_out = Config::new();
+    spelled_out.set_commit(25, 100).unwrap();
+    spelled_out.set_max_sample_rate(100_000.try_into().ok());
+    assert_eq!(config, spelled_out);
+    spelled_out.set_max_sample_rate(None);
+    assert_ne!(config, spelled_out);
+
+    config.set_stack_depth(128).unwrap();
+    config.set_branch_depth(64).unwrap();
+    config.set_multiplexing(true);
+    config.set_buffer_mode(BufferMode::Flight);
+    assert_eq!(limits(&config), (128, 64, true, BufferMode::Flight));
+}
+
+#[test]
+fn one_timebase_is_allowed_beside_other_events_and_all_are_displayed() {
+    let mut config = Config::with_event(Event::Instructions, 0, Flags::OS).unwrap();
+    config.add_event(Event::Cycles, 9, Flags::TIMEBASE | Flags::USER).unwrap();
+    config.add_event(Event::Raw(0x1c2), 1, Flags::USER).unwrap();
+    assert_eq!(config.mode(), Mode::Sample);
+    assert_eq!(config.to_string(), "instructions (OS), cycles@9 (USER | TIMEBASE), r1c2@1 (USER)");
 }

@@ -1,7 +1,11 @@
 //! The core through its public interface, with the timer source. Miri runs these too.
 
+mod builder;
 mod config;
 mod controller;
+mod format;
+#[cfg(all(target_os = "linux", not(miri)))]
+mod memory;
 mod reader;
 mod stream;
 mod threads;

@@ -86,28 +86,41 @@ fn read(pin: &Pin<'_>) -> (Vec<u64>, usize) {
 
 /// Runs `reader` beside a writer of the last samples, and then once more.
 fn explore(mode: BufferMode, reader: fn(Ring<'_>, &mut Vec<u64>), check: fn(Ring<'_>, Vec<u64>)) {
+    in_every_order(move || {
+        let (memory, mut writer, mut seen) = (Shared::new(), Writer::ZERO, Vec::new());
+        assert!(memory.ring().lock());
+        crate::linked::use_mode(mode);
+        writer.reset(memory.ring(), mode, CAPACITY, SAMPLE);
+        memory.0.descriptor.status.set(status::RUNNING);
+        memory.ring().unlock();
+        (0..2).for_each(|number| write(&mut writer, memory.ring(), number));
+        let shared = Arc::clone(&memory);
+        let writing = loom::thread::spawn(move || {
+            (2..SAMPLES).for_each(|number| write(&mut writer, shared.ring(), number))
+        });
+        reader(memory.ring(), &mut seen);
+        writing.join().unwrap();
+        reader(memory.ring(), &mut seen);
+        check(memory.ring(), seen);
+    });
+}
+
+fn in_every_order(run: impl Fn() + Copy + Send + Sync + 'static) {
     let mut model = loom::model::Builder::new();
     (model.preemption_bound, model.max_branches) = (Some(3), 10_000);
-    model.check(move || {
-        let run = move || {
-            let (memory, mut writer, mut seen) = (Shared::new(), Writer::ZERO, Vec::new());
-            assert!(memory.ring().lock());
-            crate::linked::use_mode(mode);
-            writer.reset(memory.ring(), mode, CAPACITY, SAMPLE);
-            memory.0.descriptor.status.set(status::RUNNING);
-            memory.ring().unlock();
-            (0..2).for_each(|number| write(&mut writer, memory.ring(), number));
-            let shared = Arc::clone(&memory);
-            let writing = loom::thread::spawn(move || {
-                (2..SAMPLES).for_each(|number| write(&mut writer, shared.ring(), number))
-            });
-            reader(memory.ring(), &mut seen);
-            writing.join().unwrap();
-            reader(memory.ring(), &mut seen);
-            check(memory.ring(), seen);
-        };
-        // A descriptor of loom's atomics does not fit on its default stack.
-        loom::thread::Builder::new().stack_size(1 << 19).spawn(run).unwrap().join().unwrap();
+    // A descriptor of loom's atomics does not fit on its default stack.
+    let thread = || loom::thread::Builder::new().stack_size(1 << 19);
+    model.check(move || thread().spawn(run).unwrap().join().unwrap());
+}
+
+#[test]
+fn a_reader_never_keeps_an_empty_ring_from_starting() {
+    in_every_order(|| {
+        let memory = Shared::new();
+        let shared = Arc::clone(&memory);
+        let reading = loom::thread::spawn(move || assert!(shared.ring().pin().is_none()));
+        assert!(memory.ring().lock());
+        reading.join().unwrap();
     });
 }
 

@@ -69,7 +69,7 @@ pub fn seeds(target: &Target) -> Vec<Vec<u8>> {
         "log" => vec![log(&trace), trace],
         "memory" => vec![read(golden("v1.memory"))],
         "perf-data" => vec![exported("perf", &["in"])],
-        "fuchsia" => vec![exported("cpuperf", &["in.0.0.cpuperf", "in.cpspec", "in.cpsession"])],
+        "fuchsia" => vec![exported("cpuperf", &["in.0.0.cpuperf", "in.cpspec", "in"])],
         "gator" => {
             let capture = exported("apc", &["in/0000000000", "in/captured.xml"]);
             vec![[&capture, NEXT, EVENTS_XML].concat()]

@@ -9,4 +9,6 @@ SECTIONS {
     .data : ALIGN(4096) { *(.data .data.*) }
     .bss : { *(.bss .bss.*) }
     __image_end = .;
+    /* Nothing unwinds in a kernel that aborts at a panic. */
+    /DISCARD/ : { *(.eh_frame .eh_frame_hdr) }
 }

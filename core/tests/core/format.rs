@@ -1,0 +1,133 @@
+//! The stream's bytes, spelled out from `docs/formats.md`.
+
+use std::convert::Infallible;
+
+use perfmon_core::record::*;
+use perfmon_core::stream::{Decoder, Encoder, Frame, FrameFull, FrameKind, MAX_FRAME_BYTES};
+use perfmon_core::{DecodeError, DecodeErrorKind, EventId};
+
+/// A frame of run 9 and CPU 3.
+fn frame(version: u8, kind: u8, [sequence, samples]: [u8; 2], records: &[u8]) -> Vec<u8> {
+    let header = [version, kind, records.len() as u8, 0, 9, 0, 0, 0, sequence, 0, 0, 0, samples];
+    let covered = [b"\x89PFM", &header[..], &[0, 0, 0, 3, 0], records].concat();
+    let checksum = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC).checksum(&covered);
+    [covered, checksum.to_le_bytes().into()].concat()
+}
+
+fn decoded(records: &[u8]) -> Result<Vec<String>, DecodeError> {
+    let (bytes, mut found) = (frame(1, 2, [0, 0], records), Vec::new());
+    let Ok(result) = Box::<Decoder>::default().decode(&Frame::parse(&bytes)?, |record| {
+        found.push(format!("{record:?}"));
+        Ok::<(), Infallible>(())
+    });
+    result.map(|()| found)
+}
+
+#[test]
+fn each_sample_has_only_the_fields_that_changed() {
+    let [first, second] = [[0x50, 0x60], [0x58, 0x60]].map(|stack| stack.map(Address::new));
+    let branches = [Branch::new(0x8, 0xc, 3, true)];
+    let (mut sample, mut steps) = (Sample::default(), Vec::<(Data<'_>, &[u8])>::new());
+    steps.push((Marker::new(b"a").into(), &[39, 20, 2, 1, b'a']));
+
+    (sample.event, sample.weight, sample.pc) = (EventId(0x1001), 100, Some(0x40));
+    (sample.privilege, sample.stack.frames, sample.stack.kernel_frames) =
+        (Privilege::Kernel, &first, 2);
+    steps.push((sample.into(), &[0x9f, 0x25, 0x81, 0x20, 20, 0xc8, 1, 0x80, 1, 0, 8, 0x40, 31]));
+    steps.push((sample.into(), &[0x80]));
+
+    (sample.stack.frames, sample.stack.cut_short) = (&second, true);
+    steps.push((sample.into(), &[0x90, 1, 5, 15]));
+
+    (sample.privilege, sample.pc, sample.task, sample.space) =
+        (Privilege::User, Some(0x10), Some(7), 3);
+    (sample.stack.link, sample.stack.kernel_frames, sample.stack.cut_short) =
+        (Some(0x14), 1, false);
+    (sample.branches, sample.payload) = (&branches, b"p");
+    steps.push((sample.into(), &[0xf9, 0xde, 6, 14, 0x20, 0, 2, 1, 0x28, 1, 7, 7, 7, 1, b'p']));
+
+    (sample.branches, sample.payload, sample.stack.kernel_frames) = (&[], &[], 0);
+    steps.push((sample.into(), &[0x90, 0, 0]));
+
+    (sample.privilege, sample.pc, sample.stack.kernel_frames) = (Privilege::Kernel, Some(0x40), 2);
+    steps.push((sample.into(), &[0x81, 0x1d]));
+
+    let (data, bytes): (Vec<_>, Vec<_>) = steps.into_iter().unzip();
+    let records: Vec<_> =
+        (1..).zip(data).map(|(index, data)| Record::new(Some(3), 10 * index, data)).collect();
+    let mut encoder = Encoder::<_, 8>::new([0; 200], 9);
+    records.iter().for_each(|record| encoder.push(record).unwrap());
+    assert_eq!(encoder.seal(), frame(1, 2, [0, 0], &bytes.concat()));
+    let expected = records.iter().map(|record| format!("{record:?}")).collect();
+    assert_eq!(decoded(&bytes.concat()), Ok(expected));
+
+    // One note of the description marks its frame, and the first tag of data does not.
+    encoder.push(&Record::new(Some(3), 0, Exec::new(4))).unwrap();
+    encoder.push(&Record::new(Some(3), 0, Exit::new(4))).unwrap();
+    assert_eq!(encoder.seal(), frame(1, 1, [1, 6], &[8, 0, 1, 4, 42, 0, 1, 4]));
+    encoder.push(&Record::new(Some(3), 0, Count::new(EventId(1), 2))).unwrap();
+    assert_eq!(encoder.seal(), frame(1, 2, [2, 6], &[32, 0, 2, 1, 2]));
+    assert_eq!(encoder.seal(), []);
+    assert_eq!(encoder.end(), frame(1, 3, [3, 6], &[]));
+}
+
+#[test]
+fn the_envelope_is_read_and_a_newer_one_is_named() {
+    for (code, kind) in [(1, FrameKind::Description), (2, FrameKind::Data), (3, FrameKind::End)] {
+        let bytes = frame(1, code, [5, 6], &[]);
+        let found = Frame::parse(&bytes).unwrap();
+        assert_eq!((found.kind(), found.run(), found.cpu()), (kind, 9, Some(3)));
+        assert_eq!((found.sequence(), found.samples_before()), (5, 6));
+    }
+    let error = Frame::parse(&frame(2, 2, [0, 0], &[])).unwrap_err();
+    assert_eq!((error.offset(), error.kind()), (4, DecodeErrorKind::NewerVersion(2)));
+    assert_eq!(MAX_FRAME_BYTES, 22 + 65_535 + 4);
+}
+
+#[test]
+fn what_a_newer_writer_adds_is_passed_over() {
+    let exit = |task| decoded(&[42, 0, 1, task]);
+    assert_eq!(decoded(&[127, 0, 2, 0xff, 0xff, 42, 0, 1, 4]), exit(4), "an unknown tag");
+    assert_eq!(decoded(&[42, 0, 2, 4, 9]), exit(4), "a further field");
+    assert_eq!(decoded(&[42, 0, 0]), exit(0), "a missing field");
+}
+
+#[test]
+fn a_record_past_a_limit_is_corrupt_at_its_offset() {
+    let bad: [&[u8]; 7] = [
+        &[42, 0, 5, 1],
+        &[42, 0, 1, 0x80],
+        &[0x81, 0x20, 0x80, 0x80, 4],
+        // A frame is dropped that is not there, there are 2,049, and too many are the kernel's.
+        &[0x90, 1, 0],
+        &[0x90, 0, 0x84, 0x40],
+        &[0x90, 0, 6, 2, 0],
+        &[0xc0, 0x81, 8],
+    ];
+    for record in bad {
+        let error = decoded(&[&[0x80, 0x80], record].concat()).unwrap_err();
+        assert!(matches!(error.kind(), DecodeErrorKind::Corrupt(_)) && error.offset() == 24);
+    }
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "too slow")]
+fn the_encoder_refuses_what_no_frame_can_hold() {
+    let (branches, text) = ([Branch::default(); 1025], vec![0; 65_536]);
+    let push =
+        |cpu, data| Encoder::<_, 0>::new(vec![0; 1 << 17], 0).push(&Record::new(cpu, 0, data));
+    let with_branches = |count| {
+        let mut sample = Sample::default();
+        sample.branches = &branches[..count];
+        Data::from(sample)
+    };
+    assert_eq!(
+        [1024, 1025].map(|count| push(None, with_branches(count))),
+        [Ok(()), Err(FrameFull)]
+    );
+    // The tag, the time and two lengths take 8 bytes.
+    let marker = |len| push(None, Marker::new(&text[..len]).into());
+    assert_eq!([65_527, 65_528].map(marker), [Ok(()), Err(FrameFull)]);
+    assert_eq!(push(Some(65_536), with_branches(0)), Err(FrameFull));
+    assert_eq!(FrameFull.to_string(), "a record is too large for a frame");
+}
