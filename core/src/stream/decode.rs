@@ -112,13 +112,9 @@ impl Decoder {
             0 => None,
             _ => Some(input.narrow().filter(|kernel| *kernel <= depth)?),
         };
-        let mut caller = self.frames.get(MAX_FRAMES - kept).map_or(*last.pc(), |frame| frame.get());
-        let new = self.frames.get_mut(MAX_FRAMES.checked_sub(depth)?..MAX_FRAMES - kept)?;
-        for frame in new.iter_mut().rev() {
-            *frame = Address::new(input.delta(&mut caller)?);
-        }
         last.depth = depth;
-        Some(())
+        let frames = self.frames.get_mut(MAX_FRAMES.checked_sub(depth)?..)?;
+        unpack_frames(input, frames, depth - kept, *last.pc())
     }
 
     fn unpack_branches(&mut self, input: &mut Unpacker<'_>, mut address: u64) -> Option<usize> {
@@ -130,6 +126,31 @@ impl Decoder {
         }
         Some(count)
     }
+}
+
+/// Fills in the `left` innermost of `frames`.
+#[inline(always)]
+fn unpack_frames(
+    input: &mut Unpacker<'_>,
+    frames: &mut [Address],
+    mut left: usize,
+    pc: u64,
+) -> Option<()> {
+    while left != 0 {
+        let caller = frames.get(left).map(|caller| caller.get());
+        let frame = input.delta(&mut caller.unwrap_or(pc))?;
+        if Some(frame) != caller {
+            left -= 1;
+            *frames.get_mut(left)? = Address::new(frame);
+            continue;
+        }
+        let distance = usize::from(input.narrow::<u16>()?) + 1;
+        for _ in 0..input.number()? {
+            left = left.checked_sub(1)?;
+            *frames.get_mut(left)? = *frames.get(left + distance)?;
+        }
+    }
+    Some(())
 }
 
 #[inline(always)]

@@ -8,7 +8,10 @@ use super::frame::{CHECKSUM_BYTES, CRC, FrameKind, HEADER_BYTES, Header, MAGIC, 
 use super::shape::{Last, changed, context, stack};
 use super::{MAX_BRANCHES, MAX_FRAMES, VERSION};
 use crate::pack::Packer;
-use crate::record::{FIRST_DATA_TAG, Record, Sample, Stack};
+use crate::record::{Address, FIRST_DATA_TAG, Record, Sample, Stack};
+
+/// How far among a frame's callers a repeat is looked for.
+const MAX_REPEAT_DISTANCE: usize = 32;
 
 /// A record did not go into the open frame. [`seal`](Encoder::seal) that and push it again; if it
 /// does not go into an empty frame either, it is over the format's limits.
@@ -275,14 +278,32 @@ fn pack_stack(out: &mut Packer<'_>, last: &mut Last, outermost: &mut [u64], new:
     out.number(((depth - kept) as u64) << stack::FLAG_BITS | flags);
     split.into_iter().for_each(|kernel| out.number(kernel as u64));
 
-    let mut caller = *last.pc();
-    for (index, frame) in frames.enumerate() {
-        if index >= kept {
-            out.delta(&mut caller, frame);
-        }
-        caller = frame;
-        outermost.get_mut(index).into_iter().for_each(|slot| *slot = frame);
-    }
+    pack_frames(out, new.frames, depth - kept, *last.pc());
+    outermost.iter_mut().zip(frames).for_each(|(slot, frame)| *slot = frame);
     (last.depth, last.split, last.cut_short) = (depth, split, new.cut_short);
     changed::STACK
+}
+
+/// Packs the `left` innermost of `frames`. Recursion makes long stacks that repeat themselves, and
+/// so does a walk through code without frame pointers.
+fn pack_frames(out: &mut Packer<'_>, frames: &[Address], mut left: usize, pc: u64) {
+    while let Some(frame) = frames.get(left.wrapping_sub(1)) {
+        let repeated = |distance: usize| {
+            (0..left).rev().take_while(|at| frames.get(*at) == frames.get(at + distance)).count()
+        };
+        let distances = 1..=MAX_REPEAT_DISTANCE.min(frames.len() - left);
+        let longest = distances.rev().map(|far| (far, repeated(far))).max_by_key(|(_, len)| *len);
+        let caller = frames.get(left);
+        // A delta of 0 is what announces a repeat, so a frame that equals its caller has to be one.
+        match longest.filter(|(_, len)| *len > 1 || caller == Some(frame)) {
+            Some((distance, len)) => {
+                [0, distance - 1, len].into_iter().for_each(|number| out.number(number as u64));
+                left -= len;
+            }
+            None => {
+                out.delta(&mut caller.map_or(pc, |caller| caller.get()), frame.get());
+                left -= 1;
+            }
+        }
+    }
 }

@@ -72,6 +72,31 @@ fn each_sample_has_only_the_fields_that_changed() {
 }
 
 #[test]
+fn frames_that_repeat_their_callers_are_told_by_distance_and_length() {
+    let long_way_round = |period| (1..=period).chain([1, 2]).collect::<Vec<_>>();
+    let cases = [
+        (vec![0, 5, 5], vec![0, 10, 0, 0, 1]),
+        (vec![1, 2, 3, 2, 3, 2, 3, 2, 9], vec![2, 2, 2, 0, 1, 5, 14]),
+        (vec![7, 7, 7, 8, 7], vec![14, 0, 0, 2, 2, 1]),
+        (vec![1, 2, 1, 2, 9, 1, 2], vec![2, 2, 0, 1, 2, 14, 0, 2, 2]),
+        (long_way_round(32), [&[2; 32][..], &[0, 31, 2]].concat()),
+        (long_way_round(33), [&[2; 33][..], &[63, 2]].concat()),
+    ];
+    for (outermost_first, packed) in cases {
+        let frames: Vec<_> = outermost_first.into_iter().rev().map(Address::new).collect();
+        let mut sample = Sample::default();
+        (sample.stack.frames, sample.stack.kernel_frames) = (&frames, frames.len());
+        let (record, added) = (Record::new(Some(3), 0, sample), 4 * frames.len() as u8);
+        let start = [0x90, 0, added].into_iter().chain((added >= 0x80).then_some(1));
+        let bytes: Vec<_> = start.chain(packed).collect();
+        let mut encoder = Encoder::<_, 8>::new([0; 200], 9);
+        encoder.push(&record).unwrap();
+        assert_eq!(encoder.seal(), frame(1, 2, [0, 0], &bytes));
+        assert_eq!(decoded(&bytes), Ok(vec![format!("{record:?}")]));
+    }
+}
+
+#[test]
 fn the_envelope_is_read_and_a_newer_one_is_named() {
     for (code, kind) in [(1, FrameKind::Description), (2, FrameKind::Data), (3, FrameKind::End)] {
         let bytes = frame(1, code, [5, 6], &[]);
@@ -94,7 +119,7 @@ fn what_a_newer_writer_adds_is_passed_over() {
 
 #[test]
 fn a_record_past_a_limit_is_corrupt_at_its_offset() {
-    let bad: [&[u8]; 7] = [
+    let bad: [&[u8]; 9] = [
         &[42, 0, 5, 1],
         &[42, 0, 1, 0x80],
         &[0x81, 0x20, 0x80, 0x80, 4],
@@ -102,6 +127,9 @@ fn a_record_past_a_limit_is_corrupt_at_its_offset() {
         &[0x90, 1, 0],
         &[0x90, 0, 0x84, 0x40],
         &[0x90, 0, 6, 2, 0],
+        // A repeat is too long, and one reaches past the outermost frame.
+        &[0x90, 0, 8, 2, 0, 0, 2],
+        &[0x90, 0, 8, 2, 0, 1, 1],
         &[0xc0, 0x81, 8],
     ];
     for record in bad {
