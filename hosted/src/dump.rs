@@ -124,7 +124,12 @@ fn sample_fields(sample: &Sample<'_>, description: &Description) -> Vec<(&'stati
     if !sample.branches.is_empty() {
         let branches = sample.branches.iter().map(|branch| {
             let (from, to) = (address(branch.from()), address(branch.to()));
-            json!({ "from": from, "to": to, "cycles": branch.cycles(), "mispredicted": branch.mispredicted() })
+            json!({
+                "from": from,
+                "to": to,
+                "cycles": branch.cycles(),
+                "mispredicted": branch.mispredicted(),
+            })
         });
         fields.push(("branches", branches.collect()));
     }

@@ -31,7 +31,13 @@ impl Registers for Hardware {
         let (low, high): (u32, u32);
         // SAFETY: this runs in ring 0, and the probe has found the counter.
         unsafe {
-            core::arch::asm!("rdpmc", in("ecx") index, out("eax") low, out("edx") high, options(nostack, preserves_flags));
+            core::arch::asm!(
+                "rdpmc",
+                in("ecx") index,
+                out("eax") low,
+                out("edx") high,
+                options(nostack, preserves_flags),
+            );
         }
         u64::from(high) << 32 | u64::from(low)
     }

@@ -101,7 +101,8 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
 
     /// Probes `cpu`, empties its buffer and starts collecting on it.
     ///
-    /// In [`BufferMode::Stream`](crate::BufferMode) the buffer is not emptied, as with [`resume`](Self::resume).
+    /// In [`BufferMode::Stream`](crate::BufferMode) the buffer is not emptied, as with
+    /// [`resume`](Self::resume).
     ///
     /// # Errors
     /// If `cpu` is started already, or cannot collect what [`create`](Self::create) was given.

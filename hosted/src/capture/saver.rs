@@ -151,7 +151,8 @@ impl<'a> Saver<'a> {
         match (self.runs.count, self.bad) {
             (0, Some(DecodeErrorKind::NewerVersion(version))) => {
                 bail!(
-                    "the kernel sends format version {version}, which is newer than this perfmon reads"
+                    "the kernel sends format version {version}, which is newer than this perfmon \
+                     reads"
                 )
             }
             (0, Some(_)) => {

@@ -47,9 +47,8 @@ enum Command {
   perfmon report perf.data --branches --format json")]
     Report(report::Options),
     /// Show what got slower or faster between two traces
-    #[command(
-        after_help = "Example:\n  perfmon diff old.perfmon new.perfmon --elf old/kernel.elf --elf new/kernel.elf"
-    )]
+    #[command(after_help = "Example:\n  perfmon diff old.perfmon new.perfmon --elf \
+                            old/kernel.elf --elf new/kernel.elf")]
     Diff(report::diff::Options),
     /// Write a flame graph, or another tool's format
     #[command(after_help = "Examples:

@@ -18,8 +18,7 @@ use super::attrs::{self, Message};
 use super::wire::{Reader, for_each_frame};
 use super::{CANARY, DATA_FILE, block, frame, summary, xml};
 use crate::input::{Damage, Pass, Sink, Source, open_regular};
-use crate::perf::attr::pmu;
-use crate::perf::tracepoint::{self, Format};
+use crate::perf::tracepoint::{self, Format, Formats};
 use crate::perf::{Attr, Converter, Header, MAX_EVENTS, NANOSECONDS, maps, names};
 use crate::symbols::kallsyms;
 use crate::text::clean;
@@ -45,7 +44,7 @@ pub struct Capture {
     keys: IndexMap<i64, Keyed>,
     /// The key of each of the kernel's ids.
     ids: HashMap<u64, i64>,
-    formats: HashMap<u64, Vec<u8>>,
+    formats: Formats,
     attributes: BTreeMap<String, Vec<u8>>,
     /// What makes gator's times those of the monotonic clock.
     time_base: u64,
@@ -186,19 +185,10 @@ impl Capture {
             match attrs::next(&mut input)? {
                 Message::Attr { attr, key } => self.keys.entry(key).or_default().attr = Some(attr),
                 Message::Keys(ids) => self.ids.extend(ids),
-                Message::Format(text) => {
-                    self.formats.extend(Format::parse(text).id.map(|id| (id, text.into())))
-                }
+                Message::Format(text) => self.formats.add(text),
                 _ => {}
             }
         }
-    }
-
-    fn format_of(&self, attr: &Attr) -> Option<&[u8]> {
-        self.formats
-            .get(&attr.config)
-            .filter(|_| attr.pmu == pmu::TRACEPOINT)
-            .map(|format| &format[..])
     }
 
     /// A key that nothing describes keeps its number.
@@ -223,7 +213,7 @@ impl Capture {
             .iter()
             .try_for_each(|(key, text)| emit(Attribute::new(key.as_bytes(), text).into()))?;
         for (key, Keyed { name, attr, .. }) in &self.keys {
-            let format = attr.as_ref().and_then(|attr| self.format_of(attr));
+            let format = attr.as_ref().and_then(|attr| self.formats.of(attr));
             let name = name
                 .clone()
                 .or(format.map(|format| Format::parse(format).name))
@@ -244,7 +234,7 @@ impl Capture {
         let events = self.keys.iter().filter_map(|(key, keyed)| Some((*key, keyed.attr?)));
         let positions: HashMap<_, _> = events
             .map(|(key, attr)| {
-                (key, converter.add_event(attr, self.id_of(key), self.format_of(&attr)))
+                (key, converter.add_event(attr, self.id_of(key), self.formats.of(&attr)))
             })
             .collect();
         self.ids

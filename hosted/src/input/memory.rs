@@ -51,7 +51,8 @@ impl Dump {
         if found.keys().all(Option::is_none) {
             let Some(version) = newer else { return Ok(None) };
             bail!(
-                "it holds buffers of format version {version}, which is newer than this perfmon reads; upgrade perfmon"
+                "it holds buffers of format version {version}, which is newer than this perfmon \
+                 reads; upgrade perfmon"
             );
         }
         if found.iter().any(|(cpu, (.., stopped))| cpu.is_some() && !stopped) {

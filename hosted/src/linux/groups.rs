@@ -51,7 +51,10 @@ struct RingTooLarge;
 
 impl std::fmt::Display for RingTooLarge {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("no locked memory is left for a ring; end other profilers, or raise `ulimit -l` or kernel.perf_event_mlock_kb")
+        f.write_str(
+            "no locked memory is left for a ring; end other profilers, or raise `ulimit -l` or \
+             kernel.perf_event_mlock_kb",
+        )
     }
 }
 
@@ -83,11 +86,15 @@ impl Groups {
         }
         if this.ring_pages < ring_pages.min(usual_ring_pages()) {
             let size = indicatif::HumanBytes((this.ring_pages * rustix::param::page_size()) as u64);
-            notices.push(format!("the limit on locked memory allows rings of only {size}; if samples are lost, raise `ulimit -l` or kernel.perf_event_mlock_kb"));
+            notices.push(format!(
+                "the limit on locked memory allows rings of only {size}; if samples are lost, \
+                 raise `ulimit -l` or kernel.perf_event_mlock_kb"
+            ));
         }
         if this.online.values().all(|cpu| cpu.opened.is_empty()) {
             bail!(
-                "nothing can be counted: the chosen CPUs are offline or lack these events, or the process has ended"
+                "nothing can be counted: the chosen CPUs are offline or lack these events, or the \
+                 process has ended"
             );
         }
         Ok(this)

@@ -111,7 +111,8 @@ pub fn negotiate(groups: &mut [Group], target: &Target, notices: &mut Vec<String
                         attr.flags |= flag::EXCLUDE_KERNEL | flag::EXCLUDE_HYPERVISOR;
                         let level = setting("paranoid").unwrap_or(2);
                         tell(format!(
-                            "the kernel's own share is left out, because kernel.perf_event_paranoid is {level}"
+                            "the kernel's own share is left out, because \
+                             kernel.perf_event_paranoid is {level}"
                         ));
                     }
                     // Linux 6.0 added the count of lost records, and 5.12 build ids.
@@ -121,7 +122,11 @@ pub fn negotiate(groups: &mut [Group], target: &Target, notices: &mut Vec<String
                     Errno::INVAL if attr.has(flag::BUILD_ID) => attr.flags &= !flag::BUILD_ID,
                     Errno::INVAL if attr.samples(sample::READ) && attr.has(flag::INHERIT) => {
                         (attr.flags, inherits) = (attr.flags & !flag::INHERIT, false);
-                        tell("before Linux 6.12 a timebase cannot follow new threads and children, so they are left out; -a sees them".into());
+                        tell(
+                            "before Linux 6.12 a timebase cannot follow new threads and children, \
+                             so they are left out; -a sees them"
+                                .into(),
+                        );
                     }
                     _ => return Err(explain(errno, event, target, false)),
                 }
@@ -155,7 +160,10 @@ pub struct Absent;
 
 impl std::fmt::Display for Absent {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("this machine cannot count it; a virtual machine often has no PMU. `perfmon list` shows what it has")
+        f.write_str(
+            "this machine cannot count it; a virtual machine often has no PMU. `perfmon list` \
+             shows what it has",
+        )
     }
 }
 
@@ -165,7 +173,9 @@ pub fn explain(errno: Errno, event: &Event, target: &Target, in_group: bool) -> 
         format!("run as root, or allow it with `sudo sysctl kernel.perf_event_paranoid={level}`")
     };
     let reason = match (errno, paranoid) {
-        (Errno::NOSYS, _) | (Errno::ACCESS | Errno::PERM, None) => "this kernel has no perf events (CONFIG_PERF_EVENTS), or /proc is not mounted".into(),
+        (Errno::NOSYS, _) | (Errno::ACCESS | Errno::PERM, None) => {
+            "this kernel has no perf events (CONFIG_PERF_EVENTS), or /proc is not mounted".into()
+        }
         (Errno::ACCESS | Errno::PERM, Some(level)) => {
             let (what, needed) = match &target.tasks {
                 _ if attr.samples(sample::RAW) => ("record tracepoints", -1),
@@ -175,26 +185,48 @@ pub fn explain(errno: Errno, event: &Event, target: &Target, in_group: bool) -> 
             };
             match &target.tasks {
                 _ if level > needed && !rustix::process::geteuid().is_root() => {
-                    format!("no permission to {what}, because kernel.perf_event_paranoid is {level}; {}", allow(needed))
+                    format!(
+                        "no permission to {what}, because kernel.perf_event_paranoid is {level}; \
+                         {}",
+                        allow(needed)
+                    )
                 }
-                Tasks::Threads(_) => "no permission to watch that process; it has to be your own, or run as root".into(),
-                _ => format!("no permission to {what}; a container needs CAP_PERFMON, and a seccomp profile that allows perf_event_open"),
+                Tasks::Threads(_) => "no permission to watch that process; it has to be your own, \
+                                      or run as root"
+                    .into(),
+                _ => format!(
+                    "no permission to {what}; a container needs CAP_PERFMON, and a seccomp \
+                     profile that allows perf_event_open"
+                ),
             }
         }
         (Errno::SRCH, _) => "the process has ended".into(),
         (Errno::MFILE | Errno::NFILE, _) => {
             let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-            format!("{errno}; each event takes a descriptor for each thread and CPU, and the limit is {limit}. Raise `ulimit -Hn`, or use -a")
+            format!(
+                "{errno}; each event takes a descriptor for each thread and CPU, and the limit is \
+                 {limit}. Raise `ulimit -Hn`, or use -a"
+            )
         }
-        (Errno::INVAL | Errno::NOSPC, _) if in_group => "it does not fit on the counters with the rest of its group".into(),
+        (Errno::INVAL | Errno::NOSPC, _) if in_group => {
+            "it does not fit on the counters with the rest of its group".into()
+        }
         (Errno::BUSY, _) => "another program has the PMU to itself".into(),
         _ if attr.samples(sample::BRANCH_STACK) && (is_absent(errno) || errno == Errno::INVAL) => {
-            "-b needs a hardware event and last-branch records (LBR or BRBE), which this machine does not offer for it".into()
+            "-b needs a hardware event and last-branch records (LBR or BRBE), which this machine \
+             does not offer for it"
+                .into()
         }
-        _ if attr.flags >> flag::PRECISE_SHIFT & 3 != 0 && errno != Errno::NOENT => "this machine cannot sample it that precisely; use fewer `p`".into(),
-        (Errno::OPNOTSUPP | Errno::INVAL, _) if attr.period != 0 => format!("the kernel will not sample it so ({errno}); `perfmon stat` may count it"),
+        _ if attr.flags >> flag::PRECISE_SHIFT & 3 != 0 && errno != Errno::NOENT => {
+            "this machine cannot sample it that precisely; use fewer `p`".into()
+        }
+        (Errno::OPNOTSUPP | Errno::INVAL, _) if attr.period != 0 => {
+            format!("the kernel will not sample it so ({errno}); `perfmon stat` may count it")
+        }
         _ if is_absent(errno) => return anyhow!(Absent).context(event.name.clone()),
-        (Errno::INVAL, _) if target.tasks != Tasks::All => format!("the kernel refuses it ({errno}); an event of a whole socket needs -a"),
+        (Errno::INVAL, _) if target.tasks != Tasks::All => {
+            format!("the kernel refuses it ({errno}); an event of a whole socket needs -a")
+        }
         _ => format!("the kernel refuses it ({errno})"),
     };
     anyhow!("{}: {reason}", event.name)

@@ -210,7 +210,11 @@ impl Recorder {
             .try_for_each(|((_, cpu), total)| sink(&Record::new(cpu, time, total)))?;
         self.rings.kernel_symbols.write_pending(sink)?;
         if self.rings.kernel_symbols.are_hidden() {
-            notices.push("kernel functions have no names, because kernel.kptr_restrict hides their addresses".into());
+            notices.push(
+                "kernel functions have no names, because kernel.kptr_restrict hides their \
+                 addresses"
+                    .into(),
+            );
         }
         Ok(())
     }

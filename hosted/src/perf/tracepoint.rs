@@ -1,13 +1,29 @@
 //! A tracepoint's `format` file, which says what its samples' payload holds.
 
+use hashbrown::HashMap;
 use serde_json::{Map, Value};
 
+use super::attr::{Attr, pmu};
 use super::fields::until_nul;
 use crate::text::clean;
 
 /// The key of the attribute that holds the format of the event `name`.
 pub fn attribute_key(name: &str) -> String {
     format!("format:{name}")
+}
+
+/// The format files that a recording carries, by their tracepoint's id.
+#[derive(Default)]
+pub struct Formats(HashMap<u64, Vec<u8>>);
+
+impl Formats {
+    pub fn add(&mut self, text: &[u8]) {
+        self.0.extend(Format::parse(text).id.map(|id| (id, text.into())));
+    }
+
+    pub fn of(&self, attr: &Attr) -> Option<&[u8]> {
+        self.0.get(&attr.config).filter(|_| attr.pmu == pmu::TRACEPOINT).map(Vec::as_slice)
+    }
 }
 
 struct Field {

@@ -119,9 +119,21 @@ pub fn diff(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> {
         rows.split_off(rows.len().min(super::row_limit(options.top, options.format))).len();
 
     if options.format == TextOrJson::Json {
-        let functions = rows.iter().map(|(name, [old, new])| json!({ "name": name, "before": old, "after": new, "change": *new as f64 - *old as f64 }));
+        let functions = rows.iter().map(|(name, [old, new])| {
+            json!({
+                "name": name,
+                "before": old,
+                "after": new,
+                "change": *new as f64 - *old as f64,
+            })
+        });
         print_json(
-            &json!({ "event": before.event, "before": before.all, "after": after.all, "functions": functions.collect::<Vec<_>>() }),
+            &json!({
+                "event": before.event,
+                "before": before.all,
+                "after": after.all,
+                "functions": functions.collect::<Vec<_>>(),
+            }),
             out,
         )?;
     } else {

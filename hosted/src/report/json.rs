@@ -40,9 +40,11 @@ fn place_json(index: usize, symbolizer: &Symbolizer<'_>) -> Map<String, Value> {
     });
     let place = &symbolizer.places[index];
     let module = &symbolizer.modules[symbolizer.functions[place.function].module];
-    object(
-        json!({ "address": format!("{:#x}", place.link_address()), "module": module, "frames": frames.collect::<Value>() }),
-    )
+    object(json!({
+        "address": format!("{:#x}", place.link_address()),
+        "module": module,
+        "frames": frames.collect::<Value>(),
+    }))
 }
 
 impl Report<'_> {
@@ -88,10 +90,17 @@ impl Report<'_> {
             fields
         });
         let values = profile.gauges.iter().map(|(name, read)| {
-            json!({ "name": name, "readings": read.count, "least": read.least, "most": read.most, "last": read.last })
+            json!({
+                "name": name,
+                "readings": read.count,
+                "least": read.least,
+                "most": read.most,
+                "last": read.last,
+            })
         });
+        let sources: Vec<_> = description.sources.iter().map(|source| source.name()).collect();
         let fields = json!({
-            "source": description.sources.iter().map(|source| source.name()).collect::<Vec<_>>().join("+"),
+            "source": sources.join("+"),
             "arch": description.arch.name(),
             "seconds": self.duration().map(|duration| duration.as_secs_f64()),
             "samples": profile.samples(),

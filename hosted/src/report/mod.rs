@@ -37,7 +37,14 @@ pub struct Options {
     #[arg(long, value_enum, default_value = "function", group = "view")]
     by: By,
     /// Show the call tree, from the outermost callers down or from the hottest functions up
-    #[arg(long, value_enum, num_args = 0..=1, require_equals = true, default_missing_value = "down", group = "view")]
+    #[arg(
+        long,
+        value_enum,
+        num_args = 0..=1,
+        require_equals = true,
+        default_missing_value = "down",
+        group = "view",
+    )]
     tree: Option<Direction>,
     /// The same as --tree=up
     #[arg(long, group = "view")]

@@ -27,7 +27,12 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub elf: Vec<PathBuf>,
     /// How far above its link addresses the kernel ran [default: what the trace says]
-    #[arg(long, value_name = "BYTES", value_parser = crate::cli::offset, allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "BYTES",
+        value_parser = crate::cli::offset,
+        allow_hyphen_values = true,
+    )]
     pub load_bias: Option<u64>,
     /// A copy of /proc/kallsyms, or a System.map, to name kernel addresses with
     #[arg(long, value_name = "FILE")]
@@ -137,7 +142,8 @@ impl<'a> Files<'a> {
             "it is not used (--ignore-build-id uses it)"
         };
         self.notices.push(format!(
-            "{} is not the build that was profiled: its build id is {found} and the trace has {}, so {consequence}",
+            "{} is not the build that was profiled: its build id is {found} and the trace has {}, \
+             so {consequence}",
             binary.path.display(),
             hex::encode(recorded),
         ));

@@ -22,7 +22,12 @@ pub struct Options {
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=8))]
     cpus: u8,
     /// What happens when a buffer is full
-    #[arg(long, default_value = "linear", ignore_case = true, value_parser = ["linear", "stream", "flight"])]
+    #[arg(
+        long,
+        default_value = "linear",
+        ignore_case = true,
+        value_parser = ["linear", "stream", "flight"],
+    )]
     mode: String,
     /// The size of each CPU's buffer, in pages of 4 KiB
     #[arg(long, default_value_t = 1024, value_parser = clap::value_parser!(u16).range(1..=1024))]

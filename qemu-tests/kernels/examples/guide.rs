@@ -17,7 +17,11 @@ use perfmon_pmu_arm::Arm;
 static STORAGE: Storage<Arm, 1, 64> = Storage::new();
 static PROFILER: Controller<Arm, 1, 64> = Controller::new(board::source(), &STORAGE);
 
-board::kernel! { main: main, overflow: |trap: board::Trap| on_pmu_interrupt(trap.x29, trap.x30), tick: |_| {} }
+board::kernel! {
+    main: main,
+    overflow: |trap: board::Trap| on_pmu_interrupt(trap.x29, trap.x30),
+    tick: |_| {},
+}
 
 fn on_pmu_interrupt(x29: u64, x30: u64) {
     let image = board::image_range();

@@ -103,7 +103,8 @@ pub fn list(options: &Options) -> Result<()> {
         if pattern.is_empty() {
             writeln!(
                 out,
-                "\nRaw codes are spelled r01c2 or pmu/event=0xc2,umask=1/. `perfmon list tracepoint` shows the tracepoints."
+                "\nRaw codes are spelled r01c2 or pmu/event=0xc2,umask=1/. `perfmon list \
+                 tracepoint` shows the tracepoints."
             )?;
         }
         Ok(())

@@ -34,7 +34,13 @@ pub struct Options {
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
     count: Option<u64>,
     /// Take about this many samples a second [default: 4000]
-    #[arg(short = 'F', long, value_name = "HZ", conflicts_with = "count", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(
+        short = 'F',
+        long,
+        value_name = "HZ",
+        conflicts_with = "count",
+        value_parser = clap::value_parser!(u64).range(1..),
+    )]
     freq: Option<u64>,
     /// Record call stacks, by frame pointers
     #[arg(short = 'g')]
@@ -47,7 +53,12 @@ pub struct Options {
     switch_events: bool,
     /// The size of each CPU's ring, rounded up to a power of two [default: 512 KiB; more with
     /// under 8 CPUs]
-    #[arg(short, long, value_name = "PAGES", value_parser = clap::value_parser!(u32).range(1..=1 << 18))]
+    #[arg(
+        short,
+        long,
+        value_name = "PAGES",
+        value_parser = clap::value_parser!(u32).range(1..=1 << 18),
+    )]
     mmap_pages: Option<u32>,
     /// Where to write the trace. A file that is there becomes FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "trace.perfmon")]
@@ -62,12 +73,19 @@ impl Options {
         if events.is_empty() {
             let no_pmu = !self.branch_any
                 && super::lacks(&Attr { period: 1 << 20, ..Attr::new(pmu::HARDWARE, 0) });
-            notices.extend(no_pmu.then(|| "this machine has no PMU to sample cycles with, so the CPU clock (cpu-clock) is used".into()));
+            notices.extend(no_pmu.then(|| {
+                "this machine has no PMU to sample cycles with, so the CPU clock (cpu-clock) is \
+                 used"
+                    .into()
+            }));
             events.push(if no_pmu { "cpu-clock" } else { "cycles" }.into());
         }
         let highest = setting("max_sample_rate").map_or(u64::MAX, |rate| rate as u64);
         if self.freq.is_some_and(|wanted| wanted > highest) {
-            notices.push(format!("sampling at {highest} Hz, which is all that kernel.perf_event_max_sample_rate allows"));
+            notices.push(format!(
+                "sampling at {highest} Hz, which is all that kernel.perf_event_max_sample_rate \
+                 allows"
+            ));
         }
         let mut groups = parse(&events, &Sysfs::default())?;
         for group in &mut groups {

@@ -21,7 +21,8 @@ use crate::report::derived::ratios;
 use crate::report::table::{Table, share};
 use crate::text::{clean, grouped, tell};
 
-const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses";
+const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,cycles,\
+                              instructions,branches,branch-misses";
 /// How often CPUs and processes are checked on.
 const CHECK: Duration = Duration::from_millis(100);
 
@@ -159,12 +160,23 @@ fn print(rows: &[Row], elapsed: Duration, options: &Options, out: &mut dyn Write
     if options.format == TextOrJson::Json {
         let event = |row: &Row| {
             let running = row.share_running();
-            json!({ "name": row.name, "samples": 0, "count": row.count, "raw": row.raw, "estimated": running.is_some(), "running": running.unwrap_or(1.0) })
+            json!({
+                "name": row.name,
+                "samples": 0,
+                "count": row.count,
+                "raw": row.raw,
+                "estimated": running.is_some(),
+                "running": running.unwrap_or(1.0),
+            })
         };
         let derived = Map::from_iter(
             ratios.iter().map(|ratio| (ratio.name.clone(), json!(ratio.value(&counts)))),
         );
-        let document = json!({ "seconds": elapsed.as_secs_f64(), "events": rows.iter().map(event).collect::<Vec<_>>(), "derived": derived });
+        let document = json!({
+            "seconds": elapsed.as_secs_f64(),
+            "events": rows.iter().map(event).collect::<Vec<_>>(),
+            "derived": derived,
+        });
         return Ok(if options.interval_print.is_some() {
             writeln!(out, "{document}")
         } else {

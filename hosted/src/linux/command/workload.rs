@@ -29,7 +29,8 @@ pub struct Options {
     #[arg(short = 'C', long, value_name = "CPUS", value_parser = crate::cli::cpu_list)]
     cpu: Option<BTreeSet<u32>>,
     /// Running processes, with all their threads
-    #[arg(short, long, value_name = "PID", value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
+    #[arg(short, long, value_name = "PID", value_delimiter = ',')]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
     pub pid: Vec<i32>,
     /// The command to measure, with its children. With -a, -C or -p it only says how long; with
     /// none, Ctrl-C does

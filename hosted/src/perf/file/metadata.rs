@@ -11,7 +11,7 @@ use perfmon_core::record::{
 use crate::input::Sink;
 use crate::perf::attr::pmu;
 use crate::perf::fields::{Fields, until_nul};
-use crate::perf::tracepoint::{self, Format};
+use crate::perf::tracepoint::{self, Formats};
 use crate::perf::{Attr, Converter, Header, MAX_EVENTS, NANOSECONDS, names};
 use crate::symbols::LINUX_KERNEL;
 use crate::text::clean;
@@ -35,7 +35,7 @@ pub struct Metadata {
     names: HashMap<usize, String>,
     /// Old files name events by their number alone.
     names_by_config: HashMap<u64, String>,
-    formats: HashMap<u64, Vec<u8>>,
+    formats: Formats,
     build_ids: HashMap<Vec<u8>, Vec<u8>>,
     arch: Arch,
 }
@@ -100,19 +100,12 @@ impl Metadata {
                 {
                     let size = input.bytes(at).and_then(|_| input.u64())?;
                     let Some(text) = input.array(size, 1) else { continue };
-                    self.formats.extend(Format::parse(text).id.map(|id| (id, text.into())));
+                    self.formats.add(text);
                 }
             }
             _ => {}
         }
         Some(())
-    }
-
-    fn format_of(&self, attr: &Attr) -> Option<&[u8]> {
-        self.formats
-            .get(&attr.config)
-            .filter(|_| attr.pmu == pmu::TRACEPOINT)
-            .map(|format| &format[..])
     }
 
     pub fn describe(&self, sink: Sink<'_>) -> Result<()> {
@@ -148,7 +141,7 @@ impl Metadata {
                 )
                 .into(),
             )?;
-            self.format_of(attr).into_iter().try_for_each(|format| {
+            self.formats.of(attr).into_iter().try_for_each(|format| {
                 emit(Attribute::new(tracepoint::attribute_key(&name).as_bytes(), format).into())
             })?;
         }
@@ -158,7 +151,7 @@ impl Metadata {
     pub fn converter(&self) -> Converter {
         let mut converter = Converter::default();
         (0..).zip(&self.attrs).for_each(|(index, attr)| {
-            _ = converter.add_event(*attr, EventId::local(index), self.format_of(attr))
+            _ = converter.add_event(*attr, EventId::local(index), self.formats.of(attr))
         });
         self.ids.iter().for_each(|(id, event)| converter.add_id(*id, *event));
         converter.build_ids = self.build_ids.clone();

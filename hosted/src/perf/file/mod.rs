@@ -100,7 +100,8 @@ impl PerfData {
         for (index, feature) in (0..).zip(perfmon_core::driver::bits(features)) {
             ensure!(
                 feature != feature::DIRECTORY,
-                "it is the index of a `perf record --threads` folder; merge that with `perf inject`"
+                "it is the index of a `perf record --threads` folder; merge that with `perf \
+                 inject`"
             );
             if !feature::USED.contains(&feature) {
                 continue;
@@ -190,7 +191,8 @@ impl Source for PerfData {
         let stopped = for_each_record(&self.file, self.data.clone(), |header, record, after| {
             if added::COMPRESSED.contains(&header.kind) {
                 bail!(
-                    "this perf.data is compressed; record it without -z, or unpack it with `perf inject -i FILE -o OUT`"
+                    "this perf.data is compressed; record it without -z, or unpack it with `perf \
+                     inject -i FILE -o OUT`"
                 );
             }
             if header.kind >= added::FIRST

@@ -108,7 +108,12 @@ fn two_hundred_threads_at_10_khz_lose_nothing_or_say_how_much() {
 fn what_a_small_ring_loses_is_counted_exactly() {
     let bench = Bench::new();
     // The recorder is stopped meanwhile, so that the ring overflows for certain.
-    bench.run("perfmon record -e page-faults:u -c 1 -m 1 -- sh -c 'kill -STOP $PPID; split faults 5000; kill -CONT $PPID'").ends(0, "samples were lost");
+    bench
+        .run(
+            "perfmon record -e page-faults:u -c 1 -m 1 -- sh -c 'kill -STOP $PPID; split faults \
+             5000; kill -CONT $PPID'",
+        )
+        .ends(0, "samples were lost");
     let report = bench.report();
     let number = |value: &serde_json::Value| value.as_u64().unwrap();
     assert!(number(&report["lost"]) > 4000);

@@ -25,7 +25,11 @@ fn page_faults_agree_with_perf() {
 fn children_are_counted_and_the_commands_status_is_passed_on() {
     let bench = Bench::new();
     for user in [User::Current, User::Ordinary] {
-        let counts = bench.run_as(user, "perfmon stat -e '{faults,cs}' --format json -- sh -c 'split faults 2000; split faults 3000; exit 7'");
+        let counts = bench.run_as(
+            user,
+            "perfmon stat -e '{faults,cs}' --format json -- sh -c 'split faults 2000; split \
+             faults 3000; exit 7'",
+        );
         let faults =
             named(&counts.ends(7, "").json()["events"], "faults")["count"].as_u64().unwrap();
         assert!((5000..5600).contains(&faults), "{faults}");

@@ -87,7 +87,12 @@ fn a_cpp_program_agrees_with_llvm_symbolizer() {
 #[test]
 fn a_stripped_program_is_named_from_its_debug_file_by_link_or_by_build_id() {
     let bench = Bench::new();
-    bench.run("objcopy --only-keep-debug split split.debug && objcopy --strip-all --add-gnu-debuglink=split.debug split").ok();
+    bench
+        .run(
+            "objcopy --only-keep-debug split split.debug && objcopy --strip-all \
+             --add-gnu-debuglink=split.debug split",
+        )
+        .ok();
     bench.run("perfmon record -- split name x").ok();
     let has_lines = |flags: &str| {
         bench

@@ -113,7 +113,12 @@ fn self_test() -> Verdict {
     if number("forbid", 0) != 0 {
         // SAFETY: MDCR_EL2.HPMD only forbids counting at EL2.
         unsafe {
-            core::arch::asm!("mrs {0}, mdcr_el2", "orr {0}, {0}, #1 << 17", "msr mdcr_el2, {0}", out(reg) _)
+            core::arch::asm!(
+                "mrs {0}, mdcr_el2",
+                "orr {0}, {0}, #1 << 17",
+                "msr mdcr_el2, {0}",
+                out(reg) _,
+            )
         };
     }
     wire_interrupts();

@@ -34,7 +34,13 @@ pub(super) fn init() {
         write(redistributor() + 0x1_0080, u32::MAX); // All in group 1.
         // SAFETY: this only unmasks group 1 at every priority. QEMU's system registers are on.
         unsafe {
-            asm!("msr icc_pmr_el1, {}", "msr icc_igrpen1_el1, {}", "isb", in(reg) 0xff_u64, in(reg) 1_u64)
+            asm!(
+                "msr icc_pmr_el1, {}",
+                "msr icc_igrpen1_el1, {}",
+                "isb",
+                in(reg) 0xff_u64,
+                in(reg) 1_u64,
+            )
         }
     } else {
         write(DISTRIBUTOR, 1);

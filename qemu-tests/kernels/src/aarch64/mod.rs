@@ -199,9 +199,21 @@ fn psci(function: u64, target: u64, entry: u64) -> i64 {
     // SAFETY: QEMU implements PSCI one level up, and these calls change no memory.
     unsafe {
         if at_el2() {
-            asm!(".inst 0xd4000003 // smc #0", inout("x0") function => result, in("x1") target, in("x2") entry, clobber_abi("C"));
+            asm!(
+                ".inst 0xd4000003 // smc #0",
+                inout("x0") function => result,
+                in("x1") target,
+                in("x2") entry,
+                clobber_abi("C"),
+            );
         } else {
-            asm!("hvc #0", inout("x0") function => result, in("x1") target, in("x2") entry, clobber_abi("C"));
+            asm!(
+                "hvc #0",
+                inout("x0") function => result,
+                in("x1") target,
+                in("x2") entry,
+                clobber_abi("C"),
+            );
         }
     }
     result
@@ -230,7 +242,13 @@ pub(crate) fn power_off() -> ! {
 pub fn spin<const MARK: u32>(rounds: u64) {
     // SAFETY: it changes one register and the flags.
     unsafe {
-        asm!("2: subs {0}, {0}, #1", "b.ne 2b // {1}", inout(reg) rounds => _, const MARK, options(nomem, nostack))
+        asm!(
+            "2: subs {0}, {0}, #1",
+            "b.ne 2b // {1}",
+            inout(reg) rounds => _,
+            const MARK,
+            options(nomem, nostack),
+        )
     }
 }
 

@@ -63,7 +63,11 @@ pub fn run_in_user_mode(work: extern "C" fn()) {
 pub fn system_call(work: extern "C" fn()) {
     // SAFETY: the kernel's side keeps the calling convention.
     unsafe {
-        asm!("svc #0", in("x0") work as usize as u64 & !(2 * USER_OFFSET) | USER_OFFSET, clobber_abi("C"))
+        asm!(
+            "svc #0",
+            in("x0") work as usize as u64 & !(2 * USER_OFFSET) | USER_OFFSET,
+            clobber_abi("C"),
+        )
     }
 }
 

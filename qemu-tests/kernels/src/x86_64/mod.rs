@@ -188,7 +188,15 @@ pub fn spin<const MARK: u32>(rounds: u64) {
 pub fn spin_with_frame_pointer(garbage: u64, rounds: u64) {
     // SAFETY: the frame pointer is restored before any Rust code runs.
     unsafe {
-        asm!("push rbp", "mov rbp, {0}", "2: dec {1}", "jnz 2b", "pop rbp", in(reg) garbage, inout(reg) rounds => _)
+        asm!(
+            "push rbp",
+            "mov rbp, {0}",
+            "2: dec {1}",
+            "jnz 2b",
+            "pop rbp",
+            in(reg) garbage,
+            inout(reg) rounds => _,
+        )
     }
 }
 

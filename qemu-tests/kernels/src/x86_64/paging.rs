@@ -61,7 +61,18 @@ pub(super) extern "C" fn serve_system_call(saved: &Saved) {
     // SAFETY: `system_call` passed a function. The frame pointer is 0 for the length of the call,
     // which ends the kernel's part of the chain.
     unsafe {
-        asm!("push rbp", "push rbp", "xor ebp, ebp", "sti", "call rax", "cli", "pop rbp", "pop rbp", in("rax") saved.rax, clobber_abi("C"))
+        asm!(
+            "push rbp",
+            "push rbp",
+            "xor ebp, ebp",
+            "sti",
+            "call rax",
+            "cli",
+            "pop rbp",
+            "pop rbp",
+            in("rax") saved.rax,
+            clobber_abi("C"),
+        )
     };
     CALLER[0].store(0, Relaxed);
 }
