@@ -6,6 +6,8 @@ mod claim;
 mod frozen;
 mod out;
 mod ring;
+#[cfg(test)]
+mod tests;
 mod word;
 mod writer;
 

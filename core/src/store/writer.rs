@@ -47,7 +47,7 @@ impl Writer {
     pub fn minimum_capacity(mode: BufferMode, largest: usize, last: usize) -> usize {
         let room = match linked::is_ring(mode) {
             // An empty ring must fit a group on one side of the head or the other.
-            true => 2 * (largest.max(last) + LOSS_WORDS + 1),
+            true => 2 * (largest.max(last) + LOSS_WORDS),
             false => largest + last,
         };
         header::WORDS + room

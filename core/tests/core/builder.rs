@@ -58,7 +58,10 @@ fn any_records_come_back_as_they_were() {
                 0 => Count::new(event, random.u64(..)).into(),
                 1 => Value::new(event, random.u64(..)).into(),
                 2 => Marker::new(&[7; 135][..random.usize(120..135)]).into(),
-                3..6 => sample.into(),
+                3..6 => {
+                    sample.space = random.u64(..);
+                    sample.into()
+                }
                 _ => {
                     sample.pc = random.bool().then(|| random.u64(..));
                     sample.space = sample.pc.map_or(0, |_| random.u64(..));
@@ -126,6 +129,7 @@ fn an_unknown_record_is_passed_over_and_a_bad_one_is_corrupt_at_its_offset() {
         let records = Buffer::from_fuchsia(0, &bytes).unwrap().records();
         records.collect::<Result<Vec<_>, _>>().map(|records| records.len())
     };
+    assert_eq!(Buffer::from_fuchsia(0, &file(&[])).unwrap().records().count(), 0);
     assert_eq!(after_samples(&[0xff, 0, 8, 0, 9, 9, 9, 9]), Ok(3));
     assert_eq!(after_samples(&[0x86, 127, 8, 0, 1, 9, 0, 0]), Ok(3));
     for (record, cause) in [

@@ -7,6 +7,7 @@ mod format;
 #[cfg(all(target_os = "linux", not(miri)))]
 mod memory;
 mod reader;
+mod rings;
 mod stream;
 mod threads;
 

@@ -72,6 +72,19 @@ fn a_dump_has_the_live_records_in_every_mode_and_state() {
 }
 
 #[test]
+fn a_bit_of_the_tail_says_which_entry_has_what_came_before() {
+    for ticks in [150, 151] {
+        let bytes = Kernel::new(BufferMode::Flight, ticks).dump(DESCRIPTOR_MAGIC);
+        let entry = [88, 112][word(&bytes, TAIL) as usize >> 27 & 1];
+        let kept: usize = Buffer::from_memory(&bytes).unwrap().record_bytes().concat().len() / 32;
+        assert_eq!(
+            (word(&bytes, entry), word(&bytes, entry + 16)),
+            (ticks as u32 - kept as u32, 7)
+        );
+    }
+}
+
+#[test]
 fn a_dump_that_is_cut_anywhere_is_truncated() {
     let kernel = Kernel::new(BufferMode::Flight, 150);
     let [names, buffer] = [CATALOG_MAGIC, DESCRIPTOR_MAGIC].map(|magic| kernel.dump(magic));

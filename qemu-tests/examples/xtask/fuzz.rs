@@ -20,14 +20,14 @@ pub struct Options {
     seconds: u32,
 }
 
-/// Inputs are kept in `target/fuzz/NAME`, and findings beside that.
+/// Inputs are kept in `target/fuzzing/NAME`, and findings beside that.
 pub fn fuzz(Options { name, seconds }: &Options) -> Result<()> {
     let build = || {
         let mut cargo = cargo();
         cargo.args(["build", "--package=perfmon-fuzz", "--example=fuzz"]);
         cargo
     };
-    let inputs = target().join("fuzz").join(name);
+    let inputs = target().join("fuzzing").join(name);
     text(Command::new(executable(&mut build())?).arg(&inputs).env("PERFMON_FUZZ", name))?;
 
     // With a target given, build scripts are left without the flags.
