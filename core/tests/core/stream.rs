@@ -2,6 +2,7 @@ use base64::Engine;
 use fastrand::Rng;
 use perfmon_core::record::*;
 use perfmon_core::stream::{Encoder, Frame, FrameFull, LINE_PREFIX, MAX_FRAMES};
+use perfmon_core::unwind::{Frames, Unwind};
 use perfmon_core::{Context, DecodeErrorKind, EventId, Flags, Format};
 
 use crate::{config, decode, profiler, rounds};
@@ -109,13 +110,27 @@ fn the_deepest_stack_fits_and_a_deeper_one_is_refused() {
     decode(&stream, |record| assert_eq!(record.data, sample.into()));
 }
 
+/// The deepest stack, of addresses that do not pack.
+struct Noise(u64);
+
+impl Unwind for Noise {
+    fn walk(&self, frames: &mut Frames<'_>) {
+        let mut random = Rng::with_seed(self.0);
+        while frames.push(random.u64(..)) {}
+    }
+}
+
 #[test]
 fn text_is_the_binary_frames_in_base64_and_holds_what_the_reader_gives() {
     let profiler = profiler!();
-    profiler.create(2, &config(BufferMode::Linear, Flags::PC)).unwrap();
+    let mut config = config(BufferMode::Linear, Flags::STACK);
+    config.set_stack_depth(128).unwrap();
+    profiler.create(2, &config).unwrap();
     profiler.start(1).unwrap();
-    (0..rounds(200, 5))
-        .for_each(|pc| _ = profiler.tick(1, Context::new(pc.wrapping_mul(0x9e37_79b9_7f4a_7c15))));
+    for seed in 0..rounds(200, 3) {
+        profiler.tick(1, Context::new(seed << 56).stack((seed % 50 == 1).then_some(Noise(seed))));
+        (seed % 50 == 2).then(|| profiler.switch_task(1, seed));
+    }
     profiler.gauge(1, "free", -1);
     profiler.stop(1);
     let (mut lines, mut frames) = (Vec::new(), Vec::new());

@@ -279,3 +279,20 @@ fn a_timebase_keeps_its_counter_while_the_others_take_turns() {
         assert_eq!(rig.finish(10).weights, [1000; 50]);
     });
 }
+
+#[test]
+fn an_interrupt_inside_another_call_is_claimed_only_for_an_overflow() {
+    for (events, ours) in [(999, false), (1000, true)] {
+        on_every_pmu!(|rig| {
+            rig.start(&instructions(1000));
+            rig.model.retire(events, false);
+            rig.model.hook().set(Some(leak(move || {
+                rig.model.hook().set(None);
+                rig.interrupt();
+            })));
+            rig.profiler.switch_task(0, 1);
+            assert_eq!(*rig.claims.borrow(), [ours]);
+            assert_eq!(rig.finish(0).weights.len(), usize::from(ours));
+        });
+    }
+}

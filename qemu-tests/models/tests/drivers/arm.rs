@@ -1,5 +1,6 @@
 //! What is particular to Arm's counters.
 
+use perfmon_core::driver::Pmu;
 use perfmon_core::{Counters, Event, Flags};
 use perfmon_models::Model;
 use perfmon_models::arm::{A53, ArmModel, BRBE, CYCLES, Core, EL2, V3P5};
@@ -126,4 +127,11 @@ fn event_counters_are_64_bits_wide_from_v3p5_on() {
         rig.run(16, 1 << 30);
         assert_eq!((rig.finish(0).total, rig.claims.borrow().len()), (1 << 34, interrupts));
     }
+}
+
+#[test]
+fn the_short_path_is_for_the_cycle_counter_unless_that_is_reserved() {
+    let model = &ArmModel::new(A53);
+    let counter = |reserved| Arm::with_registers(model).reserve(reserved).cycle_counter();
+    assert_eq!([1, 1 << CYCLES].map(counter), [Some(CYCLES as u32), None]);
 }

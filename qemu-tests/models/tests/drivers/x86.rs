@@ -222,3 +222,35 @@ fn a_sample_takes_few_register_accesses() {
         assert_eq!(rig.model.hook().accesses() - before, 10 * accesses);
     }
 }
+
+#[test]
+fn an_event_that_is_only_counted_goes_long_without_an_interrupt() {
+    for (chip, code) in [(CORE2, 0x40), (BROADWELL, 0x1c0)] {
+        let rig = x86(chip);
+        rig.start(&config(&[(Event::Raw(code), 0, Flags::empty())]));
+        rig.run(16, 1 << 32);
+        assert_eq!((rig.finish(0).total, rig.claims.borrow().len()), (1 << 36, 0));
+    }
+}
+
+#[test]
+fn an_nmi_that_comes_after_stop_is_claimed_and_leaves_the_entry_masked() {
+    let rig = x86(SKYLAKE);
+    rig.start(&instructions(1000));
+    rig.model.retire(1000, false);
+    rig.finish(0);
+    assert_eq!(*rig.claims.borrow(), [true]);
+    assert_eq!(rig.model.state.borrow().apic_entry, 0x1_0400);
+}
+
+#[test]
+fn branch_records_that_thaw_by_themselves_cost_only_their_reads() {
+    let (rig, mut config) = (x86(SKYLAKE), config(&[(Event::Cycles, 2000, Flags::LAST_BRANCH)]));
+    config.set_branch_depth(1).unwrap();
+    rig.start(&config);
+    rig.branch(0x1000, false);
+    let before = rig.model.hook().accesses();
+    rig.run(1, 1000);
+    // The top of the stack, and the entry's three registers.
+    assert_eq!(rig.model.hook().accesses() - before, 7 + 1 + 3);
+}
