@@ -8,7 +8,7 @@ const MAX_FUNCTION: u64 = 1 << 20;
 /// The address, whether it is code, and the name of each symbol in `text`. Lines of another form
 /// are passed over, and so are the zeros that the kernel shows in place of hidden addresses.
 pub fn parse(text: &[u8]) -> impl Iterator<Item = (u64, bool, &[u8])> {
-    text.split(|byte| *byte == b'\n').filter_map(|line| {
+    text.split(|byte| matches!(byte, b'\n' | b'\r')).filter_map(|line| {
         let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         let address = u64::from_str_radix(std::str::from_utf8(words.next()?).ok()?, 16).ok()?;
         let [kind] = words.next()? else { return None };
@@ -70,6 +70,21 @@ pub fn running_build_id() -> Option<Vec<u8>> {
             (input.bytes(name_len.next_multiple_of(4))?, input.bytes(len.next_multiple_of(4))?);
         if name == b"GNU\0" && kind == object::elf::NT_GNU_BUILD_ID.0 {
             return Some(content[..len].into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_line_end_and_a_banner_give_the_same_symbols() {
+        for end in ["\n", "\r\n", "\r"] {
+            let lines = ["$ cat /proc/kallsyms", "10 T one", "", "2A t two\t[module]", "30 D data"];
+            let symbols = KernelSymbols::from_text(lines.join(end).as_bytes(), 0);
+            let found = [0x10, 0x2a, 0x30].map(|address| symbols.find(address));
+            assert_eq!(found, [Some(&b"one"[..]), Some(b"two"), None]);
         }
     }
 }
