@@ -2,12 +2,12 @@
 
 use perfmon_core::driver::Pmu;
 use perfmon_core::record::Branch;
-use perfmon_core::{Event, Flags};
+use perfmon_core::{BufferMode, Event, Flags};
 use perfmon_models::x86::chips::{self, Chip, Lbr};
 use perfmon_models::{Model, Taken};
 
 use crate::on_every_pmu;
-use crate::rig::{self, Rig, config, leak};
+use crate::rig::{self, Collected, Rig, config, leak};
 
 const KERNEL: u64 = 0xffff_ffff_8100_0000;
 const USER: u64 = 0x7fff_1234_0000;
@@ -180,4 +180,28 @@ fn brbes_half_valid_records_are_dropped_and_long_times_saturate() {
         rig.finish(0).branches[0],
         expected.map(|(from, to, cycles, flag)| Branch::new(from, to, cycles, flag))
     );
+}
+
+#[test]
+fn the_newer_formats_all_filter_by_privilege() {
+    for chip in [chips::NEHALEM, chips::SKYLAKE, chips::GOLDEN_COVE, chips::ZEN4] {
+        assert_eq!(start(rig::x86(chip), Flags::USER, 4), Some(4));
+    }
+}
+
+#[test]
+fn a_flight_recorder_overwrites_samples_with_their_branches() {
+    let (rig, mut config) =
+        (rig::x86(chips::SKYLAKE), config(&[(Event::Instructions, 1000, Flags::LAST_BRANCH)]));
+    config.set_buffer_mode(BufferMode::Flight);
+    rig.start(&config);
+    for sample in 0..400 {
+        // Its first byte is that of a record, which a wrong length would come upon.
+        rig.branch(KERNEL + sample * 0x100 + 2, false);
+        rig.run(1, 1000);
+    }
+    let Collected { branches, lost, .. } = rig.finish(0);
+    assert!(lost > 200);
+    let newest = branches.iter().map(|branches| (branches[0].from() - KERNEL) / 0x100);
+    assert!(newest.eq(lost..400));
 }
