@@ -1,9 +1,12 @@
 //! The tests and the lints.
 
+use std::io::Write;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use perfmon_qemu_tests::build::{RISCV, RISCV_GUEST, cargo, guest_cargo, guest_target};
+use perfmon_qemu_tests::command::{output_within, spelled};
 use perfmon_qemu_tests::qemu::Arch;
 use perfmon_qemu_tests::setup::{self, Tool, announce_and_run};
 
@@ -11,62 +14,60 @@ const KERNEL_SIDE: [&str; 3] =
     ["--package=perfmon-core", "--package=perfmon-pmu-arm", "--package=perfmon-pmu-x86"];
 
 const MACOS: &str = "aarch64-apple-darwin";
+const MIRI_DEADLINE: Duration = Duration::from_secs(900);
 
 pub fn test(full: bool) -> Result<()> {
-    setup::guests(&Arch::ALL)?;
     let mut tests = cargo();
     tests.args(["test", "--workspace", "--locked", "--no-fail-fast", "--"]);
-    if full {
-        perfmon_qemu_tests::linux::prepare()?;
-        perfmon_qemu_tests::readers::prepare()?;
-        setup::rust_targets(&[RISCV])?;
-        setup::tools(&[Tool("qemu-system-riscv32", &["qemu-system-misc"])])?;
-        tests.arg("--include-ignored");
-        if let Some(corpus) = std::env::var_os("PERFMON_CORPUS") {
-            // Tests run in their own package's folder.
-            tests.env("PERFMON_CORPUS", std::path::absolute(corpus)?);
-        } else {
-            ensure!(std::env::var_os("CI").is_none(), "CI has to set PERFMON_CORPUS");
-            eprintln!(
-                "xtask: PERFMON_CORPUS is not set, so the tests on outside data are left out"
-            );
-            tests.args(["--skip", "corpus"]);
-        }
+    if !full {
+        setup::guests(&Arch::ALL)?;
+        return announce_and_run(&mut tests);
     }
-    announce_and_run(&mut tests)?;
-    if full { miri() } else { Ok(()) }
+    tests.arg("--include-ignored");
+    if let Some(corpus) = std::env::var_os("PERFMON_CORPUS") {
+        // Tests run in their own package's folder.
+        tests.env("PERFMON_CORPUS", std::path::absolute(corpus)?);
+    } else {
+        ensure!(std::env::var_os("CI").is_none(), "CI has to set PERFMON_CORPUS");
+        eprintln!("xtask: PERFMON_CORPUS is not set, so the tests on outside data are left out");
+        tests.args(["--skip", "corpus"]);
+    }
+
+    // Miri keeps one core busy, so it runs while the rest is being installed and built.
+    let mut miri = miri()?;
+    eprintln!("xtask: running {} in the background", spelled(&miri));
+    let miri = std::thread::spawn(move || output_within(&mut miri, MIRI_DEADLINE));
+    let tested = install_for_all_tests().and_then(|()| announce_and_run(&mut tests));
+    let miri = miri.join().expect("waiting does not panic")?;
+    std::io::stderr().write_all(&[miri.stderr, miri.stdout].concat())?;
+    ensure!(miri.status.success(), "Miri ended with {}", miri.status);
+    tested
 }
 
-/// Miri is the one thing that takes a nightly toolchain.
-fn miri() -> Result<()> {
-    let rustup = || {
+fn install_for_all_tests() -> Result<()> {
+    setup::guests(&Arch::ALL)?;
+    perfmon_qemu_tests::linux::prepare()?;
+    perfmon_qemu_tests::readers::prepare()?;
+    setup::rust_targets(&[RISCV])?;
+    setup::tools(&[Tool("qemu-system-riscv32", &["qemu-system-misc"])])
+}
+
+/// Installs Miri, the one thing that takes a nightly toolchain, and returns the command to run it.
+fn miri() -> Result<Command> {
+    let rustup = |arguments: &str| {
         let mut rustup = Command::new("rustup");
-        rustup.current_dir(perfmon_qemu_tests::root());
+        rustup.current_dir(perfmon_qemu_tests::root()).args(arguments.split(' '));
         rustup
     };
-    if !rustup().args(["run", "nightly", "rustc", "-V"]).output()?.status.success() {
-        announce_and_run(rustup().args([
-            "toolchain",
-            "install",
-            "nightly",
-            "--profile",
-            "minimal",
-        ]))?;
+    if !rustup("run nightly rustc -V").output()?.status.success() {
+        announce_and_run(&mut rustup("toolchain install nightly --profile minimal"))?;
     }
-    announce_and_run(rustup().args(["+nightly", "component", "add", "miri", "rust-src"]))?;
-    let mut miri = rustup();
-    miri.args([
-        "run",
-        "nightly",
-        "cargo",
-        "miri",
-        "test",
-        "--locked",
-        "--package=perfmon-core",
-        "--test=core",
-    ]);
+    announce_and_run(&mut rustup("+nightly component add miri rust-src"))?;
+    let mut miri =
+        rustup("run nightly cargo miri test --locked --package=perfmon-core --test=core");
     // A frame pointer is an integer, so its provenance can only be the exposed kind.
-    announce_and_run(miri.env("MIRIFLAGS", "-Zmiri-permissive-provenance").env_remove("CARGO"))
+    miri.env("MIRIFLAGS", "-Zmiri-permissive-provenance").env_remove("CARGO");
+    Ok(miri)
 }
 
 pub fn lint() -> Result<()> {
