@@ -291,9 +291,11 @@ fn pack_frames(out: &mut Packer<'_>, frames: &[Address], mut left: usize, pc: u6
         let repeated = |distance: usize| {
             (0..left).rev().take_while(|at| frames.get(*at) == frames.get(at + distance)).count()
         };
-        let distances = 1..=MAX_REPEAT_DISTANCE.min(frames.len() - left);
-        let longest = distances.rev().map(|far| (far, repeated(far))).max_by_key(|(_, len)| *len);
-        let caller = frames.get(left);
+        let callers = frames.get(left..).unwrap_or_default();
+        let near = callers.iter().take(MAX_REPEAT_DISTANCE).enumerate().rev();
+        let distances = near.filter(|(_, near)| *near == frame).map(|(index, _)| index + 1);
+        let longest = distances.map(|far| (far, repeated(far))).max_by_key(|(_, len)| *len);
+        let caller = callers.first();
         // A delta of 0 is what announces a repeat, so a frame that equals its caller has to be one.
         match longest.filter(|(_, len)| *len > 1 || caller == Some(frame)) {
             Some((distance, len)) => {

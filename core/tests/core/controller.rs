@@ -2,7 +2,7 @@ use perfmon_core::record::{Data, Privilege};
 use perfmon_core::unwind::{FramePointers, Frames, StackBounds, Unwind};
 use perfmon_core::{BufferMode, Config, Context, DrainStatus, Error, Flags, Format};
 
-use crate::{PAGES, Sequence, config, decode, profiler, rounds};
+use crate::{PAGES, Sequence, config, decode, profiler};
 
 #[test]
 fn calls_out_of_turn_are_refused_and_keep_the_trace() {
@@ -69,9 +69,10 @@ impl Unwind for Depth {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn every_mode_accounts_for_every_sample_of_any_size_in_its_place() {
     let profiler = profiler!();
-    for seed in 0..rounds(90, 3) {
+    for seed in 0..90 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mode = [BufferMode::Linear, BufferMode::Flight, BufferMode::Stream][seed as usize % 3];
         let mut config = config(mode, Flags::STACK);
@@ -83,7 +84,7 @@ fn every_mode_accounts_for_every_sample_of_any_size_in_its_place() {
             most
         };
         profiler.start(0).unwrap();
-        let (ticks, mut held) = (rounds(600, 24), None);
+        let (ticks, mut held) = (600, None);
         for pc in 0..ticks {
             if pc % 5 == 0 {
                 profiler.switch_task(0, pc);
@@ -140,6 +141,7 @@ fn every_mode_accounts_for_every_sample_of_any_size_in_its_place() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn a_stream_asks_for_its_drain_by_level_and_by_deadline() {
     let (profiler, mut config) = (profiler!(), config(BufferMode::Stream, Flags::PC));
     for (millis, first_wake) in [(u32::MAX, 60..=66), (0, 0..=1)] {

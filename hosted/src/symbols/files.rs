@@ -1,7 +1,8 @@
 //! Decides which ELF file, if any, names each part of the address space.
 
+use std::cell::OnceCell;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -55,7 +56,7 @@ pub struct Files<'a> {
     given: Vec<Rc<Binary>>,
     /// With its load bias.
     pub kernel: Option<(Rc<Binary>, u64)>,
-    pub kernel_symbols: KernelSymbols,
+    kernel_symbols: OnceCell<KernelSymbols>,
     /// Given files that the trace does not mention: user programs at their link addresses.
     pub unplaced: Vec<Rc<Binary>>,
     of_images: HashMap<usize, Option<Rc<Binary>>>,
@@ -80,6 +81,7 @@ impl<'a> Files<'a> {
             let (path, arch) = (foreign.path.display(), description.arch.name());
             bail!("{path} is for another architecture than the trace, which is of {arch}");
         }
+        let given_symbols = options.kallsyms.as_deref().map(read_kallsyms).transpose()?;
         let images = &description.spaces.files;
         let is_image = |binary: &Binary| {
             let same_build = |id: &[u8]| !id.is_empty() && id == binary.build_id;
@@ -98,7 +100,7 @@ impl<'a> Files<'a> {
                 .collect(),
             given,
             kernel: None,
-            kernel_symbols: kernel_symbols(description, options)?,
+            kernel_symbols: given_symbols.map_or_else(OnceCell::new, OnceCell::from),
             of_images: HashMap::new(),
         };
         files.choose_kernel(options.load_bias);
@@ -150,6 +152,15 @@ impl<'a> Files<'a> {
         self.ignore_build_id
     }
 
+    /// Found only when they are needed, because Linux takes long to list its own.
+    pub fn kernel_symbols(&self) -> &KernelSymbols {
+        self.kernel_symbols.get_or_init(|| {
+            let own = &self.description.kernel_symbols;
+            let running = own.is_empty().then(|| of_running_kernel(self.description));
+            running.flatten().unwrap_or_else(|| KernelSymbols::new(own.clone()))
+        })
+    }
+
     /// The file behind `mapping`: one that was given or, for Linux, the one at the trace's path.
     pub fn of(&mut self, mapping: &Mapping) -> Option<Rc<Binary>> {
         if let Some(known) = self.of_images.get(&mapping.file) {
@@ -198,14 +209,7 @@ fn of_running_kernel(description: &Description) -> Option<KernelSymbols> {
     Some(KernelSymbols::from_text(&text, recorded.wrapping_sub(now)))
 }
 
-fn kernel_symbols(description: &Description, options: &Options) -> Result<KernelSymbols> {
-    let Some(path) = &options.kallsyms else {
-        let own = Some(description.kernel_symbols.clone()).filter(|symbols| !symbols.is_empty());
-        return Ok(own
-            .map(KernelSymbols::new)
-            .or_else(|| of_running_kernel(description))
-            .unwrap_or_else(|| KernelSymbols::new(Vec::new())));
-    };
+fn read_kallsyms(path: &Path) -> Result<KernelSymbols> {
     let read = || {
         let mut text = Vec::new();
         decoded(&std::fs::File::open(path)?)?.take(MAX_KALLSYMS + 1).read_to_end(&mut text)?;

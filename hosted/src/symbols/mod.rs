@@ -24,6 +24,9 @@ use perfmon_core::record::{Privilege, Stack};
 use crate::description::{Description, Layout, Mapping};
 use crate::text::clean;
 
+/// A prime, so that aligned addresses use all of them.
+const RECENT_PLACES: usize = 4093;
+
 fn path_of(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
@@ -63,7 +66,7 @@ impl Place {
 }
 
 /// Where a sample was taken.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Origin {
     pub layout: Layout,
     pub privilege: Privilege,
@@ -75,11 +78,15 @@ pub struct Symbolizer<'a> {
     inline: bool,
     lines: bool,
     pub functions: IndexSet<Function, foldhash::fast::RandomState>,
-    pub modules: IndexSet<String>,
+    pub modules: IndexSet<String, foldhash::fast::RandomState>,
     pub source_files: IndexSet<String>,
     pub places: Vec<Place>,
     frames: Vec<Frame>,
     known_places: HashMap<(Option<Mapping>, Privilege, u64), usize>,
+    /// Places by a few bits of their address, which spares most lookups the search for a mapping.
+    recent_places: Vec<Option<(Origin, u64, usize)>>,
+    /// By the index of the mapped file.
+    modules_of_images: HashMap<usize, usize>,
     /// By module and stored name, so that each is demangled once.
     known_symbols: HashMap<(usize, Vec<u8>), usize>,
 }
@@ -93,11 +100,13 @@ impl<'a> Symbolizer<'a> {
             inline: options.inline,
             lines,
             functions: IndexSet::default(),
-            modules: IndexSet::new(),
+            modules: IndexSet::default(),
             source_files: IndexSet::new(),
             places: Vec::new(),
             frames: Vec::new(),
             known_places: HashMap::new(),
+            recent_places: vec![None; RECENT_PLACES],
+            modules_of_images: HashMap::new(),
             known_symbols: HashMap::new(),
         })
     }
@@ -172,7 +181,16 @@ impl<'a> Symbolizer<'a> {
                 .is_some_and(|(binary, address)| binary.rules_out_call_at(*address))
     }
 
-    pub fn place(&mut self, Origin { layout, privilege }: Origin, address: u64) -> usize {
+    #[inline]
+    pub fn place(&mut self, origin: Origin, address: u64) -> usize {
+        let slot = address as usize % RECENT_PLACES;
+        let recent = self.recent_places[slot].filter(|seen| (seen.0, seen.1) == (origin, address));
+        let place = recent.map_or_else(|| self.look_up(origin, address), |(.., place)| place);
+        self.recent_places[slot] = Some((origin, address, place));
+        place
+    }
+
+    fn look_up(&mut self, Origin { layout, privilege }: Origin, address: u64) -> usize {
         let spaces = &self.description.spaces;
         let in_user =
             (privilege != Privilege::Kernel).then(|| spaces.in_user(layout, address)).flatten();
@@ -189,13 +207,13 @@ impl<'a> Symbolizer<'a> {
         self.places.len() - 1
     }
 
-    /// The module's name, and the file with the link address.
+    /// The module, if there is one, and the file with the link address.
     fn locate(
         &mut self,
         mapping: Option<Mapping>,
         privilege: Privilege,
         address: u64,
-    ) -> (Option<String>, Option<(Rc<Binary>, u64)>) {
+    ) -> (Option<usize>, Option<(Rc<Binary>, u64)>) {
         let name_of = |mapping: &Mapping| &self.description.spaces.files[mapping.file].name;
         if let Some(mapping) = mapping.filter(|mapping| !name_of(mapping).starts_with(LINUX_KERNEL))
         {
@@ -208,32 +226,33 @@ impl<'a> Symbolizer<'a> {
                 };
                 Some((binary, linked))
             });
-            return (Some(clean(name_of(&mapping))), binary);
+            let add = || self.modules.insert_full(clean(name_of(&mapping))).0;
+            return (Some(*self.modules_of_images.entry(mapping.file).or_insert_with(add)), binary);
         }
         let kernel = self.files.kernel.iter().filter(|_| privilege != Privilege::User);
         let programs = self.files.unplaced.iter().filter(|_| privilege != Privilege::Kernel);
         let found = (kernel.map(|(binary, bias)| (binary, address.wrapping_sub(*bias))))
             .chain(programs.map(|binary| (binary, address)))
             .find(|(binary, linked)| binary.holds(*linked));
+        let name = found.map(|(binary, _)| clean(binary.path.as_os_str().as_bytes()));
         (
-            found.map(|(binary, _)| clean(binary.path.as_os_str().as_bytes())),
+            name.map(|name| self.modules.insert_full(name).0),
             found.map(|(binary, linked)| (Rc::clone(binary), linked)),
         )
     }
 
     fn resolve(&mut self, mapping: Option<Mapping>, privilege: Privilege, address: u64) -> Place {
-        let (module_name, binary) = self.locate(mapping, privilege, address);
+        let (own_module, binary) = self.locate(mapping, privilege, address);
         let side = match privilege {
             Privilege::Kernel => "[kernel]",
             Privilege::User => "[user]",
             _ => "[unknown]",
         };
-        let module = self.modules.insert_full(module_name.clone().unwrap_or(side.into())).0;
+        let module = own_module.unwrap_or_else(|| self.modules.insert_full(side.into()).0);
         let symbol = match &binary {
             Some((binary, linked)) => binary.symbol_at(*linked),
-            None => {
-                self.files.kernel_symbols.find(address).filter(|_| privilege != Privilege::User)
-            }
+            None if privilege == Privilege::User => None,
+            None => self.files.kernel_symbols().find(address),
         };
         let mut source = match &binary {
             Some((binary, linked)) if self.lines || self.inline => binary.source_at(*linked),
@@ -243,15 +262,13 @@ impl<'a> Symbolizer<'a> {
         let symbol = symbol
             .or(outermost.as_ref().and_then(|frame| Some(frame.name.as_ref()?.as_bytes())))
             .map(Vec::from);
-        let function = match (symbol, mapping.zip(module_name)) {
+        let function = match (symbol, own_module.and(mapping)) {
             (Some(symbol), _) => self.function(module, symbol),
-            (None, Some((mapping, file))) => {
+            (None, Some(mapping)) => {
                 let offset =
                     (address - mapping.start).wrapping_add(mapping.file_offset.unwrap_or(0));
-                self.unnamed(
-                    module,
-                    format!("[{}+{offset:#x}]", short_module(&file).trim_matches(['[', ']'])),
-                )
+                let file = short_module(&self.modules[module]).trim_matches(['[', ']']);
+                self.unnamed(module, format!("[{file}+{offset:#x}]"))
             }
             (None, None) => self.unnamed(module, format!("{address:#x}")),
         };
