@@ -1,8 +1,9 @@
-//! Event codes, and which counters can count them.
+//! Event names and their codes.
 
 use perfmon_core::driver::Encoding;
 use perfmon_core::{Error, Event, EventConfig, EventId, Flags};
 
+use crate::constraints::ANY;
 use crate::cpu::Cpu;
 use crate::identity::{Identity, Vendor, has};
 use crate::registers::{FIRST_FIXED, select};
@@ -19,7 +20,6 @@ const ARCHITECTURAL: [(&str, u64, Option<u32>); 8] = [
     ("topdown_slots", 0x01a4, Some(3)),
 ];
 const STALLS: [&str; 2] = ["stalled_cycles_frontend", "stalled_cycles_backend"];
-const ANY: u64 = u32::MAX as u64;
 const ABSENT: &str = "this CPU does not have the event";
 
 /// The names that [`Event::Named`] takes. A CPU has only some of them.
@@ -151,22 +151,6 @@ impl Cpu {
         Ok(encoding)
     }
 
-    /// Big cores count many events on counters 0 to 3 alone, and which ones differs by model. A
-    /// counter that cannot count an event reads 0, so only the known exceptions go higher.
-    fn intel_counters(&self, code: u64) -> u64 {
-        match code & 0xff {
-            0xc0 if code & 0xffff == 0x01c0
-                && (3..=4).contains(&self.version)
-                && self.general.present > 0b11 =>
-            {
-                0b10
-            }
-            0x2e | 0x3c | 0xc0..=0xcb => ANY,
-            _ if self.identity.efficiency_core => ANY,
-            _ => 0b1111,
-        }
-    }
-
     fn encode_amd(&self, event: Event) -> Result<Encoding, &'static str> {
         let (zen, family) = (self.identity.zen(), self.identity.family);
         let code = match event {
@@ -192,17 +176,7 @@ impl Cpu {
                 _ => return Err(ABSENT),
             },
         };
-        let counters = match (family, code & 0xff | code >> 24 & 0xf00) {
-            (0x17.., 0x003) => {
-                return Err("it needs two merged counters, which the driver does not set up");
-            }
-            (0x15, _) if self.general.present.count_ones() < 6 => ANY,
-            (0x15, 0x000..=0x01f) => 0b11_1000,
-            (0x15, 0x0c0..=0x0cf) => ANY,
-            (0x15, _) => 0b111,
-            _ => ANY,
-        };
-        Ok(Encoding::new(code, counters))
+        Ok(Encoding::new(code, self.amd_counters(code)?))
     }
 }
 

@@ -74,6 +74,18 @@ impl Identity {
         matches!(self.intel_model(), 0x1a | 0x1e | 0x1f | 0x2e)
     }
 
+    pub fn is_westmere(&self) -> bool {
+        matches!(self.intel_model(), 0x25 | 0x2c | 0x2f)
+    }
+
+    pub fn is_sandy_bridge(&self) -> bool {
+        matches!(self.intel_model(), 0x2a | 0x2d)
+    }
+
+    pub fn is_ivy_bridge(&self) -> bool {
+        matches!(self.intel_model(), 0x3a | 0x3e)
+    }
+
     pub fn is_haswell(&self) -> bool {
         matches!(self.intel_model(), 0x3c | 0x3f | 0x45 | 0x46)
     }

@@ -33,6 +33,7 @@
 #![allow(clippy::precedence, reason = "bit fields read best as the manuals write them")]
 
 mod branches;
+mod constraints;
 mod counters;
 mod cpu;
 mod driver;

@@ -168,19 +168,49 @@ fn a_late_amd_nmi_is_claimed_once_and_not_for_ever() {
     }
 }
 
+/// The counter that a lone `event` is put on, and its code there.
+fn select_of(chip: Chip, event: Event) -> (usize, u64) {
+    let rig = x86(chip);
+    rig.start(&config(&[(event, 0, Flags::empty())]));
+    let selects = rig.model.state.borrow().selects;
+    let counter = selects.iter().position(|select| *select != 0).unwrap();
+    (counter, selects[counter] & 0xf_0000_ffff)
+}
+
+#[test]
+fn a_raw_intel_event_goes_on_the_highest_counter_that_intels_tables_give_it() {
+    let westmere = Chip { model: 0x2c, ..NEHALEM };
+    let sandy_bridge = Chip { model: 0x2a, general: 0xff, ..HASWELL };
+    let ivy_bridge = Chip { model: 0x3a, ..HASWELL };
+    let lion_cove = Chip { model: 0xbd, version: 6, general: 0x3ff, ..GOLDEN_COVE };
+    for (chip, code, counter) in [
+        (NEHALEM, 0x0140, 1),
+        (NEHALEM, 0x010e, 3),
+        (westmere, 0x0151, 1),
+        (westmere, 0x0160, 0),
+        (sandy_bridge, 0x0148, 2),
+        (sandy_bridge, 0x06a3, 2),
+        (sandy_bridge, 0x04c4, 3),
+        (ivy_bridge, 0x0ca3, 2),
+        (HASWELL, 0x0148, 2),
+        (BROADWELL, 0x08a3, 2),
+        (SKYLAKE, 0x0148, 3),
+        (SKYLAKE, 0x01c0, 1),
+        (GOLDEN_COVE, 0x0148, 3),
+        (GOLDEN_COVE, 0x08a4, 0),
+        (GOLDEN_COVE, 0x01c4, 7),
+        (lion_cove, 0x0175, 2),
+        (lion_cove, 0x10a4, 3),
+        (lion_cove, 0x01c4, 9),
+        (SKYMONT, 0x0148, 7),
+    ] {
+        let found = select_of(chip, Event::Raw(code));
+        assert_eq!(found, (counter, code), "model {:#x}", chip.model);
+    }
+}
+
 #[test]
 fn amd_events_get_their_generations_codes_and_counters() {
-    let select_of = |chip, event| {
-        let rig = x86(chip);
-        rig.start(&config(&[(event, 0, Flags::empty())]));
-        let selects = rig.model.state.borrow().selects;
-        selects
-            .into_iter()
-            .enumerate()
-            .find(|(_, select)| *select != 0)
-            .map(|(index, select)| (index, select & 0xf_0000_ffff))
-            .unwrap()
-    };
     assert_eq!(select_of(ZEN4, Event::Named("unhalted_reference_cycles")), (5, 0x1_0000_0120));
     assert_eq!(select_of(ZEN2, perfmon_pmu_x86::raw(0x18e, 0x1f).event()), (5, 0x1_0000_1f8e));
     assert_eq!(select_of(ZEN2, Event::CacheMisses), (5, 0x0964));
