@@ -10,8 +10,7 @@ impl Cpu {
     pub(crate) fn intel_counters(&self, code: u64) -> u64 {
         let identity = &self.identity;
         let sandy_bridge = identity.is_sandy_bridge();
-        let ivy_to_broadwell =
-            identity.is_ivy_bridge() || identity.is_haswell() || identity.is_broadwell();
+        let ivy_to_broadwell = identity.is_ivy_to_broadwell();
         let since_lion_cove = self.version >= 6 || self.general.present > 0xff;
         match (code & 0xff, code >> 8 & 0xff) {
             _ if identity.efficiency_core => ANY,

@@ -82,8 +82,8 @@ impl Identity {
         matches!(self.intel_model(), 0x2a | 0x2d)
     }
 
-    pub fn is_ivy_bridge(&self) -> bool {
-        matches!(self.intel_model(), 0x3a | 0x3e)
+    pub fn is_ivy_to_broadwell(&self) -> bool {
+        matches!(self.intel_model(), 0x3a | 0x3e) || self.is_haswell() || self.is_broadwell()
     }
 
     pub fn is_haswell(&self) -> bool {
