@@ -168,6 +168,8 @@ fn a_late_amd_nmi_is_claimed_once_and_not_for_ever() {
     }
 }
 
+const LION_COVE: Chip = Chip { model: 0xbd, version: 6, general: 0x3ff, ..GOLDEN_COVE };
+
 /// The counter that a lone `event` is put on, and its code there.
 fn select_of(chip: Chip, event: Event) -> (usize, u64) {
     let rig = x86(chip);
@@ -182,7 +184,6 @@ fn a_raw_intel_event_goes_on_the_highest_counter_that_intels_tables_give_it() {
     let westmere = Chip { model: 0x2c, ..NEHALEM };
     let sandy_bridge = Chip { model: 0x2a, general: 0xff, ..HASWELL };
     let ivy_bridge = Chip { model: 0x3a, ..HASWELL };
-    let lion_cove = Chip { model: 0xbd, version: 6, general: 0x3ff, ..GOLDEN_COVE };
     for (chip, code, counter) in [
         (NEHALEM, 0x0140, 1),
         (NEHALEM, 0x010e, 3),
@@ -199,14 +200,25 @@ fn a_raw_intel_event_goes_on_the_highest_counter_that_intels_tables_give_it() {
         (GOLDEN_COVE, 0x0148, 3),
         (GOLDEN_COVE, 0x08a4, 0),
         (GOLDEN_COVE, 0x01c4, 7),
-        (lion_cove, 0x0175, 2),
-        (lion_cove, 0x10a4, 3),
-        (lion_cove, 0x01c4, 9),
+        (LION_COVE, 0x0148, 2),
+        (LION_COVE, 0x0175, 2),
+        (Chip { version: 5, lbr: Lbr::None, ..LION_COVE }, 0x0175, 2),
+        (Chip { general: 0xff, ..LION_COVE }, 0x0175, 2),
+        (LION_COVE, 0x10a4, 3),
+        (LION_COVE, 0x01c4, 9),
         (SKYMONT, 0x0148, 7),
     ] {
         let found = select_of(chip, Event::Raw(code));
         assert_eq!(found, (counter, code), "model {:#x}", chip.model);
     }
+}
+
+#[test]
+fn two_raw_intel_events_tied_to_one_counter_are_refused() {
+    let both = config(&[0x10a4, 0x01b1].map(|code| (Event::Raw(code), 0, Flags::empty())));
+    x86(GOLDEN_COVE).start(&both);
+    let refusal = x86(LION_COVE).try_start(&both).unwrap_err().to_string();
+    assert!(refusal.contains("1 counter(s)"), "{refusal}");
 }
 
 #[test]
