@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::Result;
-use object::{Object, ObjectSection, ObjectSymbol, SectionKind};
+use object::{Object, ObjectSection, ObjectSymbol};
 
 /// The libraries that a program needs.
 pub fn needed_libraries(path: &Path) -> Result<Vec<String>> {
@@ -19,11 +19,11 @@ pub fn needed_libraries(path: &Path) -> Result<Vec<String>> {
 
 /// The bytes of code, constants and initial data.
 pub fn image_bytes(path: &Path) -> Result<u64> {
-    let (bytes, kinds) =
-        (std::fs::read(path)?, [SectionKind::Text, SectionKind::ReadOnlyData, SectionKind::Data]);
+    let bytes = std::fs::read(path)?;
+    // Not by kind: a `.rodata` that holds any merged strings has a kind of its own.
     Ok(object::File::parse(&*bytes)?
         .sections()
-        .filter(|section| kinds.contains(&section.kind()))
+        .filter(|section| section.address() != 0 && !section.kind().is_bss())
         .map(|section| section.size())
         .sum())
 }

@@ -1,7 +1,10 @@
 //! The figures that are exact, so that they cannot slip.
 
+use std::process::Command;
+
 use anyhow::Result;
-use perfmon_qemu_tests::cost;
+use perfmon_qemu_tests::qemu::Arch;
+use perfmon_qemu_tests::{build, command, cost, elf};
 
 #[test]
 fn a_pc_sample_is_cheap() -> Result<()> {
@@ -22,6 +25,17 @@ fn a_stack_costs_little_for_each_frame() -> Result<()> {
 fn the_minimal_embedding_adds_at_most_16_kib() -> Result<()> {
     let [with, without] = cost::image_bytes()?;
     assert!((4096..=16_384).contains(&(with - without)), "{with} less {without}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs binutils"]
+fn an_image_is_as_large_as_binutils_says() -> Result<()> {
+    let kernel = build::guest(Arch::Aarch64, "minimal-arm")?;
+    let listing = command::text(Command::new("size").arg(&kernel))?;
+    let text_and_data = listing.lines().nth(1).unwrap().split_whitespace().take(2);
+    let expected: u64 = text_and_data.map(|bytes| bytes.parse::<u64>().unwrap()).sum();
+    assert_eq!(elf::image_bytes(&kernel)?, expected);
     Ok(())
 }
 
