@@ -17,15 +17,18 @@ pub const DEADLINE: Duration = Duration::from_secs(180);
 pub enum Arch {
     Aarch64,
     X86_64,
+    Riscv64,
 }
 
 impl Arch {
+    /// Those that have a PMU driver, and so run the demo and the other shared guests.
     pub const ALL: [Self; 2] = [Self::Aarch64, Self::X86_64];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Aarch64 => "aarch64",
             Self::X86_64 => "x86_64",
+            Self::Riscv64 => "riscv64",
         }
     }
 
@@ -33,6 +36,7 @@ impl Arch {
         match self {
             Self::Aarch64 => "aarch64-unknown-none-softfloat",
             Self::X86_64 => "x86_64-unknown-none",
+            Self::Riscv64 => "riscv64imac-unknown-none-elf",
         }
     }
 
@@ -43,7 +47,7 @@ impl Arch {
     /// QEMU's exit status when a guest passes. x86's exit device cannot give 0.
     pub fn pass_status(self) -> i32 {
         match self {
-            Self::Aarch64 => 0,
+            Self::Aarch64 | Self::Riscv64 => 0,
             Self::X86_64 => 33,
         }
     }
@@ -77,6 +81,7 @@ impl Machine {
         let (board, cpu) = match arch {
             Arch::Aarch64 => ("virt", "cortex-a53"),
             Arch::X86_64 => ("q35", "Skylake-Client,check=off"),
+            Arch::Riscv64 => ("virt", "rv64"),
         };
         let kernel = build::guest(arch, name)?;
         Ok(Self {
@@ -129,6 +134,7 @@ impl Machine {
         match self.arch {
             Arch::Aarch64 => qemu.arg("-semihosting"),
             Arch::X86_64 => qemu.args(["-device", "isa-debug-exit,iobase=0xf4,iosize=4"]),
+            Arch::Riscv64 => qemu.args(["-semihosting", "-bios", "none"]),
         };
         qemu.arg("-kernel")
             .arg(&self.kernel)

@@ -45,6 +45,17 @@ fn qemu(arch: Arch) -> Tool {
                 "qemu",
             ],
         ),
+        Arch::Riscv64 => Tool(
+            "qemu-system-riscv64",
+            &[
+                "qemu-system-misc",
+                "qemu-system-riscv",
+                "qemu-system-riscv",
+                "qemu-extra",
+                "qemu-system-riscv64",
+                "qemu",
+            ],
+        ),
     }
 }
 
