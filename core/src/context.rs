@@ -8,6 +8,7 @@ pub struct Context<U = NoStack> {
     pub(crate) pc: u64,
     pub(crate) space: u64,
     pub(crate) user: bool,
+    pub(crate) masked: bool,
     pub(crate) stack: U,
 }
 
@@ -15,13 +16,13 @@ impl Context {
     /// Kernel code that was interrupted at `pc`.
     #[inline(always)]
     pub const fn new(pc: u64) -> Self {
-        Self { pc, space: 0, user: false, stack: NoStack }
+        Self { pc, space: 0, user: false, masked: false, stack: NoStack }
     }
 
     /// Adds the way to walk the interrupted code's stack, for [`Flags::STACK`](crate::Flags).
     #[inline(always)]
     pub fn stack<U: Unwind>(self, stack: U) -> Context<U> {
-        Context { pc: self.pc, space: self.space, user: self.user, stack }
+        Context { pc: self.pc, space: self.space, user: self.user, masked: self.masked, stack }
     }
 }
 
@@ -31,6 +32,20 @@ impl<U> Context<U> {
     #[must_use]
     pub fn user(self, user: bool) -> Self {
         Self { user, ..self }
+    }
+
+    /// Says whether the code ran with the kernel's ordinary interrupts masked.
+    #[inline(always)]
+    #[must_use]
+    pub fn masked(self, masked: bool) -> Self {
+        Self { masked, ..self }
+    }
+
+    /// The same code, with no way to walk its stack.
+    #[inline(always)]
+    pub(crate) fn without_stack(&self) -> Context {
+        let Self { pc, space, user, masked, .. } = *self;
+        Context { pc, space, user, masked, stack: NoStack }
     }
 
     /// Says which address space it ran in: any number that the kernel also uses when it

@@ -86,9 +86,13 @@ impl<E: for<'a> Extend<&'a u8>> Builder<E> {
         }
         let flag = |set: bool, flag: u8| if set { flag } else { 0 };
         let user = sample.privilege == Privilege::User;
-        if user || periods != 1 {
+        if user || sample.masked || periods != 1 {
             self.put(
-                extension_word(kind::DETAIL, flag(user, kind::USER), size::ONE_VALUE),
+                extension_word(
+                    kind::DETAIL,
+                    flag(user, kind::USER) | flag(sample.masked, kind::MASKED),
+                    size::ONE_VALUE,
+                ),
                 &[periods],
             );
         }

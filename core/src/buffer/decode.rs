@@ -278,6 +278,7 @@ fn extend<'a>(sample: &mut Sample<'a>, record: Stored<'a>, kinds: Kinds) -> bool
         kind::DETAIL => {
             sample.weight = sample.weight.saturating_mul(record.field(0));
             sample.privilege = if has(kind::USER) { Privilege::User } else { Privilege::Kernel };
+            sample.masked = has(kind::MASKED);
         }
         kind::STACK if kinds.stacks => {
             let frames = slice_at(record.payload, 12);

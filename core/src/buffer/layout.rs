@@ -37,7 +37,7 @@ pub(crate) mod kind {
     pub const LAST_BRANCH: u8 = 6;
 
     pub const FIRST_EXTENSION: u8 = 0x80;
-    /// After a sample: how many periods it stands for. Flag: [`USER`].
+    /// After a sample: how many periods it stands for. Flags: [`USER`], [`MASKED`].
     pub const DETAIL: u8 = 0x80;
     /// After a sample: kernel frame count, link register, frames. Flags: [`CUT_SHORT`], [`LINK`].
     pub const STACK: u8 = 0x81;
@@ -53,6 +53,7 @@ pub(crate) mod kind {
     pub const NOTE: u8 = 0x86;
 
     pub const USER: u8 = 1;
+    pub const MASKED: u8 = 2;
     pub const CUT_SHORT: u8 = 1;
     pub const LINK: u8 = 2;
 }

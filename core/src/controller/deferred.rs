@@ -17,6 +17,7 @@ pub(super) struct Deferred {
     overflow: AtomicBool,
     /// Overflow flags are being cleared, so an interrupt for one can no longer be recognised.
     clearing: AtomicBool,
+    masked: AtomicBool,
     ticks: AtomicU32,
     lost_others: AtomicU32,
     /// The driver's token while the counters are programmed, else 0.
@@ -39,6 +40,7 @@ impl Deferred {
             any: AtomicBool::new(false),
             overflow: AtomicBool::new(false),
             clearing: AtomicBool::new(false),
+            masked: AtomicBool::new(false),
             ticks: AtomicU32::new(0),
             lost_others: AtomicU32::new(0),
             token: Word::zeros(),
@@ -78,17 +80,19 @@ impl Deferred {
 
     /// It landed in our code, which is the kernel's.
     fn context(&self) -> Context {
-        Context::new(load_pair(&self.pc)).space(load_pair(&self.space))
+        Context::new(load_pair(&self.pc))
+            .space(load_pair(&self.space))
+            .masked(self.masked.load(Relaxed))
     }
 
-    pub fn leave_overflow(&self, pc: u64, space: u64) {
+    pub fn leave_overflow(&self, context: Context) {
         self.overflow.store(true, SeqCst);
-        self.leave(pc, space);
+        self.leave(context);
     }
 
-    pub fn leave_tick(&self, pc: u64, space: u64) {
+    pub fn leave_tick(&self, context: Context) {
         self.ticks.fetch_add(1, SeqCst);
-        self.leave(pc, space);
+        self.leave(context);
     }
 
     pub fn leave_loss(&self) {
@@ -96,9 +100,10 @@ impl Deferred {
         self.any.store(true, SeqCst);
     }
 
-    fn leave(&self, pc: u64, space: u64) {
-        Word::set_pair(&self.pc, pc);
-        Word::set_pair(&self.space, space);
+    fn leave(&self, context: Context) {
+        Word::set_pair(&self.pc, context.pc);
+        Word::set_pair(&self.space, context.space);
+        self.masked.store(context.masked, Relaxed);
         self.any.store(true, SeqCst);
     }
 

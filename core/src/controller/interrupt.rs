@@ -17,7 +17,7 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
     pub fn interrupt<U: Unwind>(&self, cpu: usize, context: Context<U>) -> Outcome {
         let Some(&state) = self.cpus.get(cpu) else { return Outcome::FOREIGN };
         let Some(session) = state.session.attempt() else {
-            return self.defer_overflow(state, context.pc, context.space);
+            return self.defer_overflow(state, context.pc, context.space, context.masked);
         };
         self.sample(state, session, context)
     }
@@ -31,7 +31,7 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
     pub fn tick<U: Unwind>(&self, cpu: usize, context: Context<U>) -> Outcome {
         let Some(&state) = self.cpus.get(cpu) else { return Outcome::FOREIGN };
         let Some(mut session) = state.session.attempt() else {
-            state.deferred.leave_tick(context.pc, context.space);
+            state.deferred.leave_tick(context.without_stack());
             return Outcome::FOREIGN;
         };
         let overflowed = session.running && self.pmu.tick(&mut session.hardware, 1, context.user);
@@ -56,8 +56,8 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
         if let Err(detour) = session.serve_plain(&self.pmu, state.ring(), &context) {
             core::hint::cold_path();
             // Taken apart only now, so that the short path does not put its context in memory.
-            let Context { pc, space, user, stack } = context;
-            session.expect(Context::new(pc).space(space).user(user), detour);
+            session.expect(context.without_stack(), detour);
+            let stack = context.stack;
             return self.serve(state, Some((session, &stack)));
         }
         self.release::<U>(state, session).or(Outcome::SERVED)
@@ -97,11 +97,17 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
 
     #[cold]
     #[inline(never)]
-    fn defer_overflow(&self, state: &PerCpu<P, PAGES>, pc: u64, space: u64) -> Outcome {
+    fn defer_overflow(
+        &self,
+        state: &PerCpu<P, PAGES>,
+        pc: u64,
+        space: u64,
+        masked: bool,
+    ) -> Outcome {
         let token = state.deferred.token();
         let flagged = token != 0 && self.pmu.hold(token);
         // Even a foreign interrupt leaves word, so that whatever `hold` did is undone.
-        state.deferred.leave_overflow(pc, space);
+        state.deferred.leave_overflow(Context::new(pc).space(space).masked(masked));
         Outcome { ours: flagged || state.deferred.is_clearing(), wake: false }
     }
 

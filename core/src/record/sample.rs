@@ -21,6 +21,8 @@ pub struct Sample<'a> {
     pub pc: Option<u64>,
     /// The privilege level of the interrupted code.
     pub privilege: Privilege,
+    /// Whether that code had interrupts masked. It is `false` if the source does not say.
+    pub masked: bool,
     /// The address space: a kernel's own number, such as its page table root, or a process id.
     pub space: u64,
     /// The running task, if the kernel reports task switches.

@@ -85,7 +85,7 @@ impl<P: Pmu> Session<P> {
         if U::WALKS && slot.stack_depth != 0 {
             put_stack(&mut out, slot.stack_depth, context.user, &context.stack);
         }
-        put_detail(&mut out, 1, context.user);
+        put_detail(&mut out, 1, context);
         self.writer.commit(ring, head + out.at);
         pmu.leave(&mut self.hardware);
         Ok(())

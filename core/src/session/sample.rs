@@ -21,12 +21,13 @@ fn halves(value: u64) -> [u32; 2] {
     [value as u32, (value >> 32) as u32]
 }
 
-/// A DETAIL record, unless the sample is of the kernel and stands for one period.
+/// A DETAIL record, unless the sample is of unmasked kernel code and stands for one period.
 #[inline(always)]
-pub(super) fn put_detail(out: &mut Out<'_>, periods: u64, user: bool) {
-    if user || periods != 1 {
+pub(super) fn put_detail<U>(out: &mut Out<'_>, periods: u64, context: &Context<U>) {
+    let Context { user, masked, .. } = *context;
+    if user || masked || periods != 1 {
         let [low, high] = halves(periods);
-        let flags = if user { kind::USER } else { 0 };
+        let flags = if user { kind::USER } else { 0 } | if masked { kind::MASKED } else { 0 };
         out.put([extension_word(kind::DETAIL, flags, size::ONE_VALUE), low, high]);
     }
 }
@@ -83,7 +84,7 @@ impl<P: Pmu> Session<P> {
             let tick = fuchsia_word(kind::TICK, slot.id.0);
             out.put([fuchsia_word(kind::TIME, 0), time, time_high, tick]);
         }
-        put_detail(&mut out, periods, context.user);
+        put_detail(&mut out, periods, context);
         if let Some(stack) =
             stack.filter(|_| U::WALKS && slot.stack_depth != 0 && self.interrupt.is_own())
         {

@@ -4,7 +4,7 @@ use core::fmt;
 
 use super::Frame;
 use super::frame::HEADER_BYTES;
-use super::shape::{Last, changed, context, stack};
+use super::shape::{Last, changed, context, stack, state};
 use crate::pack::Unpacker;
 use crate::record::{Address, Branch, Data, Record, Sample, Stack};
 use crate::{DecodeError, EventId};
@@ -44,7 +44,7 @@ impl Decoder {
         while let Some(first) = input.byte() {
             let offset = HEADER_BYTES + payload.len() - input.0.len() - 1;
             let data = if first & changed::SAMPLE != 0 {
-                self.sample(first, input, last)
+                self.sample(frame.version(), first, input, last)
                     .map(|sample| Some(sample.into()))
                     .ok_or("a malformed sample")
             } else {
@@ -63,12 +63,13 @@ impl Decoder {
     #[inline(always)]
     fn sample<'a, 'frame: 'a>(
         &'a mut self,
+        version: u8,
         first: u8,
         input: &mut Unpacker<'frame>,
         last: &mut Last,
     ) -> Option<Sample<'a>> {
         if first & changed::CONTEXT != 0 {
-            unpack_context(input, last)?;
+            unpack_context(version, input, last)?;
         }
         unpack_change(input, &mut last.step, first & changed::STEP)?;
         last.time = last.time.wrapping_add(last.step);
@@ -89,6 +90,7 @@ impl Decoder {
             weight: last.weight,
             pc: has(context::HAS_PC).then_some(pc),
             privilege: last.privilege(),
+            masked: last.state & state::MASKED != 0,
             space: last.space,
             task: has(context::HAS_TASK).then_some(last.task),
             stack: Stack {
@@ -158,9 +160,12 @@ fn unpack_change(input: &mut Unpacker<'_>, last: &mut u64, present: u8) -> Optio
     if present == 0 { Some(*last) } else { input.delta(last) }
 }
 
-fn unpack_context(input: &mut Unpacker<'_>, last: &mut Last) -> Option<u64> {
+fn unpack_context(version: u8, input: &mut Unpacker<'_>, last: &mut Last) -> Option<u64> {
     let byte = input.byte()?;
     last.shape = byte & context::SHAPE;
+    if version >= 2 {
+        last.state = input.number()?;
+    }
     if byte & context::NEW_EVENT != 0 {
         last.event = input.narrow()?;
     }

@@ -5,7 +5,7 @@ use core::fmt;
 use zerocopy::IntoBytes;
 
 use super::frame::{CHECKSUM_BYTES, CRC, FrameKind, HEADER_BYTES, Header, MAGIC, NO_CPU};
-use super::shape::{Last, changed, context, stack};
+use super::shape::{Last, changed, context, stack, state};
 use super::{MAX_BRANCHES, MAX_FRAMES, VERSION};
 use crate::pack::Packer;
 use crate::record::{Address, FIRST_DATA_TAG, Record, Sample, Stack};
@@ -249,10 +249,13 @@ fn pack_context(out: &mut Packer<'_>, last: &mut Last, sample: &Sample<'_>) -> u
         | bit(sample.event.0 != last.event, context::NEW_EVENT)
         | bit(sample.space != last.space, context::NEW_SPACE)
         | bit(sample.task.is_some_and(|task| task != last.task), context::NEW_TASK);
-    if byte == last.shape {
+    let state = if sample.masked { state::MASKED } else { 0 };
+    if (byte, state) == (last.shape, last.state) {
         return 0;
     }
     out.byte(byte);
+    out.number(state);
+    last.state = state;
     if byte & context::NEW_EVENT != 0 {
         out.number(sample.event.0.into());
     }

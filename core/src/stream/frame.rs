@@ -8,7 +8,7 @@ use crate::DecodeError;
 /// The first bytes of every frame.
 pub const MAGIC: [u8; 4] = *b"\x89PFM";
 /// The version of the format that this crate writes.
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 /// In text, this comes before the base64 of each frame.
 pub const LINE_PREFIX: &str = "@perfmon:";
 /// The size of the largest frame.
@@ -89,6 +89,10 @@ impl<'a> Frame<'a> {
 
     pub(super) fn payload(&self) -> &'a [u8] {
         self.bytes.get(HEADER_BYTES..self.bytes.len() - CHECKSUM_BYTES).unwrap_or_default()
+    }
+
+    pub(super) fn version(&self) -> u8 {
+        self.header.version
     }
 
     /// What it holds.

@@ -28,6 +28,11 @@ pub(super) mod context {
     pub const NEW_TASK: u8 = 0x80;
 }
 
+/// Bits of the number that follows the context byte, from version 2 on.
+pub(super) mod state {
+    pub const MASKED: u64 = 1;
+}
+
 /// The low bits of the number of new frames.
 pub(super) mod stack {
     pub const CUT_SHORT: u64 = 1;
@@ -46,6 +51,7 @@ pub(super) struct Last {
     pub space: u64,
     pub task: u64,
     pub link: u64,
+    pub state: u64,
     /// Kernel and user addresses lie far apart, so each has its own.
     pub kernel_pc: u64,
     pub user_pc: u64,

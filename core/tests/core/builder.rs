@@ -67,6 +67,7 @@ fn any_records_come_back_as_they_were() {
                     sample.space = sample.pc.map_or(0, |_| random.u64(..));
                     sample.task = random.bool().then(|| random.u64(..2));
                     sample.privilege = [Privilege::Kernel, Privilege::User][random.usize(..2)];
+                    sample.masked = random.bool();
                     sample.stack.frames = &frames[random.usize(..=3)..];
                     sample.stack.kernel_frames = random.usize(..=sample.stack.frames.len());
                     (sample.stack.link, sample.stack.cut_short) =

@@ -89,7 +89,10 @@ fn every_mode_accounts_for_every_sample_of_any_size_in_its_place() {
             if pc % 5 == 0 {
                 profiler.switch_task(0, pc);
             }
-            profiler.tick(0, Context::new(pc).user(pc % 2 == 0).stack(Depth(pc * 37 % 120)));
+            profiler.tick(
+                0,
+                Context::new(pc).user(pc % 2 == 0).masked(pc % 3 == 0).stack(Depth(pc * 37 % 120)),
+            );
             match random.u8(..40) {
                 0..8 => {
                     _ = drain
@@ -125,6 +128,7 @@ fn every_mode_accounts_for_every_sample_of_any_size_in_its_place() {
                         (depth > 100, Some(pc - pc % 5))
                     );
                     assert_eq!(sample.privilege == Privilege::User, pc % 2 == 0);
+                    assert_eq!(sample.masked, pc % 3 == 0);
                 }
                 Data::Switch(_) => switches += 1,
                 Data::Loss(loss) => switches += loss.others,

@@ -15,7 +15,7 @@ fn frame(version: u8, kind: u8, [sequence, samples]: [u8; 2], records: &[u8]) ->
 }
 
 fn decoded(records: &[u8]) -> Result<Vec<String>, DecodeError> {
-    let (bytes, mut found) = (frame(1, 2, [0, 0], records), Vec::new());
+    let (bytes, mut found) = (frame(2, 2, [0, 0], records), Vec::new());
     let Ok(result) = Box::<Decoder>::default().decode(&Frame::parse(&bytes)?, |record| {
         found.push(format!("{record:?}"));
         Ok::<(), Infallible>(())
@@ -33,7 +33,7 @@ fn each_sample_has_only_the_fields_that_changed() {
     (sample.event, sample.weight, sample.pc) = (EventId(0x1001), 100, Some(0x40));
     (sample.privilege, sample.stack.frames, sample.stack.kernel_frames) =
         (Privilege::Kernel, &first, 2);
-    steps.push((sample.into(), &[0x9f, 0x25, 0x81, 0x20, 20, 0xc8, 1, 0x80, 1, 0, 8, 0x40, 31]));
+    steps.push((sample.into(), &[0x9f, 0x25, 0, 0x81, 0x20, 20, 0xc8, 1, 0x80, 1, 0, 8, 0x40, 31]));
     steps.push((sample.into(), &[0x80]));
 
     (sample.stack.frames, sample.stack.cut_short) = (&second, true);
@@ -44,31 +44,32 @@ fn each_sample_has_only_the_fields_that_changed() {
     (sample.stack.link, sample.stack.kernel_frames, sample.stack.cut_short) =
         (Some(0x14), 1, false);
     (sample.branches, sample.payload) = (&branches, b"p");
-    steps.push((sample.into(), &[0xf9, 0xde, 6, 14, 0x20, 0, 2, 1, 0x28, 1, 7, 7, 7, 1, b'p']));
+    steps.push((sample.into(), &[0xf9, 0xde, 0, 6, 14, 0x20, 0, 2, 1, 0x28, 1, 7, 7, 7, 1, b'p']));
 
     (sample.branches, sample.payload, sample.stack.kernel_frames) = (&[], &[], 0);
     steps.push((sample.into(), &[0x90, 0, 0]));
 
     (sample.privilege, sample.pc, sample.stack.kernel_frames) = (Privilege::Kernel, Some(0x40), 2);
-    steps.push((sample.into(), &[0x81, 0x1d]));
+    sample.masked = true;
+    steps.push((sample.into(), &[0x81, 0x1d, 1]));
 
     let (data, bytes): (Vec<_>, Vec<_>) = steps.into_iter().unzip();
     let records: Vec<_> =
         (1..).zip(data).map(|(index, data)| Record::new(Some(3), 10 * index, data)).collect();
     let mut encoder = Encoder::<_, 8>::new([0; 200], 9);
     records.iter().for_each(|record| encoder.push(record).unwrap());
-    assert_eq!(encoder.seal(), frame(1, 2, [0, 0], &bytes.concat()));
+    assert_eq!(encoder.seal(), frame(2, 2, [0, 0], &bytes.concat()));
     let expected = records.iter().map(|record| format!("{record:?}")).collect();
     assert_eq!(decoded(&bytes.concat()), Ok(expected));
 
     // One note of the description marks its frame, and the first tag of data does not.
     encoder.push(&Record::new(Some(3), 0, Exec::new(4))).unwrap();
     encoder.push(&Record::new(Some(3), 0, Exit::new(4))).unwrap();
-    assert_eq!(encoder.seal(), frame(1, 1, [1, 6], &[8, 0, 1, 4, 42, 0, 1, 4]));
+    assert_eq!(encoder.seal(), frame(2, 1, [1, 6], &[8, 0, 1, 4, 42, 0, 1, 4]));
     encoder.push(&Record::new(Some(3), 0, Count::new(EventId(1), 2))).unwrap();
-    assert_eq!(encoder.seal(), frame(1, 2, [2, 6], &[32, 0, 2, 1, 2]));
+    assert_eq!(encoder.seal(), frame(2, 2, [2, 6], &[32, 0, 2, 1, 2]));
     assert_eq!(encoder.seal(), []);
-    assert_eq!(encoder.end(), frame(1, 3, [3, 6], &[]));
+    assert_eq!(encoder.end(), frame(2, 3, [3, 6], &[]));
 }
 
 #[test]
@@ -91,7 +92,7 @@ fn frames_that_repeat_their_callers_are_told_by_distance_and_length() {
         let bytes: Vec<_> = start.chain(packed).collect();
         let mut encoder = Encoder::<_, 8>::new([0; 200], 9);
         encoder.push(&record).unwrap();
-        assert_eq!(encoder.seal(), frame(1, 2, [0, 0], &bytes));
+        assert_eq!(encoder.seal(), frame(2, 2, [0, 0], &bytes));
         assert_eq!(decoded(&bytes), Ok(vec![format!("{record:?}")]));
     }
 }
@@ -104,8 +105,8 @@ fn the_envelope_is_read_and_a_newer_one_is_named() {
         assert_eq!((found.kind(), found.run(), found.cpu()), (kind, 9, Some(3)));
         assert_eq!((found.sequence(), found.samples_before()), (5, 6));
     }
-    let error = Frame::parse(&frame(2, 2, [0, 0], &[])).unwrap_err();
-    assert_eq!((error.offset(), error.kind()), (4, DecodeErrorKind::NewerVersion(2)));
+    let error = Frame::parse(&frame(3, 2, [0, 0], &[])).unwrap_err();
+    assert_eq!((error.offset(), error.kind()), (4, DecodeErrorKind::NewerVersion(3)));
     assert_eq!(MAX_FRAME_BYTES, 22 + 65_535 + 4);
 }
 
@@ -122,7 +123,7 @@ fn a_record_past_a_limit_is_corrupt_at_its_offset() {
     let bad: [&[u8]; 9] = [
         &[42, 0, 5, 1],
         &[42, 0, 1, 0x80],
-        &[0x81, 0x20, 0x80, 0x80, 4],
+        &[0x81, 0x20, 0, 0x80, 0x80, 4],
         // A frame is dropped that is not there, there are 2,049, and too many are the kernel's.
         &[0x90, 1, 0],
         &[0x90, 0, 0x84, 0x40],

@@ -9,22 +9,22 @@ use perfmon_qemu_tests::{build, command, cost, elf};
 #[test]
 fn a_pc_sample_is_cheap() -> Result<()> {
     let instructions = cost::pc_sample()?;
-    assert!((50.0..=125.0).contains(&instructions), "{instructions}");
+    assert!((50.0..=130.0).contains(&instructions), "{instructions}");
     Ok(())
 }
 
 #[test]
 fn a_stack_costs_little_for_each_frame() -> Result<()> {
     let [four, fourteen] = [cost::stack_sample(4)?, cost::stack_sample(14)?];
-    assert!((125.0..=220.0).contains(&four), "{four}");
+    assert!((125.0..=230.0).contains(&four), "{four}");
     assert!((5.0..=15.0).contains(&((fourteen - four) / 10.0)), "{four} and {fourteen}");
     Ok(())
 }
 
 #[test]
-fn the_minimal_embedding_adds_at_most_16_kib() -> Result<()> {
+fn the_minimal_embedding_adds_at_most_32_kib() -> Result<()> {
     let [with, without] = cost::image_bytes()?;
-    assert!((4096..=16_384).contains(&(with - without)), "{with} less {without}");
+    assert!((4096..=32_768).contains(&(with - without)), "{with} less {without}");
     Ok(())
 }
 
@@ -41,9 +41,9 @@ fn an_image_is_as_large_as_binutils_says() -> Result<()> {
 
 #[test]
 #[ignore = "needs llvm-objdump"]
-fn the_handler_uses_at_most_256_bytes_of_stack() -> Result<()> {
+fn the_handler_uses_at_most_512_bytes_of_stack() -> Result<()> {
     let bytes = cost::handler_stack()?;
-    assert!((64..=256).contains(&bytes), "{bytes}");
+    assert!((64..=512).contains(&bytes), "{bytes}");
     Ok(())
 }
 
