@@ -149,6 +149,12 @@ pub trait Pmu {
     /// The rate of [`now`](Self::now), or 0 if unknown.
     fn ticks_per_second(&self) -> u64;
 
+    /// Whether the caller has ordinary interrupts masked, if the driver can tell. The self-test
+    /// asks when no interrupt has come.
+    fn interrupts_masked(&self) -> bool {
+        false
+    }
+
     /// What a kernel has to do for overflow interrupts to reach the controller.
     fn wiring(&self, cpu: &Self::Cpu) -> &'static str;
 }

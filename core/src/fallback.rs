@@ -10,12 +10,22 @@ use crate::{Error, Event, EventConfig, Timer};
 /// There, a sampled [`Event::Cycles`] becomes a sample at every
 /// [`tick`](crate::Controller::tick), and the trace says so. Any other event is refused.
 #[derive(Clone, Copy, Debug)]
-pub struct OrTimer<P>(P);
+pub struct OrTimer<P> {
+    pmu: P,
+    period: Option<fn() -> u64>,
+}
 
 impl<P: Pmu> OrTimer<P> {
     /// Falls back from `pmu`, whose clock dates the samples either way.
     pub const fn new(pmu: P) -> Self {
-        Self(pmu)
+        Self { pmu, period: None }
+    }
+
+    /// Gives the time between two calls of `tick` on the driver's clock, as [`Timer::period`] does.
+    #[must_use]
+    pub const fn period(mut self, period: fn() -> u64) -> Self {
+        self.period = Some(period);
+        self
     }
 }
 
@@ -38,7 +48,7 @@ macro_rules! either {
             if cpu.uses_timer {
                 TIMER.$name(&$($mutable)? cpu.timer $(, $argument)*)
             } else {
-                self.0.$name(&$($mutable)? cpu.pmu $(, $argument)*)
+                self.pmu.$name(&$($mutable)? cpu.pmu $(, $argument)*)
             }
         }
     )*};
@@ -50,7 +60,7 @@ impl<P: Pmu> Pmu for OrTimer<P> {
     const IDLE: Self::Cpu = EitherCpu { uses_timer: false, pmu: P::IDLE, timer: Timer::IDLE };
 
     fn probe(&self) -> Result<Self::Cpu, Error> {
-        let probed = self.0.probe();
+        let probed = self.pmu.probe();
         Ok(EitherCpu {
             uses_timer: probed.is_err(),
             pmu: probed.unwrap_or(P::IDLE),
@@ -61,7 +71,6 @@ impl<P: Pmu> Pmu for OrTimer<P> {
     either! {
         fn properties(cpu: &) -> Properties;
         fn encode(cpu: &, event: &EventConfig) -> Result<Encoding, Error>;
-        fn begin(cpu: &mut, plan: Plan);
         fn program(cpu: &mut, counter: u32, select: u64);
         fn release(cpu: &mut, counter: u32);
         fn end(cpu: &mut);
@@ -77,27 +86,45 @@ impl<P: Pmu> Pmu for OrTimer<P> {
         fn unhold(cpu: &mut);
         fn branches(cpu: &mut, depth: u32, each: impl FnMut(Branch));
         fn forget_branches(cpu: &mut);
-        fn tick(cpu: &mut, ticks: u32, user: bool) -> bool;
         fn wiring(cpu: &) -> &'static str;
     }
 
+    fn begin(&self, cpu: &mut Self::Cpu, plan: Plan) {
+        match cpu.uses_timer {
+            true => cpu.timer.start(self.period, self.now()),
+            false => self.pmu.begin(&mut cpu.pmu, plan),
+        }
+    }
+
+    #[inline(always)]
+    fn tick(&self, cpu: &mut Self::Cpu, ticks: u32, user: bool) -> bool {
+        match cpu.uses_timer {
+            true => cpu.timer.count(ticks, user, || self.now()),
+            false => self.pmu.tick(&mut cpu.pmu, ticks, user),
+        }
+    }
+
+    fn interrupts_masked(&self) -> bool {
+        self.pmu.interrupts_masked()
+    }
+
     fn hold(&self, token: u64) -> bool {
-        token != TOKEN && self.0.hold(token)
+        token != TOKEN && self.pmu.hold(token)
     }
 
     fn substitute(&self, cpu: &Self::Cpu, event: EventConfig) -> EventConfig {
         if cpu.uses_timer && event.event == Event::Cycles && event.rate != 0 {
             return EventConfig { event: Event::Timer, rate: 1, ..event };
         }
-        self.0.substitute(&cpu.pmu, event)
+        self.pmu.substitute(&cpu.pmu, event)
     }
 
     #[inline(always)]
     fn now(&self) -> u64 {
-        self.0.now()
+        self.pmu.now()
     }
 
     fn ticks_per_second(&self) -> u64 {
-        self.0.ticks_per_second()
+        self.pmu.ticks_per_second()
     }
 }

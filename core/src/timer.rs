@@ -7,19 +7,30 @@ use crate::{Error, Event, EventConfig, EventId, Flags};
 /// A source for any architecture, whose one event is [`Event::Timer`]: a call of
 /// [`Controller::tick`](crate::Controller::tick).
 ///
-/// It cannot see code that runs with the timer's interrupt masked, and work that the same timer
-/// starts is always seen at the same point.
+/// Call `tick` from an interrupt that the kernel cannot mask, or the samples of masked code land
+/// where it unmasks. Use a timer of its own: work that the same timer starts is always seen at the
+/// same point.
 #[derive(Clone, Copy, Debug)]
 pub struct Timer {
     now: fn() -> u64,
     ticks_per_second: fn() -> u64,
+    period: Option<fn() -> u64>,
 }
 
 impl Timer {
     /// Dates samples by the clock `now`, whose rate may be given as 0 if it is not known. Both
     /// are called in the interrupt.
     pub const fn new(now: fn() -> u64, ticks_per_second: fn() -> u64) -> Self {
-        Self { now, ticks_per_second }
+        Self { now, ticks_per_second, period: None }
+    }
+
+    /// Gives the time between two calls of `tick`, in ticks of the clock. It is read at each start.
+    ///
+    /// A tick that comes late then weighs the periods that have passed, and a report counts the
+    /// ticks that were missed. Without it, or with a period of 0, every tick weighs one period.
+    #[must_use]
+    pub const fn period(self, period: fn() -> u64) -> Self {
+        Self { period: Some(period), ..self }
     }
 }
 
@@ -30,12 +41,49 @@ pub struct TickCounter {
     /// [`Flags::OS`] and [`Flags::USER`].
     levels: Flags,
     overflowed: bool,
+    /// In ticks of the clock, or 0 if it is not known.
+    period: u64,
+    /// When the next tick should come.
+    due: u64,
+}
+
+impl TickCounter {
+    pub(crate) fn start(&mut self, period: Option<fn() -> u64>, now: u64) {
+        self.period = period.map_or(0, |period| period());
+        self.due = now.wrapping_add(self.period);
+    }
+
+    /// Counts `ticks` calls, or the periods that have passed by `now` if those are more. Says
+    /// whether the counter has overflowed.
+    #[inline]
+    pub(crate) fn count(&mut self, ticks: u32, user: bool, now: impl FnOnce() -> u64) -> bool {
+        let mut ticks = ticks.into();
+        if self.period != 0 {
+            ticks = self.periods_until(now()).max(ticks);
+        }
+        if self.levels.contains(if user { Flags::USER } else { Flags::OS }) {
+            (self.value, self.overflowed) = self.value.overflowing_add(ticks);
+        }
+        self.overflowed
+    }
+
+    /// Keeps to the timer's phase, so that a late tick and the punctual one after it add up to the
+    /// time that has passed. A tick is never early, so one that seems to be corrects the phase.
+    #[inline]
+    fn periods_until(&mut self, now: u64) -> u64 {
+        let late = now.checked_sub(self.due);
+        let periods = late.and_then(|late| late.checked_div(self.period)).unwrap_or(0);
+        let periods = periods.saturating_add(1);
+        self.due = self.due.min(now).wrapping_add(periods.wrapping_mul(self.period));
+        periods
+    }
 }
 
 impl Pmu for Timer {
     type Cpu = TickCounter;
 
-    const IDLE: TickCounter = TickCounter { value: 0, levels: Flags::empty(), overflowed: false };
+    const IDLE: TickCounter =
+        TickCounter { value: 0, levels: Flags::empty(), overflowed: false, period: 0, due: 0 };
 
     fn probe(&self) -> Result<TickCounter, Error> {
         Ok(Self::IDLE)
@@ -62,7 +110,9 @@ impl Pmu for Timer {
         Err(Error::Unsupported { event, reason })
     }
 
-    fn begin(&self, _: &mut TickCounter, _: Plan) {}
+    fn begin(&self, cpu: &mut TickCounter, _: Plan) {
+        cpu.start(self.period, self.now());
+    }
 
     fn program(&self, cpu: &mut TickCounter, _: u32, select: u64) {
         cpu.levels = Flags::from_bits_truncate(select as u32);
@@ -112,10 +162,7 @@ impl Pmu for Timer {
 
     #[inline]
     fn tick(&self, cpu: &mut TickCounter, ticks: u32, user: bool) -> bool {
-        if cpu.levels.contains(if user { Flags::USER } else { Flags::OS }) {
-            (cpu.value, cpu.overflowed) = cpu.value.overflowing_add(ticks.into());
-        }
-        cpu.overflowed
+        cpu.count(ticks, user, || self.now())
     }
 
     #[inline]
@@ -128,7 +175,8 @@ impl Pmu for Timer {
     }
 
     fn wiring(&self, _: &TickCounter) -> &'static str {
-        "call Controller::tick from the timer's interrupt handler, and enable interrupts"
+        "call Controller::tick from the timer's interrupt handler. If interrupts are masked now, \
+         unmask them and test again"
     }
 }
 

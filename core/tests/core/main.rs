@@ -10,6 +10,7 @@ mod reader;
 mod rings;
 mod stream;
 mod threads;
+mod timer;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
