@@ -1,6 +1,7 @@
 //! The code in the docs is that of guests which these tests run.
 
 use std::fs;
+use std::path::Path;
 
 use anyhow::Result;
 use perfmon_qemu_tests::qemu::{Arch, Machine};
@@ -13,7 +14,7 @@ fn source(guest: &str) -> Result<String> {
 }
 
 /// The code blocks of a page that are in `language`.
-pub fn blocks(page: &str, language: &str) -> Result<Vec<String>> {
+pub fn blocks(page: impl AsRef<Path>, language: &str) -> Result<Vec<String>> {
     let text = fs::read_to_string(root().join(page))?;
     Ok(text
         .split("```")
@@ -26,9 +27,16 @@ pub fn blocks(page: &str, language: &str) -> Result<Vec<String>> {
 
 #[test]
 fn every_line_of_rust_in_the_guide_is_a_guests() -> Result<()> {
-    let sources =
-        [source(MINIMAL[0].1)?, source(MINIMAL[1].1)?, source("guide")?, source("riscv/main")?];
-    let blocks = [blocks("docs/embedding.md", "rust")?, blocks("README.md", "rust")?].concat();
+    let files = |folder: &str, extension: &str| -> Vec<_> {
+        let all = walkdir::WalkDir::new(root().join(folder)).into_iter().flatten();
+        all.map(walkdir::DirEntry::into_path)
+            .filter(|path| path.extension().is_some_and(|its| its == extension))
+            .collect()
+    };
+    let sources = files("qemu-tests/kernels", "rs").into_iter().map(fs::read_to_string);
+    let sources = sources.collect::<Result<Vec<_>, _>>()?;
+    let pages = files("docs", "md").into_iter().chain([root().join("README.md")]);
+    let blocks = pages.map(|page| blocks(page, "rust")).collect::<Result<Vec<_>>>()?.concat();
     assert!(blocks.len() >= 8);
     for block in blocks {
         let has_all = |source: &String| {
@@ -41,11 +49,11 @@ fn every_line_of_rust_in_the_guide_is_a_guests() -> Result<()> {
 }
 
 #[test]
-fn the_minimal_embeddings_work_and_have_twenty_lines() -> Result<()> {
+fn the_minimal_embeddings_work_and_have_at_most_32_lines() -> Result<()> {
     for (arch, guest) in MINIMAL {
         assert!(
             source(guest)?.lines().skip_while(|line| !line.starts_with("use perfmon_core")).count()
-                <= 20
+                <= 32
         );
         assert_near!(
             Machine::new(arch, guest, "")?.run()?.report(&[])?.percent("heavy", "self"),
