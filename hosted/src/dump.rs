@@ -112,6 +112,7 @@ fn sample_fields(sample: &Sample<'_>, description: &Description) -> Vec<(&'stati
         ("space", address(sample.space)),
         ("task", sample.task.into()),
     ];
+    fields.extend(sample.masked.then(|| ("masked", true.into())));
     let stack = &sample.stack;
     if !stack.frames.is_empty() || stack.link.is_some() || stack.cut_short {
         fields.extend([

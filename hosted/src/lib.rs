@@ -32,6 +32,7 @@ mod profile;
 mod report;
 mod symbols;
 mod text;
+mod warnings;
 
 #[doc(hidden)]
 pub use cli::run_command_line;

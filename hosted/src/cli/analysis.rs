@@ -5,10 +5,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use perfmon_core::EventId;
 
+use crate::description::Description;
 use crate::input::{Choices, Damage, Trace};
+use crate::profile::timing::Timing;
 use crate::profile::{Profile, filter};
 use crate::symbols::{self, Symbolizer};
 use crate::text::tell;
+use crate::warnings;
 
 const MAX_NOTICES: usize = 6;
 
@@ -48,15 +51,41 @@ impl Analysis {
         show: impl FnOnce(&Profile, &mut Symbolizer<'_>, Option<EventId>, Option<&Damage>) -> Result<()>,
     ) -> Result<Option<Damage>> {
         self.with_symbols(lines, |trace, symbolizer| {
-            let (profile, damage) = Profile::read(trace, symbolizer.description(), &self.filter)?;
-            let event =
-                profile.choose_event(symbolizer.description(), self.filter.event.as_deref());
+            let (profile, event, damage) = self.profile(trace, symbolizer.description())?;
             show(&profile, symbolizer, event, damage.as_ref())?;
             Ok(damage)
         })
     }
 
-    pub fn with_symbols<T>(
+    /// For exports that make no profile: calls `write`, and then tells the warnings.
+    pub fn export_records<T>(
+        &self,
+        write: impl FnOnce(&mut Trace, &mut Symbolizer<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.with_symbols(false, |trace, symbolizer| {
+            let (result, description) = (write(trace, symbolizer)?, symbolizer.description());
+            if Timing::applies_to(description) || self.filter.masked {
+                let (profile, event, _) = self.profile(trace, description)?;
+                warnings::find(&profile, symbolizer, event).iter().for_each(tell);
+            }
+            Ok(result)
+        })
+    }
+
+    fn profile(
+        &self,
+        trace: &mut Trace,
+        description: &Description,
+    ) -> Result<(Profile, Option<EventId>, Option<Damage>)> {
+        let (profile, damage) = Profile::read(trace, description, &self.filter)?;
+        if self.filter.masked && profile.samples() == 0 {
+            tell(why_none_is_masked(&profile, description));
+        }
+        let event = profile.choose_event(description, self.filter.event.as_deref());
+        Ok((profile, event, damage))
+    }
+
+    fn with_symbols<T>(
         &self,
         lines: bool,
         read: impl FnOnce(&mut Trace, &mut Symbolizer<'_>) -> Result<T>,
@@ -70,9 +99,19 @@ impl Analysis {
     }
 }
 
-fn tell_some(mut notices: Vec<String>) {
-    // A wrong build must never be among those that are left out.
-    notices.sort_by_key(|notice| !notice.contains("build id"));
+fn why_none_is_masked(profile: &Profile, description: &Description) -> &'static str {
+    if !Timing::applies_to(description) {
+        "no sample is marked as masked: only a kernel that embeds perfmon records that"
+    } else if profile.timing.masked != 0 {
+        "no sample is marked as masked among those that the other filters let through"
+    } else {
+        "no sample is marked as masked. Either the source's interrupt is masked with the others \
+         and cannot see such code, or the handler does not call Context::masked, or the kernel \
+         hardly masks interrupts (docs/troubleshooting.md)"
+    }
+}
+
+fn tell_some(notices: Vec<String>) {
     notices.iter().take(MAX_NOTICES).for_each(tell);
     if notices.len() > MAX_NOTICES {
         tell(format_args!("and {} more of the kind", notices.len() - MAX_NOTICES));

@@ -10,6 +10,7 @@ use perfmon_core::EventId;
 use crate::profile::{Profile, Tally};
 use crate::symbols::Symbolizer;
 use crate::text::{counted, grouped};
+use crate::warnings::Warning;
 
 pub struct Folded {
     /// Sorted, each with its count.
@@ -89,10 +90,12 @@ impl Folded {
         Ok(self.lines.iter().try_for_each(|line| writeln!(out, "{line}"))?)
     }
 
-    pub fn write_svg(&self, out: &mut dyn Write) -> Result<()> {
+    pub fn write_svg(&self, warnings: &[Warning], out: &mut dyn Write) -> Result<()> {
+        let parts = [self.subtitle.clone()].into_iter().chain(warnings.iter().map(Warning::brief));
+        let subtitle = parts.collect::<Vec<_>>().join(". ");
         let mut options = flamegraph::Options::default();
         (options.title, options.subtitle, options.count_name) =
-            (self.title.clone(), Some(self.subtitle.clone()), self.unit.clone());
+            (self.title.clone(), Some(subtitle), self.unit.clone());
         options.deterministic = true;
         Ok(flamegraph::from_lines(&mut options, self.lines.iter().map(|line| &**line), out)?)
     }

@@ -17,7 +17,8 @@ pub use threads::Threads;
 use crate::cli::Analysis;
 use crate::input::Damage;
 use crate::output::folder_of;
-use crate::{fuchsia, gator};
+use crate::text::tell;
+use crate::{fuchsia, gator, warnings};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -67,27 +68,34 @@ pub fn export(Options { to, output, analysis }: &Options) -> Result<Option<Damag
     let filter = &analysis.filter;
     match to {
         Format::Svg | Format::Folded => analysis.run(false, |profile, symbolizer, event, _| {
+            let warnings = warnings::find(profile, symbolizer, event);
+            warnings.iter().for_each(tell);
             let folded = flame::Folded::new(profile, symbolizer, event)?;
             write_whole(output, |out| {
-                if *to == Format::Svg { folded.write_svg(out) } else { folded.write(out) }
+                if *to == Format::Svg {
+                    folded.write_svg(&warnings, out)
+                } else {
+                    folded.write(out)
+                }
             })
         }),
         Format::Pprof => analysis.run(true, |profile, symbolizer, event, _| {
-            write_whole(output, |out| pprof::write(profile, symbolizer, event, out))
+            write_whole(output, |out| pprof::write(profile, symbolizer, event, out))?;
+            warnings::find(profile, symbolizer, event).iter().for_each(tell);
+            Ok(())
         }),
-        Format::Perf => analysis.with_symbols(false, |trace, symbolizer| {
+        Format::Perf => analysis.export_records(|trace, symbolizer| {
             write_whole(output, |out| perf_data::write(trace, symbolizer, filter, out))
         }),
-        Format::Perfetto => analysis.with_symbols(false, |trace, symbolizer| {
+        Format::Perfetto => analysis.export_records(|trace, symbolizer| {
             write_whole(output, |out| perfetto::write(trace, symbolizer, filter, out))
         }),
-        Format::Apc => analysis.with_symbols(false, |trace, symbolizer| {
-            gator::export(trace, symbolizer, filter, output)
-        }),
-        Format::Cpuperf => {
-            let (converted, damage) = fuchsia::Converted::new(&mut analysis.input.open()?, filter)?;
+        Format::Apc => analysis
+            .export_records(|trace, symbolizer| gator::export(trace, symbolizer, filter, output)),
+        Format::Cpuperf => analysis.export_records(|trace, _| {
+            let (converted, damage) = fuchsia::Converted::new(trace, filter)?;
             converted.save(output).map(|()| damage)
-        }
+        }),
     }
 }
 

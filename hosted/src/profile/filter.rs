@@ -26,6 +26,9 @@ pub struct Options {
     /// Only this time, in seconds from the trace's start, as in 0.5..2 or 1..
     #[arg(long, value_name = "FROM..TO", value_parser = crate::cli::time_range)]
     pub time: Option<Range<u64>>,
+    /// Only samples that were taken with interrupts masked
+    #[arg(long)]
+    pub masked: bool,
 }
 
 pub struct Filter<'a> {
@@ -69,17 +72,25 @@ impl<'a> Filter<'a> {
 
     /// Whether a CPU's totals hold more than the filter lets through.
     pub fn splits_cpus(&self) -> bool {
-        self.options.time.is_some() || !self.options.task.is_empty()
+        self.options.time.is_some() || !self.options.task.is_empty() || self.options.masked
     }
 
-    /// Whether `record` passes by its CPU, its time and, if it has one, its task.
+    #[inline]
+    pub fn accepts_cpu(&self, cpu: Option<u32>) -> bool {
+        self.options.cpu.as_ref().is_none_or(|cpus| cpu.is_some_and(|cpu| cpus.contains(&cpu)))
+    }
+
+    /// Whether `record` passes by its CPU, its time and, if it has them, its task and mask.
     #[inline]
     pub fn accepts(&self, record: &Record<'_>) -> bool {
-        let Options { cpu, task: tasks, time, .. } = self.options;
+        let Options { task: tasks, time, masked, .. } = self.options;
         let since_start = || self.description.nanoseconds(record.time.saturating_sub(self.start));
-        cpu.as_ref().is_none_or(|cpus| record.cpu.is_some_and(|cpu| cpus.contains(&cpu)))
+        self.accepts_cpu(record.cpu)
             && time.as_ref().is_none_or(|range| range.contains(&since_start()))
             && match record.data {
+                Data::Sample(sample) if *masked && !sample.masked => false,
+                // A task's turn is counted whole.
+                Data::TaskCount(_) if *masked => false,
                 _ if tasks.is_empty() => true,
                 Data::Sample(sample) => self.accepts_task(sample.task, record.time),
                 Data::TaskCount(count) => self.accepts_task(count.task, record.time),

@@ -3,6 +3,7 @@
 pub mod filter;
 mod functions;
 mod stacks;
+pub mod timing;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
@@ -12,9 +13,10 @@ pub use filter::Filter;
 pub use functions::{FunctionRow, Functions};
 use hashbrown::HashMap;
 use perfmon_core::EventId;
-use perfmon_core::record::{Data, LossCause, Record, Sample, Total};
+use perfmon_core::record::{Data, LossCause, Record, Sample, Stack, Total};
 pub use stacks::Entry;
 use stacks::Stacks;
+use timing::Timing;
 
 use crate::description::{Description, Layout, NameId};
 use crate::input::{Damage, Pass, Trace};
@@ -46,6 +48,8 @@ impl AddAssign for Tally {
 pub struct Cell {
     pub tally: Tally,
     pub with_pc: u64,
+    /// The samples that were taken with interrupts masked.
+    pub masked: Tally,
     counted: u64,
     pub total: Option<Total>,
 }
@@ -102,6 +106,9 @@ pub struct Profile {
     pub span: Option<(u64, u64)>,
     /// A filter has left out some of each CPU's time.
     pub is_partial: bool,
+    /// Some of the trace could not be read.
+    pub is_damaged: bool,
+    pub timing: Timing,
     /// Each CPU's last sample: its time, and its stack if the filter let it through.
     last_samples: HashMap<Option<u32>, (u64, Option<usize>)>,
 }
@@ -114,10 +121,13 @@ impl Profile {
     ) -> Result<(Self, Option<Damage>)> {
         let (mut profile, filter) = (Self::default(), Filter::new(options, description, trace)?);
         profile.is_partial = filter.splits_cpus();
+        profile.timing = Timing::new(description);
+        let has_timing = Timing::applies_to(description);
         let has_timebase = description.events.values().any(|event| event.rate == 0)
             && description.events.len() > 1;
         let damage = trace.read(Pass::Data, &mut |record| {
             let accepted = filter.accepts(record);
+            let is_timed = has_timing && filter.accepts_cpu(record.cpu);
             if accepted {
                 let (first, last) = profile.span.unwrap_or((record.time, record.time));
                 profile.span = Some((first.min(record.time), last.max(record.time)))
@@ -128,15 +138,25 @@ impl Profile {
                 Data::Sample(sample) => {
                     let stack =
                         accepted.then(|| profile.add_sample(record, sample, description)).flatten();
+                    if is_timed {
+                        profile.timing.add_sample(record, sample, stack, description);
+                    }
                     if has_timebase && (stack.is_some() || !accepted) {
                         profile.last_samples.insert(record.cpu, (record.time, stack));
                     }
                 }
-                _ if accepted => profile.add_other(record, description),
-                _ => {}
+                _ => {
+                    if accepted {
+                        profile.add_other(record, description);
+                    }
+                    if is_timed {
+                        profile.timing.add_other(record, description);
+                    }
+                }
             }
             Ok(())
         })?;
+        profile.is_damaged = damage.is_some();
         Ok((profile, damage))
     }
 
@@ -150,6 +170,9 @@ impl Profile {
         let cell = self.cells.entry((sample.event, record.cpu)).or_default();
         cell.tally += Tally::of(sample);
         cell.with_pc += u64::from(sample.pc.is_some());
+        if sample.masked {
+            cell.masked += Tally::of(sample);
+        }
         let name = description.task_name_id(sample.task, record.time);
         self.tasks.entry((sample.event, sample.task, name)).or_default().tally += Tally::of(sample);
         let layout = description.spaces.layout(sample.space, record.time);
@@ -228,6 +251,29 @@ impl Profile {
         self.cells.values().map(|cell| cell.tally.samples).sum()
     }
 
+    pub fn masked_samples(&self) -> u64 {
+        self.cells.values().map(|cell| cell.masked.samples).sum()
+    }
+
+    /// The samples of `event`.
+    pub fn tally(&self, event: EventId) -> Tally {
+        self.sum(event, |cell| cell.tally)
+    }
+
+    /// Those of them that were taken with interrupts masked.
+    pub fn masked(&self, event: EventId) -> Tally {
+        self.sum(event, |cell| cell.masked)
+    }
+
+    fn sum(&self, event: EventId, part: impl Fn(&Cell) -> Tally) -> Tally {
+        let mut sum = Tally::default();
+        self.cells
+            .iter()
+            .filter(|((id, _), _)| *id == event)
+            .for_each(|(_, cell)| sum += part(cell));
+        sum
+    }
+
     pub fn lost_samples(&self) -> u64 {
         self.lost.values().fold(0, |sum, (samples, _)| sum.saturating_add(*samples))
     }
@@ -263,6 +309,15 @@ impl Profile {
             .map(|(.., id)| id)
     }
 
+    /// The distinct stacks of `event`, each with its index.
+    pub fn entries(&self, event: EventId) -> impl Iterator<Item = (usize, &Entry)> {
+        self.stacks.entries.iter().enumerate().filter(move |(_, entry)| entry.key.event == event)
+    }
+
+    pub fn stack_of(&self, entry: &Entry) -> Stack<'_> {
+        self.stacks.stack_of(entry)
+    }
+
     /// Calls `each` with the index, entry and places, innermost first, of each stack of `event`.
     pub fn for_each_stack(
         &self,
@@ -271,13 +326,7 @@ impl Profile {
         mut each: impl FnMut(&Symbolizer<'_>, usize, &Entry, &[usize]),
     ) {
         let mut places = Vec::new();
-        for (index, entry) in self
-            .stacks
-            .entries
-            .iter()
-            .enumerate()
-            .filter(|(_, entry)| Some(entry.key.event) == event)
-        {
+        for (index, entry) in event.into_iter().flat_map(|event| self.entries(event)) {
             symbolizer.stack(
                 entry.origin(),
                 entry.key.pc,

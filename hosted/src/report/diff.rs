@@ -13,7 +13,8 @@ use crate::cli::{Analysis, Input, TextOrJson, print_json};
 use crate::input::{Choices, Damage};
 use crate::profile::{Functions, filter};
 use crate::symbols::{self, short_module};
-use crate::text::{grouped, percent};
+use crate::text::{grouped, percent, tell};
+use crate::warnings;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -71,6 +72,9 @@ impl Options {
                 let event = event
                     .filter(|_| functions.all.samples != 0)
                     .with_context(|| format!("{} has no samples with a PC", path.display()))?;
+                for warning in warnings::find(profile, symbolizer, Some(event)) {
+                    tell(format_args!("{}: {warning}", path.display()));
+                }
                 (side.event, side.all) =
                     (symbolizer.description().event(event).name.clone(), functions.all.weight);
                 for row in functions.rows.iter().filter(|row| row.own.samples != 0) {

@@ -25,6 +25,7 @@ use crate::input::Damage;
 use crate::profile::{Functions, Profile};
 use crate::symbols::Symbolizer;
 use crate::text::tell;
+use crate::warnings::{self, Warning};
 
 const FIRST_SCREEN_ROWS: usize = 20;
 
@@ -95,9 +96,14 @@ struct Report<'a> {
     counts: Counts,
     functions: Functions,
     has_elf: bool,
+    warnings: Vec<Warning>,
 }
 
 impl Report<'_> {
+    fn missed_ticks(&self) -> u64 {
+        warnings::missed_ticks(self.profile, self.description.rate(EventId::TIMER))
+    }
+
     fn duration(&self) -> Option<Duration> {
         let (first, last) = self.profile.span.filter(|_| self.description.ticks_per_second != 0)?;
         let first = self
@@ -117,7 +123,9 @@ pub fn report(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> 
         let (counts, functions) =
             (Counts::new(profile, description), Functions::new(profile, symbolizer, event));
         let has_elf = !options.analysis.symbols.elf.is_empty();
-        let report = Report { description, profile, damage, event, counts, functions, has_elf };
+        let warnings = warnings::find(profile, symbolizer, event);
+        let report =
+            Report { description, profile, damage, event, counts, functions, has_elf, warnings };
         match options.format {
             TextOrJson::Text => print_text(&report, symbolizer, options, out)?,
             TextOrJson::Json => print_json(&report, symbolizer, options, out)?,

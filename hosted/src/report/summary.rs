@@ -10,6 +10,7 @@ use super::table::{HEADING, WARNING, share};
 use crate::text::{counted, grouped, percent};
 
 const FEW_SAMPLES: u64 = 100;
+const WARNING_COLUMNS: usize = 89;
 
 pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     let mut line = |label: &str, text: String, warn: bool| {
@@ -17,6 +18,12 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{HEADING}{label:<10}{HEADING:#} {style}{text}{style:#}")
     };
     let Report { profile, functions, counts, .. } = report;
+    for warning in &report.warnings {
+        let text = format!("{}: {}", warning.kind(), warning.text());
+        for (index, text) in textwrap::wrap(&text, WARNING_COLUMNS).into_iter().enumerate() {
+            line(if index == 0 { "Warning" } else { "" }, text.into(), true)?;
+        }
+    }
     line("Source", source(report), false)?;
     if let Some(duration) = report.duration() {
         line("Duration", format!("{duration:.1?}"), false)?;
@@ -42,9 +49,20 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
         line(if index == 0 { "Values" } else { "" }, text, false)?;
     }
     line("Lost", loss(report), !profile.lost.is_empty())?;
+    if let missed @ 1.. = report.missed_ticks() {
+        line("Missed", counted(missed, "tick"), false)?;
+    }
     line("Throttled", throttling(report), profile.throttles != 0)?;
     if let Some(damage) = report.damage {
         line("Damaged", damage.to_string(), true)?;
+    }
+    if let Some(event) = report.event.filter(|event| profile.masked(*event).samples != 0) {
+        let masked = share(percent(profile.masked(event).weight, profile.tally(event).weight));
+        line(
+            "Masked",
+            format!("{masked} ran with interrupts masked; --masked shows only that"),
+            false,
+        )?;
     }
     let of_samples = |part| share(percent(part, functions.all.samples));
     if functions.all.samples != 0 {
@@ -91,7 +109,8 @@ fn advice(report: &Report<'_>) -> Option<&'static str> {
         _ if event.flags.contains(Flags::STACK) && functions.with_stack == 0 => {
             Some("stacks were asked for and none came; give the handler's Context a stack")
         }
-        1..FEW_SAMPLES => {
+        // A warning has the true reason why they are few.
+        1..FEW_SAMPLES if report.warnings.is_empty() => {
             Some("so few samples give only rough shares; run longer, or sample faster")
         }
         _ => None,

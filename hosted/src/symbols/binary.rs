@@ -7,10 +7,11 @@ use anyhow::{Context, Result, ensure};
 use object::elf::SHF_EXECINSTR;
 use object::{
     Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable,
-    SectionFlags, SymbolIndex, SymbolKind,
+    SectionFlags, SectionKind, SymbolIndex, SymbolKind,
 };
 use perfmon_core::record::Arch;
 
+use super::instructions::{self, Instruction};
 use super::table::{Candidate, Table};
 use crate::input::{map, open_regular};
 
@@ -167,6 +168,21 @@ impl Binary {
         let is_call = |word: u32| word >> 26 == 0b10_0101 || word & 0xfeff_f000 == 0xd63f_0000;
         self.elf.architecture() == Architecture::Aarch64
             && bytes.is_some_and(|bytes| !is_call(u32::from_le_bytes(*bytes)))
+    }
+
+    /// The instructions of every section of code, by address.
+    pub fn instructions(&self) -> Vec<Instruction> {
+        let mut all = Vec::new();
+        // Sections may overlap in a malformed file, so no more is decoded than the file holds.
+        let mut budget = self.bytes.len();
+        for section in self.elf.sections().filter(|section| section.kind() == SectionKind::Text) {
+            let code = section.data().unwrap_or_default();
+            let Some(rest) = budget.checked_sub(code.len()) else { break };
+            budget = rest;
+            instructions::decode(self.elf.architecture(), section.address(), code, &mut all);
+        }
+        all.sort_by_key(|instruction| instruction.address);
+        all
     }
 
     fn symbol_table(&self) -> Option<(&object::File<'static>, object::SymbolTable<'static, '_>)> {

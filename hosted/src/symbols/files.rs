@@ -49,6 +49,14 @@ pub struct Options {
     pub inline: bool,
 }
 
+/// What can be wrong with a file, the gravest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Notice {
+    WrongBuild,
+    Stripped,
+    Unreadable,
+}
+
 pub struct Files<'a> {
     description: &'a Description,
     debug_folders: Vec<PathBuf>,
@@ -60,7 +68,7 @@ pub struct Files<'a> {
     /// Given files that the trace does not mention: user programs at their link addresses.
     pub unplaced: Vec<Rc<Binary>>,
     of_images: HashMap<usize, Option<Rc<Binary>>>,
-    pub notices: Vec<String>,
+    pub notices: Vec<(Notice, String)>,
 }
 
 fn has_name_of(binary: &Binary, image: &[u8]) -> bool {
@@ -97,6 +105,7 @@ impl<'a> Files<'a> {
             unplaced: given.iter().filter(|binary| !is_image(binary)).cloned().collect(),
             notices: (given.iter().filter(|binary| !binary.has_symbols()))
                 .map(|binary| format!("{} has no symbols; is it stripped?", binary.path.display()))
+                .map(|text| (Notice::Stripped, text))
                 .collect(),
             given,
             kernel: None,
@@ -143,12 +152,13 @@ impl<'a> Files<'a> {
         } else {
             "it is not used (--ignore-build-id uses it)"
         };
-        self.notices.push(format!(
+        let text = format!(
             "{} is not the build that was profiled: its build id is {found} and the trace has {}, \
              so {consequence}",
             binary.path.display(),
             hex::encode(recorded),
-        ));
+        );
+        self.notices.push((Notice::WrongBuild, text));
         self.ignore_build_id
     }
 
@@ -184,9 +194,9 @@ impl<'a> Files<'a> {
                 Ok(binary) => {
                     found = binary.may_be_for(self.description.arch).then(|| Rc::new(binary))
                 }
-                Err(error) => self.notices.push(format!(
-                    "no names for {}: {error}; give it with --elf",
-                    clean(&image.name)
+                Err(error) => self.notices.push((
+                    Notice::Unreadable,
+                    format!("no names for {}: {error}; give it with --elf", clean(&image.name)),
                 )),
             }
         }

@@ -2,6 +2,7 @@
 
 mod binary;
 mod files;
+mod instructions;
 pub mod kallsyms;
 mod table;
 
@@ -19,6 +20,7 @@ use files::Files;
 pub use files::{LINUX_KERNEL, Options};
 use hashbrown::HashMap;
 use indexmap::IndexSet;
+pub use instructions::{Effect, Instruction};
 use perfmon_core::record::{Privilege, Stack};
 
 use crate::description::{Description, Layout, Mapping};
@@ -115,9 +117,11 @@ impl<'a> Symbolizer<'a> {
         self.description
     }
 
-    /// What the user should know about the files that were and were not used.
+    /// What the user should know about the files that were and were not used, the gravest
+    /// first.
     pub fn take_notices(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.files.notices)
+        self.files.notices.sort_by_key(|(kind, _)| *kind);
+        self.files.notices.drain(..).map(|(_, text)| text).collect()
     }
 
     /// The kernel's file and its load bias, if one was given.

@@ -28,7 +28,7 @@ fn each_wrong_kind_of_input_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let mut newer = fs::read(golden("v1.perfmon")).unwrap();
     let len = perfmon_core::stream::Frame::parse(&newer).unwrap().bytes().len();
-    newer[4] = 2;
+    newer[4] = 3;
     let checksum = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC).checksum(&newer[..len - 4]);
     let newer = [b"log\n", &newer[..len - 4], &checksum.to_le_bytes()].concat();
     let cases: [(&[u8], &str); 8] = [
@@ -40,7 +40,7 @@ fn each_wrong_kind_of_input_is_named() {
             "an ELF program and not a trace; give it with --elf",
         ),
         (b"\x1f\x8b\x08", "gzip data"),
-        (&newer, "format version 2, which is newer than this perfmon reads"),
+        (&newer, "format version 3, which is newer than this perfmon reads"),
         (b"@perfmon:iVBGTQEBGgDFAAAA\n", "1 frame of a trace, and none is whole"),
         (br#"{"num_traces": 4000000000, "output_path_prefix": "x"}"#, "over 65536 buffers"),
     ];

@@ -12,15 +12,18 @@ pub const INSTRUCTIONS: EventId = EventId::architectural(9);
 pub struct MadeUp {
     encoder: Encoder<Vec<u8>, 64>,
     bytes: Vec<u8>,
-    /// In milliseconds.
-    time: u64,
+    /// In the clock's ticks, which `new` makes milliseconds.
+    pub time: u64,
 }
 
 impl MadeUp {
+    pub fn empty() -> Self {
+        Self { encoder: Encoder::new(vec![0; 4096], 1), bytes: Vec::new(), time: 1000 }
+    }
+
     /// A trace of a kernel whose `functions` are 0x100 long and start at 0x100.
     pub fn new(functions: &[&[u8]]) -> Self {
-        let mut this =
-            Self { encoder: Encoder::new(vec![0; 4096], 1), bytes: Vec::new(), time: 1000 };
+        let mut this = Self::empty();
         this.add(0, Properties::new(Arch::Aarch64, SourceKind::Pmu, 1, 1, 64, 6, 32, 0));
         this.add(0, Setup::new(1000, BufferMode::Linear));
         this.add(0, EventInfo::new(CYCLES, 100, Flags::STACK | Flags::TIMEBASE, b"cycles"));

@@ -8,6 +8,8 @@ mod inputs;
 #[cfg(target_os = "linux")]
 mod linux;
 mod made_up;
+mod made_up_elf;
 mod perf_corpus;
 mod support;
 mod views;
+mod warnings;

@@ -1,0 +1,173 @@
+//! `late`: interrupts came whole periods late, so that time is charged to the wrong code or to none.
+
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use perfmon_core::EventId;
+
+use super::{Finding, Wiring};
+use crate::profile::Profile;
+use crate::profile::timing::StackTiming;
+use crate::symbols::Symbolizer;
+use crate::text::{counted, percent};
+
+/// The share that may be late, and the points that a function's share may be off by.
+const TOLERATED_PERCENT: f64 = 5.0;
+/// A gap that is a whole number of periods but for this fraction of one has that many.
+const GAP_SLACK: u64 = 32;
+/// With fewer gaps, the usual one is not known.
+const LEAST_GAPS: u64 = 8;
+
+pub struct Late {
+    delays: Delays,
+    longest_time: Option<Duration>,
+    is_timer: bool,
+    sees_masked_code: bool,
+    wiring: Wiring,
+}
+
+#[derive(Default)]
+struct Delays {
+    percent: f64,
+    /// Events that passed with no sample of their own.
+    missed: u64,
+    longest_periods: u64,
+    longest_ticks: Option<u64>,
+    /// Late samples weigh what they missed. Otherwise that is in no sample.
+    are_weighed: bool,
+}
+
+impl Delays {
+    fn of(profile: &Profile, event: EventId, rate: u64) -> Option<Self> {
+        Self::by_weight(profile, event).or_else(|| Self::by_gaps(profile, event, rate))
+    }
+
+    fn by_weight(profile: &Profile, event: EventId) -> Option<Self> {
+        let (mut weight, mut missed, mut longest) = (0u64, 0u64, (0, None));
+        for (.., series) in profile.timing.series(event) {
+            weight = weight.saturating_add(series.late.weight);
+            missed = missed.saturating_add(series.late.excess);
+            longest = longest.max(series.late.longest);
+        }
+        (weight != 0).then(|| Self {
+            percent: percent(weight, profile.tally(event).weight),
+            missed,
+            longest_periods: longest.0,
+            longest_ticks: longest.1,
+            are_weighed: true,
+        })
+    }
+
+    /// For a timer that was not told its period. Damage leaves gaps too.
+    fn by_gaps(profile: &Profile, event: EventId, rate: u64) -> Option<Self> {
+        let (mut delays, mut missed) = (Self::default(), 0u64);
+        for (.., series) in profile.timing.series(event) {
+            let enough = series.gaps.values().map(|gaps| gaps.count).sum::<u64>() >= LEAST_GAPS;
+            let Some(period) = series.usual_gap().filter(|_| enough) else { continue };
+            for gaps in series.gaps.values() {
+                let periods = gaps.mean().saturating_add(period / GAP_SLACK) / period;
+                let delay = periods.saturating_sub(1);
+                missed = missed.saturating_add(delay.saturating_mul(gaps.count));
+                if delay > delays.longest_periods {
+                    (delays.longest_periods, delays.longest_ticks) =
+                        (delay, Some(gaps.mean() - period));
+                }
+            }
+        }
+        delays.missed = missed.saturating_mul(rate);
+        delays.percent =
+            percent(delays.missed, delays.missed.saturating_add(profile.tally(event).weight));
+        (missed != 0 && !profile.is_damaged).then_some(delays)
+    }
+}
+
+/// How many of the timer's ticks never came.
+pub fn missed_ticks(profile: &Profile, rate: u64) -> u64 {
+    Delays::of(profile, EventId::TIMER, rate).map_or(0, |delays| delays.missed)
+}
+
+pub fn find(profile: &Profile, symbolizer: &mut Symbolizer<'_>, event: EventId) -> Option<Late> {
+    let description = symbolizer.description();
+    let delays = Delays::of(profile, event, description.rate(event))
+        .filter(|delays| delays.percent >= TOLERATED_PERCENT)?;
+    // A host takes an emulated CPU away at any instruction alike, which leaves the shares true.
+    let sees_masked_code = profile.timing.masked != 0;
+    if sees_masked_code
+        && largest_shift(profile, symbolizer, event, delays.are_weighed) < TOLERATED_PERCENT
+    {
+        return None;
+    }
+    let longest_time = (delays.longest_ticks.filter(|_| description.ticks_per_second != 0))
+        .map(|ticks| Duration::from_nanos(description.nanoseconds(ticks)));
+    let (is_timer, wiring) = (event == EventId::TIMER, Wiring::of(description));
+    Some(Late { delays, longest_time, is_timer, sees_masked_code, wiring })
+}
+
+/// The most points by which a function's share differs with the delays and without them.
+fn largest_shift(
+    profile: &Profile,
+    symbolizer: &mut Symbolizer<'_>,
+    event: EventId,
+    are_weighed: bool,
+) -> f64 {
+    let (mut functions, mut all) = (HashMap::<usize, (f64, f64)>::new(), (0.0, 0.0));
+    for (index, entry) in profile.entries(event) {
+        let StackTiming { due_weight, gaps, .. } = profile.timing.of_stack(index);
+        let (with, without) =
+            if are_weighed { (entry.tally.weight, due_weight) } else { (gaps.ticks, gaps.count) };
+        let place = symbolizer.place(entry.origin(), entry.key.pc);
+        for sums in [functions.entry(symbolizer.places[place].function).or_default(), &mut all] {
+            *sums = (sums.0 + with as f64, sums.1 + without as f64);
+        }
+    }
+    let shift = |(with, without): &(f64, f64)| 100.0 * (with / all.0 - without / all.1).abs();
+    functions.values().map(shift).fold(0.0, f64::max)
+}
+
+impl Finding for Late {
+    fn fault(&self) -> String {
+        let Delays { percent, missed, longest_periods, are_weighed, .. } = self.delays;
+        let time = self.longest_time.map(|time| format!(" ({time:.1?})")).unwrap_or_default();
+        let longest =
+            format!("The longest delay was {}{time}.", counted(longest_periods, "period"));
+        let ticks = counted(missed, "missed tick");
+        if are_weighed {
+            let ticks = if self.is_timer { format!(", after {ticks}") } else { String::new() };
+            format!(
+                "{percent:.1}% of the weight came periods late{ticks}, and is charged to the code \
+                 that ran when the interrupt got through. {longest}"
+            )
+        } else {
+            format!(
+                "{percent:.1}% of the time is in no sample: the gaps between samples show {ticks}. \
+                 {longest}"
+            )
+        }
+    }
+
+    fn cure(&self) -> String {
+        let mut cure = if self.sees_masked_code {
+            format!(
+                "This source does see masked code, so either an emulator or hypervisor took the \
+                 CPU away (use an idle host, or QEMU's -icount on one CPU), or some code masks \
+                 this interrupt too ({}).",
+                self.wiring.page
+            )
+        } else {
+            self.wiring.cure() + " Start profiling only once the interrupt can arrive."
+        };
+        if !self.delays.are_weighed {
+            cure += " Timer::period makes a late tick weigh the time that passed.";
+        }
+        cure
+    }
+
+    fn brief(&self) -> String {
+        let cure = match self.sees_masked_code {
+            true => "use an idle host, and never mask this interrupt".into(),
+            false => format!("sample from {}", self.wiring.interrupt),
+        };
+        let Delays { percent, longest_periods, .. } = self.delays;
+        format!("{percent:.1}% came up to {} late; {cure}", counted(longest_periods, "period"))
+    }
+}

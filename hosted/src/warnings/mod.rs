@@ -1,0 +1,120 @@
+//! Reasons not to trust a profile, each with its cure. Every view and export shows these.
+//!
+//! A new kind is a file here with a `Finding`, and a variant of [`Warning`].
+
+mod landings;
+mod late;
+mod masked;
+mod stopped;
+
+use std::fmt;
+
+pub use late::missed_ticks;
+use perfmon_core::EventId;
+use perfmon_core::record::Arch;
+use serde::ser::SerializeStruct;
+
+use crate::description::Description;
+use crate::profile::Profile;
+use crate::symbols::Symbolizer;
+
+pub enum Warning {
+    /// Sampling ended early.
+    Stopped(stopped::Stopped),
+    /// Much of the weight came periods late.
+    Late(late::Late),
+    /// The source looks blind to code that masks interrupts.
+    Masked(masked::Blind),
+}
+
+trait Finding {
+    /// What is wrong, in a sentence.
+    fn fault(&self) -> String;
+    /// What to do, in a sentence or two.
+    fn cure(&self) -> String;
+    /// Both in a few words.
+    fn brief(&self) -> String;
+}
+
+impl Warning {
+    fn parts(&self) -> (&'static str, &dyn Finding) {
+        match self {
+            Self::Stopped(finding) => ("stopped", finding),
+            Self::Late(finding) => ("late", finding),
+            Self::Masked(finding) => ("masked", finding),
+        }
+    }
+
+    /// Its name in JSON and in the docs.
+    pub fn kind(&self) -> &'static str {
+        self.parts().0
+    }
+
+    /// The fault and its cure.
+    pub fn text(&self) -> String {
+        let (_, finding) = self.parts();
+        format!("{} {}", finding.fault(), finding.cure())
+    }
+
+    /// Short enough to share a line with others.
+    pub fn brief(&self) -> String {
+        format!("Warning ({}): {}", self.kind(), self.parts().1.brief())
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "warning ({}): {}", self.kind(), self.text())
+    }
+}
+
+impl serde::Serialize for Warning {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_struct("Warning", 2)?;
+        object.serialize_field("kind", self.kind())?;
+        object.serialize_field("text", &self.text())?;
+        object.end()
+    }
+}
+
+/// What is wrong with the profile of `event`, the worst first.
+pub fn find(
+    profile: &Profile,
+    symbolizer: &mut Symbolizer<'_>,
+    event: Option<EventId>,
+) -> Vec<Warning> {
+    let description = symbolizer.description();
+    let Some(event) = event else { return Vec::new() };
+    let found = [
+        stopped::find(profile, description, event).map(Warning::Stopped),
+        late::find(profile, symbolizer, event).map(Warning::Late),
+        masked::find(profile, symbolizer, event).map(Warning::Masked),
+    ];
+    found.into_iter().flatten().collect()
+}
+
+/// How to sample code that masks interrupts.
+#[derive(Clone, Copy)]
+struct Wiring {
+    interrupt: &'static str,
+    page: &'static str,
+}
+
+impl Wiring {
+    fn of(description: &Description) -> Self {
+        let (interrupt, page) = match description.arch {
+            Arch::Aarch64 => ("an FIQ or by priority", "docs/interrupts-aarch64.md"),
+            Arch::X86_64 => ("an NMI", "docs/interrupts-x86-64.md"),
+            Arch::Riscv64 => ("the M-mode timer", "docs/interrupts-risc-v.md"),
+            _ => ("an interrupt that is never masked", "docs/troubleshooting.md"),
+        };
+        Self { interrupt, page }
+    }
+
+    fn cure(self) -> String {
+        format!(
+            "To see code that masks interrupts, sample from {} ({}).",
+            self.interrupt, self.page
+        )
+    }
+}

@@ -1,0 +1,341 @@
+//! Warnings and `--masked`, on traces whose faults are planted.
+
+use std::path::PathBuf;
+
+use perfmon_core::record::*;
+use perfmon_core::{EventId, Flags};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::made_up::{CYCLES, MadeUp};
+use crate::made_up_elf::program;
+use crate::support::{named, perfmon, records};
+
+/// A millisecond.
+const PERIOD: u64 = 1_000_000;
+const START: u64 = 1000;
+const NONE: [&str; 0] = [];
+
+/// A kernel's run on a clock of nanoseconds.
+struct Run {
+    trace: MadeUp,
+    sample: Sample<'static>,
+    cpu: u32,
+    rate: u64,
+    arch: Arch,
+    folder: TempDir,
+    elf: Option<PathBuf>,
+}
+
+impl Run {
+    fn new(arch: Arch, source: SourceKind, levels: Flags) -> Self {
+        let (event, rate) =
+            if source == SourceKind::Timer { (EventId::TIMER, 1) } else { (CYCLES, PERIOD) };
+        let mut trace = MadeUp::empty();
+        trace.add(0, Properties::new(arch, source, 1, 1, 64, 6, 32, 0));
+        trace.add(0, Setup::new(1000 * PERIOD, BufferMode::Linear));
+        trace.add(0, EventInfo::new(event, rate, Flags::PC | levels, b"event"));
+        let mut sample = Sample::default();
+        (sample.event, sample.privilege) = (event, Privilege::Kernel);
+        Self { trace, sample, cpu: 0, rate, arch, folder: TempDir::new().unwrap(), elf: None }
+    }
+
+    fn of(source: SourceKind) -> Self {
+        Self::new(Arch::Aarch64, source, Flags::OS | Flags::USER)
+    }
+
+    /// `count` samples at `pc` that weigh `periods` each and come as many apart.
+    fn samples(&mut self, count: u64, pc: u64, periods: u64) -> &mut Self {
+        (self.sample.pc, self.sample.weight) = (Some(pc), periods * self.rate);
+        for _ in 0..count {
+            self.trace.time += periods * PERIOD;
+            self.trace.add(self.cpu, self.sample);
+        }
+        self
+    }
+
+    fn wait(&mut self, periods: u64) -> &mut Self {
+        self.trace.time += periods * PERIOD;
+        self
+    }
+
+    fn add(&mut self, data: impl Into<Data<'static>>) -> &mut Self {
+        self.trace.add(self.cpu, data);
+        self
+    }
+
+    fn stop(&mut self, periods: u64) -> &mut Self {
+        let enabled = self.trace.time - START;
+        self.add(Total::new(self.sample.event, periods * self.rate, enabled, enabled))
+    }
+
+    fn masked(&mut self, masked: bool) -> &mut Self {
+        self.sample.masked = masked;
+        self
+    }
+
+    fn code(&mut self, functions: &[&[u8]]) -> &mut Self {
+        self.elf = Some(program(self.folder.path(), self.arch, functions));
+        self
+    }
+
+    fn save(&mut self) -> PathBuf {
+        std::mem::replace(&mut self.trace, MadeUp::empty()).save(self.folder.path(), "trace")
+    }
+
+    fn report(&mut self) -> Value {
+        let trace = self.save();
+        match &self.elf {
+            Some(elf) => perfmon("report {} --format json --elf {}", &[&trace, elf]),
+            None => perfmon("report {} --format json", &[&trace]),
+        }
+        .ok()
+        .json()
+    }
+
+    fn kinds(&mut self) -> Vec<String> {
+        let report = self.report();
+        let warnings = report["warnings"].as_array().unwrap().iter();
+        warnings.map(|warning| warning["kind"].as_str().unwrap().into()).collect()
+    }
+
+    /// Asserts that there is one warning, of `kind`, and that its text has `parts`.
+    #[track_caller]
+    fn warns(&mut self, kind: &str, parts: &[&str]) -> Value {
+        let report = self.report();
+        let [warning] = &report["warnings"].as_array().unwrap()[..] else { panic!("{report:#}") };
+        let text = warning["text"].as_str().unwrap();
+        assert!(warning["kind"] == kind && parts.iter().all(|it| text.contains(it)), "{warning}");
+        report
+    }
+}
+
+fn pmu() -> Run {
+    Run::of(SourceKind::Pmu)
+}
+
+fn timer() -> Run {
+    Run::of(SourceKind::Timer)
+}
+
+#[test]
+fn masked_samples_are_counted_shown_and_filtered() {
+    let mut run = pmu();
+    let trace = run.samples(30, 0x100, 1).masked(true).samples(10, 0x200, 1).save();
+    assert_eq!(crate::support::report(&trace)["masked"], 10);
+    assert!(perfmon("report {}", &[&trace]).ok().out.contains("25.0% ran with interrupts masked"));
+    let only = perfmon("report {} --masked --format json", &[&trace]).ok().json();
+    assert_eq!([&only["samples"], &named(&only["functions"], "0x200")["self"]], [10, 10]);
+    assert_eq!(perfmon("export {} --masked --to folded -o -", &[&trace]).ok().out, "0x200 10\n");
+    let flagged = records(&trace, "sample").into_iter().filter(|it| it["masked"] == true);
+    assert_eq!(flagged.count(), 10);
+
+    let mut run = pmu();
+    let trace = run.samples(30, 0x100, 1).save();
+    perfmon("report {} --masked", &[&trace]).ends(0, "Context::masked");
+    perfmon("export {} --masked --to folded -o -", &[&trace]).ends(1, "Context::masked");
+}
+
+#[test]
+fn a_warning_reaches_every_output() {
+    let mut run = pmu();
+    let trace = run.samples(1, 0x100, 858).samples(142, 0x200, 1).save();
+    let text = perfmon("report {}", &[&trace]).ok().out;
+    assert!(text.starts_with("Warning    late: 85.8%"), "{text}");
+    let svg = perfmon("export {} --to svg -o -", &[&trace]).ok().out;
+    assert!(svg.contains("Warning (late): 85.8% came up to 857 periods late; sample from an FIQ"));
+    for format in ["svg", "folded", "pprof", "perf", "perfetto", "cpuperf", "apc"] {
+        let out = run.folder.path().join(format);
+        perfmon(&format!("export {{}} --to {format} -o {{}}"), &[&trace, &out])
+            .ends(0, "warning (late): 85.8%");
+    }
+    perfmon("diff {} {}", &[&trace, &trace]).ends(0, "warning (late)");
+    assert!(!perfmon("report {} --time 0.9..", &[&trace]).ok().out.contains("Warning"));
+}
+
+#[test]
+fn late_gives_the_share_and_the_longest_delay() {
+    let parts = ["30.0%", "19 periods (19.0ms)", "interrupts-aarch64.md"];
+    pmu().samples(70, 0x100, 1).samples(2, 0x200, 5).samples(1, 0x200, 20).warns("late", &parts);
+    assert_eq!(pmu().samples(98, 0x100, 1).samples(1, 0x200, 2).kinds(), NONE);
+    let linux = Run::of(SourceKind::Linux).samples(9, 0x100, 1).samples(9, 0x200, 9).kinds();
+    assert_eq!(linux, NONE);
+}
+
+#[test]
+fn throttled_samples_are_not_late() {
+    let throttled = |run: &mut Run| {
+        run.samples(10, 0x100, 1).add(Throttle::new(8)).samples(1, 0x100, 1).samples(9, 0x100, 8);
+    };
+    let mut run = pmu();
+    throttled(&mut run);
+    assert_eq!(run.add(Throttle::new(1)).samples(1, 0x100, 8).samples(9, 0x100, 1).kinds(), NONE);
+    let mut run = pmu();
+    throttled(&mut run);
+    run.samples(1, 0x200, 40).warns("late", &["32 periods"]);
+    // A flight recorder has overwritten the record of the throttling.
+    let overwritten = Loss::new(500, 1, LossCause::Overwritten);
+    assert_eq!(pmu().add(overwritten).samples(50, 0x100, 8).kinds(), NONE);
+    pmu().add(overwritten).samples(50, 0x100, 1).samples(5, 0x200, 8).warns("late", &[]);
+}
+
+#[test]
+fn delays_of_a_source_that_sees_masked_code_matter_if_they_move_shares() {
+    let seeing = |late_at: [u64; 2]| {
+        let mut run = pmu();
+        run.samples(50, 0x100, 1).masked(true).samples(50, 0x200, 1);
+        run.samples(5, late_at[0], 10).samples(5, late_at[1], 10);
+        run
+    };
+    assert_eq!(seeing([0x100, 0x200]).kinds(), NONE);
+    seeing([0x200, 0x200]).warns("late", &["50.0%", "hypervisor", "this interrupt too"]);
+}
+
+#[test]
+fn missed_ticks_are_found_with_and_without_the_period() {
+    let told = timer().samples(80, 0x100, 1).samples(4, 0x200, 5).warns("late", &["16 missed"]);
+    assert_eq!(told["missed_ticks"], 16);
+    let mut run = timer();
+    (0..4).for_each(|_| _ = run.samples(20, 0x100, 1).wait(4).samples(1, 0x200, 1));
+    let untold = run.warns("late", &["16.0%", "4 periods (4.0ms)", "Timer::period"]);
+    assert_eq!(untold["missed_ticks"], 16);
+}
+
+#[test]
+fn gaps_that_the_trace_explains_are_not_missed_ticks() {
+    let with = |mut run: Run, between: fn(&mut Run) -> &mut Run| {
+        between(run.samples(50, 0x100, 1)).samples(50, 0x100, 1).kinds()
+    };
+    assert_eq!(with(timer(), |run| run.wait(90)), ["late"]);
+    assert_eq!(with(timer(), |run| run.wait(90).add(Loss::new(90, 0, LossCause::Full))), NONE);
+    let paused =
+        with(timer(), |run| run.add(CpuState::new(false)).wait(90).add(CpuState::new(true)));
+    assert_eq!(paused, NONE);
+    let kernel_only = Run::new(Arch::X86_64, SourceKind::Timer, Flags::OS);
+    assert_eq!(with(kernel_only, |run| run.wait(90)), NONE);
+}
+
+#[test]
+fn stopped_names_the_cpu_and_replaces_the_advice_to_run_longer() {
+    let mut run = pmu();
+    run.samples(80, 0x100, 1).stop(80).cpu = 1;
+    run.samples(1, 0x100, 1).stop(100).warns("stopped", &["1.0% of the run on CPU 1.", "EOI"]);
+    let text = perfmon("report {}", &[&run.folder.path().join("trace")]).ok().out;
+    assert!(!text.contains("run longer"), "{text}");
+
+    assert_eq!(pmu().samples(3, 0x100, 1).stop(5).kinds(), NONE);
+    let full = Loss::new(900, 0, LossCause::Full);
+    assert_eq!(pmu().samples(100, 0x100, 1).add(full).stop(1000).kinds(), NONE);
+    assert_eq!(pmu().samples(100, 0x100, 1).add(full).stop(9000).kinds(), ["stopped"]);
+}
+
+#[test]
+fn a_timer_has_stopped_if_its_samples_end_long_before_the_stop() {
+    timer().samples(20, 0x100, 1).wait(80).stop(20).warns("stopped", &["20.0%", "rearms"]);
+    timer().samples(1, 0x100, 1).wait(99).stop(1).warns("stopped", &["1.0%"]);
+    let mut run = timer();
+    run.samples(100, 0x100, 1).stop(100).cpu = 2;
+    run.stop(0).warns("stopped", &["0.0% of the run on CPU 2."]);
+    let full = Loss::new(80, 0, LossCause::Full);
+    assert_eq!(timer().samples(20, 0x100, 1).add(full).wait(80).stop(100).kinds(), NONE);
+}
+
+fn words(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+/// A tenth of the samples are at `pc`, and the rest are spread over the end of the first function.
+fn pile(arch: Arch, functions: &[&[u8]], pc: u64) -> Run {
+    let mut run = Run::new(arch, SourceKind::Pmu, Flags::OS | Flags::USER);
+    (0..30).for_each(|index| _ = run.samples(3, 0x180 + 4 * index, 1));
+    run.samples(10, pc, 1).code(functions);
+    run
+}
+
+const DAIFCLR: u32 = 0xd503_42ff;
+const NOP: u32 = 0xd503_201f;
+const RET: u32 = 0xd65f_03c0;
+const WFI: u32 = 0xd503_207f;
+
+#[test]
+fn a_pile_after_an_unmasking_or_a_system_call_is_masked_code() {
+    let (arm, x86, riscv) = (Arch::Aarch64, Arch::X86_64, Arch::Riscv64);
+    for (what, arch, code, pc) in [
+        ("msr daifclr", arm, words(&[DAIFCLR]), 0x104),
+        ("msr daif", arm, words(&[0xd51b_4228]), 0x104),
+        ("msr icc_pmr_el1; isb", arm, words(&[0xd518_4600, 0xd503_3fdf]), 0x108),
+        ("svc", arm, words(&[0xd400_0001]), 0x104),
+        ("1: nop; msr daifclr; b 1b", arm, words(&[NOP, DAIFCLR, 0x17ff_fffe]), 0x100),
+        ("sti; nop", x86, vec![0xfb], 0x102),
+        ("sti; jmp", x86, vec![0xfb, 0xeb, 0x20], 0x123),
+        ("popf", x86, vec![0x9d], 0x101),
+        ("syscall", x86, vec![0x0f, 0x05], 0x102),
+        ("int 0x80", x86, vec![0xcd, 0x80], 0x102),
+        ("csrsi sstatus", riscv, words(&[0x1001_6073]), 0x104),
+        ("csrw sstatus", riscv, words(&[0x1007_9073]), 0x104),
+        ("csrs mstatus; c.j", riscv, words(&[0x3007_a073, 0x0001_a005]), 0x124),
+        ("ecall", riscv, words(&[0x73]), 0x104),
+    ] {
+        println!("{what}");
+        pile(arch, &[&code], pc).warns("masked", &["10.0%", "in f1.", "docs/interrupts-"]);
+    }
+    // The shadow of `sti; ret` ends in the caller.
+    pile(x86, &[&[0xe8, 0xfb, 0, 0, 0], &[0xfb, 0xc3]], 0x105).warns("masked", &["an NMI"]);
+}
+
+#[test]
+fn idle_loops_spin_loops_and_other_piles_are_not() {
+    let (arm, x86, riscv) = (Arch::Aarch64, Arch::X86_64, Arch::Riscv64);
+    let spin = [DAIFCLR, 0xf100_0400, 0x54ff_ffe1];
+    for (what, arch, code, pc) in [
+        ("wfi; msr daifclr", arm, words(&[WFI, DAIFCLR]), 0x108),
+        ("msr daifclr; wfi", arm, words(&[DAIFCLR, WFI]), 0x108),
+        ("1: msr daifclr; nop; wfi; b 1b", arm, words(&[DAIFCLR, NOP, WFI, 0x17ff_fffd]), 0x104),
+        ("msr daifclr; 1: subs; b.ne 1b", arm, words(&spin), 0x104),
+        ("the same", arm, words(&spin), 0x108),
+        ("msr daifset", arm, words(&[0xd503_42df]), 0x104),
+        ("sti; hlt", x86, vec![0xfb, 0xf4], 0x102),
+        ("sti; 1: dec; jne 1b", x86, vec![0xfb, 0x48, 0xff, 0xc9, 0x75, 0xfb], 0x104),
+        ("mov, which ends in the byte of sti", x86, vec![0x48, 0x89, 0xfb], 0x104),
+        ("csrr sstatus", riscv, words(&[0x1000_27f3]), 0x104),
+        ("wfi; csrsi sstatus", riscv, words(&[0x1050_0073, 0x1001_6073]), 0x108),
+    ] {
+        assert_eq!(pile(arch, &[&code], pc).kinds(), NONE, "{what}");
+    }
+    let code = words(&[DAIFCLR]);
+    assert_eq!(pile(arm, &[&code], 0x104).masked(true).samples(9, 0x1f0, 1).kinds(), NONE);
+    assert_eq!(pile(arm, &[&code], 0x104).samples(9, 0x100, 1).kinds(), NONE);
+}
+
+#[test]
+fn the_caller_tells_an_idle_loop_from_others_that_unmask_through_the_same_function() {
+    static IDLE: [Address; 1] = [Address::new(0x108)];
+    static OTHER: [Address; 1] = [Address::new(0x1f0)];
+    // `bl wait; bl unmask`, as an unoptimised kernel has it.
+    let code = [words(&[0x9400_0040, 0x9400_007f]), words(&[WFI, RET]), words(&[DAIFCLR, RET])];
+    let called_from = |frames| {
+        let mut run = pile(Arch::Aarch64, &[&code[0], &code[1], &code[2]], 0x180);
+        run.sample.stack.frames = frames;
+        run.samples(50, 0x304, 1).kinds()
+    };
+    assert_eq!(called_from(&IDLE), NONE);
+    assert_eq!(called_from(&OTHER), ["masked"]);
+}
+
+#[test]
+fn with_no_code_a_pile_counts_only_if_its_samples_waited() {
+    let with_delays = |pile_delay: u64, jitter: u64| {
+        let (mut run, mut random) = (pmu(), fastrand::Rng::with_seed(1));
+        for _ in 0..500 {
+            let (pc, most) =
+                if random.u8(..10) == 0 { (0x104, pile_delay) } else { (0x200, jitter) };
+            let delay = random.u64(..=most);
+            run.trace.time += delay;
+            run.samples(1, pc, 1).trace.time -= delay;
+        }
+        run.kinds()
+    };
+    assert_eq!(with_delays(PERIOD / 10, 0), ["masked"]);
+    assert_eq!(with_delays(0, 0), NONE);
+    assert_eq!(with_delays(PERIOD / 2, PERIOD / 10), NONE);
+}
