@@ -6,7 +6,7 @@ use perfmon_core::{Error, EventConfig, Flags};
 
 use crate::branches;
 use crate::probe::Cpu;
-use crate::registers::{CYCLE_COUNTER, Hardware, Register, Registers};
+use crate::registers::{CYCLE_COUNTER, Hardware, IRQ_MASK, Register, Registers};
 
 /// The PMUv3 of whichever CPU a call runs on.
 #[derive(Debug)]
@@ -224,9 +224,15 @@ impl<R: Registers> Pmu for Arm<R> {
         self.registers.read(Register::Cntfrq) & 0xffff_ffff
     }
 
+    fn interrupts_masked(&self) -> bool {
+        // Not F, which a kernel that has no use for FIQs never clears.
+        self.registers.read(Register::Daif) & IRQ_MASK != 0
+    }
+
     fn wiring(&self, _: &Cpu) -> &'static str {
-        "enable the PMU's level interrupt on this CPU and call Controller::interrupt from it. It is \
-         INTID 23 on QEMU virt and most GICv3 boards, and 48 + core on a Raspberry Pi 4 or 5; see \
-         the device tree's pmu node"
+        "enable the PMU's level interrupt on this CPU and call Controller::interrupt from it. \
+         Gic::route_as_fiq does the first, and PSTATE.F must then be clear; where firmware owns \
+         the FIQ, use Gic::route_by_priority. It is INTID 23 on QEMU virt and most GICv3 boards, \
+         and 48 + core on a Raspberry Pi 4 or 5; see the device tree's pmu node"
     }
 }

@@ -6,13 +6,13 @@ use core::arch::asm;
 
 use aarch64_cpu::asm::barrier;
 use aarch64_cpu::registers::{
-    CNTFRQ_EL0, CNTVCT_EL0, CurrentEL, ELR_EL1, ELR_EL2, HCR_EL2, Readable, SPSR_EL1, SPSR_EL2,
-    TTBR0_EL1, VBAR_EL1, VBAR_EL2,
+    CNTFRQ_EL0, CNTVCT_EL0, CurrentEL, DAIF, ELR_EL1, ELR_EL2, HCR_EL2, Readable, SPSR_EL1,
+    SPSR_EL2, TTBR0_EL1, VBAR_EL1, VBAR_EL2,
 };
 use perfmon_core::Context;
 use perfmon_core::unwind::{FramePointers, StackMemory};
 
-use crate::registers::{Hardware, Register, Registers};
+use crate::registers::{Hardware, IRQ_MASK, Register, Registers};
 
 // Neither access is `nomem`: records must not be moved across a write that starts or stops counting.
 macro_rules! mrs {
@@ -76,6 +76,7 @@ impl Registers for Hardware {
     fn read(&self, register: Register) -> u64 {
         match register {
             Register::CurrentEl => CurrentEL.get(),
+            Register::Daif => DAIF.get(),
             Register::HcrEl2 => HCR_EL2.get(),
             Register::Cntvct => CNTVCT_EL0.get(),
             Register::Cntfrq => CNTFRQ_EL0.get(),
@@ -145,9 +146,10 @@ impl Registers for Hardware {
 }
 
 /// What the exception registers say of the interrupted code: its PC, whether it was less
-/// privileged than this, and `TTBR0_EL1` as its address space.
+/// privileged than this, whether it had IRQs masked, and `TTBR0_EL1` as its address space.
 ///
-/// It needs no trap frame. Call it before another exception can overwrite `ELR` and `SPSR`.
+/// It needs no trap frame. Call it before another exception can overwrite `ELR` and `SPSR`. A
+/// kernel that masks by priority adds [`Context::masked`], from the priority mask.
 #[inline(always)]
 pub fn interrupted() -> Context {
     let level = CurrentEL.get();
@@ -157,7 +159,10 @@ pub fn interrupted() -> Context {
     } else {
         (ELR_EL1.get(), SPSR_EL1.get())
     };
-    Context::new(pc).user(state & 0b1100 < level).space(TTBR0_EL1.get())
+    Context::new(pc)
+        .user(state & 0b1100 < level)
+        .masked(state & IRQ_MASK != 0)
+        .space(TTBR0_EL1.get())
 }
 
 /// The call stack of code that was interrupted with these registers, without its

@@ -17,12 +17,14 @@
 //!     // SAFETY: this kernel runs at EL1, and nothing else in it uses the PMU.
 //!     static PROFILER: Controller<Arm, 4, 64> = Controller::new(unsafe { Arm::new() }, &STORAGE);
 //!
-//!     /// Called for the PMU's interrupt, before the end-of-interrupt.
+//!     /// Called for the PMU's interrupt, before any end-of-interrupt.
 //!     fn on_overflow(cpu: usize) {
 //!         PROFILER.interrupt(cpu, perfmon_pmu_arm::interrupted());
 //!     }
 //! }
 //! ```
+//!
+//! An ordinary IRQ cannot sample code that masks IRQs. `Gic` routes the interrupt so that it can.
 //!
 //! [`Event::Cycles`](perfmon_core::Event::Cycles) uses the cycle counter unless that is reserved.
 //! At EL2, [`Flags::USER`](perfmon_core::Flags::USER) covers EL1 and EL0. Samples are dated by the
@@ -36,6 +38,8 @@ mod branches;
 mod driver;
 mod events;
 #[cfg(target_arch = "aarch64")]
+mod gic;
+#[cfg(target_arch = "aarch64")]
 mod hardware;
 mod probe;
 #[doc(hidden)]
@@ -43,6 +47,8 @@ pub mod registers;
 
 pub use driver::Arm;
 pub use events::event_names;
+#[cfg(target_arch = "aarch64")]
+pub use gic::{Gic, RouteError};
 #[cfg(target_arch = "aarch64")]
 pub use hardware::{frames, interrupted, interrupted_frames};
 pub use registers::Hardware;

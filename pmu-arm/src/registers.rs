@@ -6,6 +6,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Register {
     CurrentEl,
+    Daif,
     IdAa64Dfr0,
     HcrEl2,
     MdcrEl2,
@@ -46,6 +47,9 @@ pub trait Registers {
 pub struct Hardware(pub(crate) ());
 
 pub(crate) const CYCLE_COUNTER: u32 = 31;
+
+/// The bit that masks IRQs, in `DAIF` and in `SPSR`.
+pub(crate) const IRQ_MASK: u64 = 1 << 7;
 
 pub(crate) mod pmcr {
     pub const E: u64 = 1 << 0;

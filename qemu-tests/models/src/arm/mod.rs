@@ -105,9 +105,11 @@ impl ArmModel {
         self.hook.access();
         let Core { version, at_el2, host_extensions, branch_records, .. } = self.core;
         let defined = match register {
-            Register::CurrentEl | Register::IdAa64Dfr0 | Register::Cntvct | Register::Cntfrq => {
-                true
-            }
+            Register::CurrentEl
+            | Register::Daif
+            | Register::IdAa64Dfr0
+            | Register::Cntvct
+            | Register::Cntfrq => true,
             Register::HcrEl2 | Register::MdcrEl2 => at_el2,
             Register::Counter(index) | Register::Type(index) => {
                 index < 32 && self.present() >> index & 1 != 0
@@ -229,6 +231,7 @@ impl Registers for &ArmModel {
         let (core, state) = (&self.core, self.state.borrow());
         match register {
             Register::CurrentEl => (1 + u64::from(core.at_el2)) << 2,
+            Register::Daif => 0,
             Register::IdAa64Dfr0 => core.version << 8 | u64::from(core.branch_records != 0) << 52,
             Register::HcrEl2 => u64::from(core.host_extensions) << 34,
             Register::MdcrEl2 => state.written.mdcr,
