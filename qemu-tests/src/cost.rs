@@ -65,5 +65,5 @@ pub fn image_bytes() -> Result<[u64; 2]> {
 
 /// The most stack that the Arm handler can use with every feature, beyond the kernel's trap frame.
 pub fn handler_stack() -> Result<u64> {
-    Code::of(&build::guest(Arch::Aarch64, "cost-everything")?)?.deepest_stack("interrupt_gicv2")
+    Code::of(&build::guest(Arch::Aarch64, "cost-everything")?)?.deepest_stack("interrupt_fiq")
 }

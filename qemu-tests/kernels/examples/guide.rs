@@ -19,11 +19,11 @@ static PROFILER: Controller<Arm, 1, 64> = Controller::new(board::source(), &STOR
 
 board::kernel! {
     main: main,
-    overflow: |trap: board::Trap| on_pmu_interrupt(trap.x29, trap.x30),
+    overflow: |trap: board::Trap| on_fiq(trap.x29, trap.x30),
     tick: |_| {},
 }
 
-fn on_pmu_interrupt(x29: u64, x30: u64) {
+fn on_fiq(x29: u64, x30: u64) {
     let image = board::image_range();
     let stacks = image.start as usize..image.end as usize;
     // SAFETY: every kernel stack lies in this range, and all of it is mapped.
@@ -34,8 +34,16 @@ fn on_pmu_interrupt(x29: u64, x30: u64) {
 
 fn main() -> Verdict {
     count()?;
-    board::enable_overflow_interrupt();
+    board::enable_overflow_interrupt(); // As an FIQ.
     if let Err(fault) = PROFILER.self_test(cpu()) {
+        println!("perfmon: {fault}");
+    }
+    let masking = PROFILER.self_test_masking(cpu(), |work| {
+        board::mask_interrupts();
+        work();
+        board::unmask_interrupts();
+    });
+    if let Err(fault) = masking {
         println!("perfmon: {fault}");
     }
 

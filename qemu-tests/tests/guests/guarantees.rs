@@ -9,7 +9,7 @@ use perfmon_qemu_tests::{build, elf};
 #[ignore = "needs llvm-objdump"]
 fn the_interrupt_path_has_no_panic_lock_allocation_or_floating_point() -> Result<()> {
     for (arch, roots) in [
-        (Arch::Aarch64, ["interrupt_gicv2", "interrupt_gicv3"]),
+        (Arch::Aarch64, ["interrupt_fiq", "interrupt_irq"]),
         (Arch::X86_64, ["interrupt_nmi", "interrupt_timer"]),
     ] {
         let code = Code::of(&build::guest(arch, "demo")?)?;

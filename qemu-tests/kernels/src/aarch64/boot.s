@@ -1,4 +1,4 @@
-// Every CPU starts here, at EL1 or EL2. QEMU has zeroed .bss.
+// Every CPU starts here, at any level but EL0. QEMU has zeroed .bss.
 .section .text.boot, "ax"
 .global _start
 .type _start, %function
@@ -48,26 +48,22 @@ _start:
     b \target
 .endm
 
-.macro vectors name, handler
-    .balign 2048
-.global \name
-\name:
+.text
+.balign 2048
+.global vectors
+vectors:
     .rept 5
     jump {fault}
     .endr
-    interrupt \handler
-    jump {fault}
+    interrupt interrupt_irq
+    interrupt interrupt_fiq
     jump {fault}
     jump system_call
-    interrupt \handler
-    .rept 6
+    interrupt interrupt_irq
+    interrupt interrupt_fiq
+    .rept 5
     jump {fault}
     .endr
-.endm
-
-.text
-vectors vectors_gicv2, interrupt_gicv2
-vectors vectors_gicv3, interrupt_gicv3
 
 // enter_user(entry, stack, exit): runs entry at EL0 until it returns to exit.
 .global enter_user
@@ -99,8 +95,6 @@ system_call:
     mov x29, xzr
     bl {system_call}
     ldp x29, x1, [sp], #16
-    msr elr_el1, x1
-    msr spsr_el1, xzr
     eret
 1:  ldp x29, x30, [sp], #16
     ret

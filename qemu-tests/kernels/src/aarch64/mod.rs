@@ -1,22 +1,27 @@
 //! QEMU's `virt` machine.
 
-#[doc(hidden)]
-pub mod gic;
+mod gic;
+mod interrupts;
 mod paging;
+mod timer;
 
 use core::arch::{asm, global_asm};
 
 use aarch64_cpu::registers::{
-    CNTFRQ_EL0, CNTV_CTL_EL0, CNTV_TVAL_EL0, CurrentEL, ELR_EL1, ESR_EL1, HCR_EL2, Readable,
-    TPIDR_EL1, VBAR_EL1, VBAR_EL2, Writeable,
+    CurrentEL, ELR_EL1, ELR_EL3, ESR_EL1, HCR_EL2, Readable, SCR_EL3, SPSR_EL3, TPIDR_EL1,
+    VBAR_EL1, VBAR_EL2, Writeable,
+};
+pub use gic::gic;
+pub use interrupts::{
+    Trap, Wiring, enable_overflow_interrupt, mask_all_interrupts, mask_interrupts,
+    route_overflow_interrupt, serve_fiq, serve_irq, unmask_interrupts,
 };
 pub use paging::{
     HIGH_OFFSET, USER_OFFSET, enter_high_half, run_in_user_mode, system_call, system_caller,
     user_space,
 };
-use perfmon_core::Context;
-use perfmon_core::unwind::{FramePointers, StackMemory};
 use qemu_exit::QEMUExit;
+pub use timer::{now, start_ticks, tick_once, ticks_per_second};
 
 use crate::image::{STACK_BYTES, STACKS};
 
@@ -37,31 +42,6 @@ pub const fn source() -> Source {
     unsafe { perfmon_pmu_arm::Arm::new() }
 }
 
-/// What the vector saved of the interrupted code.
-#[derive(Clone, Copy)]
-pub struct Trap {
-    pub x29: u64,
-    pub x30: u64,
-}
-
-impl Trap {
-    #[inline(always)]
-    pub fn context(self) -> Context {
-        perfmon_pmu_arm::interrupted()
-    }
-
-    #[inline(always)]
-    pub fn frames(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
-        perfmon_pmu_arm::frames(self.x29, self.x30, memory)
-    }
-
-    /// The same, as a handler finds them that is not given the registers.
-    #[inline(always)]
-    pub fn found_frames(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
-        perfmon_pmu_arm::interrupted_frames(memory)
-    }
-}
-
 /// Names a kernel's `main`, and its handlers for counter overflows and timer ticks.
 #[macro_export]
 macro_rules! kernel {
@@ -72,13 +52,13 @@ macro_rules! kernel {
         }
 
         #[unsafe(no_mangle)]
-        extern "C" fn interrupt_gicv2(x29: u64, x30: u64) {
-            $crate::gic::dispatch::<false>($crate::Trap { x29, x30 }, $overflow, $tick);
+        extern "C" fn interrupt_fiq(x29: u64, x30: u64) {
+            $crate::serve_fiq(x29, x30, $overflow);
         }
 
         #[unsafe(no_mangle)]
-        extern "C" fn interrupt_gicv3(x29: u64, x30: u64) {
-            $crate::gic::dispatch::<true>($crate::Trap { x29, x30 }, $overflow, $tick);
+        extern "C" fn interrupt_irq(x29: u64, x30: u64) {
+            $crate::serve_irq(x29, x30, $overflow, $tick);
         }
     };
 }
@@ -89,8 +69,7 @@ unsafe extern "Rust" {
 
 unsafe extern "C" {
     safe fn _start();
-    safe static vectors_gicv2: u8;
-    safe static vectors_gicv3: u8;
+    safe static vectors: u8;
 }
 
 fn at_el2() -> bool {
@@ -98,16 +77,34 @@ fn at_el2() -> bool {
 }
 
 extern "C" fn boot() -> ! {
-    let vectors = if gic::is_v3() { &raw const vectors_gicv3 } else { &raw const vectors_gicv2 };
+    if CurrentEL.read(CurrentEL::EL) == 3 {
+        act_as_firmware();
+    }
+    let table = &raw const vectors as u64;
     if at_el2() {
-        HCR_EL2.write(HCR_EL2::IMO::SET + HCR_EL2::RW::SET);
-        VBAR_EL2.set(vectors as u64);
+        HCR_EL2.write(HCR_EL2::IMO::SET + HCR_EL2::FMO::SET + HCR_EL2::RW::SET);
+        VBAR_EL2.set(table);
     } else {
-        VBAR_EL1.set(vectors as u64);
+        VBAR_EL1.set(table);
     }
     gic::init();
-    unmask_interrupts();
+    interrupts::unmask_irqs();
     if cpu() == 0 { crate::finish(kernel_main()) } else { crate::cpus::secondary_main() }
+}
+
+/// With `secure=on`, keeps group 0 and the FIQ as a board's firmware does, and boots again at
+/// non-secure EL1.
+fn act_as_firmware() -> ! {
+    const NON_SECURE: u64 = 1;
+    const FIQS_TO_EL3: u64 = 1 << 2;
+    const AARCH64: u64 = 1 << 10;
+    const EL1_ALL_MASKED: u64 = 0x3c5;
+    gic::move_to_group_1();
+    gic::set_priority_mask(u8::MAX);
+    SCR_EL3.set(NON_SECURE | FIQS_TO_EL3 | AARCH64);
+    SPSR_EL3.set(EL1_ALL_MASKED);
+    ELR_EL3.set(_start as *const () as u64);
+    aarch64_cpu::asm::eret()
 }
 
 extern "C" fn fault() -> ! {
@@ -127,16 +124,6 @@ pub fn frame_pointer() -> usize {
     frame
 }
 
-pub fn mask_interrupts() {
-    // SAFETY: it only delays interrupts.
-    unsafe { asm!("msr daifset, #2", options(nostack)) }
-}
-
-pub fn unmask_interrupts() {
-    // SAFETY: the vectors are in place before the first call.
-    unsafe { asm!("msr daifclr, #2", options(nostack)) }
-}
-
 /// Lets QEMU run another CPU.
 pub fn relax() {
     aarch64_cpu::asm::wfe();
@@ -144,32 +131,6 @@ pub fn relax() {
 
 pub fn wait_for_interrupt() {
     aarch64_cpu::asm::wfi();
-}
-
-pub fn now() -> u64 {
-    aarch64_cpu::registers::CNTVCT_EL0.get()
-}
-
-pub fn ticks_per_second() -> u64 {
-    CNTFRQ_EL0.get()
-}
-
-/// Routes the PMU's interrupt to this CPU.
-pub fn enable_overflow_interrupt() {
-    gic::enable(gic::PMU);
-}
-
-static TICK_PERIOD: core::sync::atomic::AtomicU64 = core::sync::atomic::AtomicU64::new(0);
-
-pub fn start_ticks(per_second: u64) {
-    TICK_PERIOD.store(ticks_per_second() / per_second, core::sync::atomic::Ordering::Relaxed);
-    rearm_timer();
-    CNTV_CTL_EL0.write(CNTV_CTL_EL0::ENABLE::SET);
-    gic::enable(gic::TIMER);
-}
-
-fn rearm_timer() {
-    CNTV_TVAL_EL0.set(TICK_PERIOD.load(core::sync::atomic::Ordering::Relaxed));
 }
 
 pub(crate) fn put_byte(byte: u8) {
@@ -232,7 +193,7 @@ pub(crate) fn power_on(cpu: usize) {
 }
 
 pub(crate) fn power_off() -> ! {
-    CNTV_CTL_EL0.set(0);
+    timer::stop();
     panic!("this CPU did not stop: PSCI error {}", psci(0x8400_0002, 0, 0))
 }
 

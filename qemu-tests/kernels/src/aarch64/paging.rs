@@ -1,14 +1,17 @@
-//! Two more views of the kernel's memory, on CPU 0 at EL1: one in the higher half, one for EL0.
+//! Two more views of the kernel's memory, at EL1: one in the higher half, one for EL0.
 
 use core::arch::asm;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use aarch64_cpu::asm::barrier;
 use aarch64_cpu::registers::{
-    MAIR_EL1, ReadWriteable, SCTLR_EL1, TCR_EL1, TTBR0_EL1, TTBR1_EL1, Writeable,
+    DAIF, MAIR_EL1, ReadWriteable, Readable, SCTLR_EL1, TCR_EL1, TTBR0_EL1, TTBR1_EL1, Writeable,
 };
 
-use super::{mask_interrupts, unmask_interrupts};
+use super::cpu;
+use super::interrupts::{mask_all_interrupts, sampled};
+use crate::MAX_CPUS;
+use crate::image::{STACK_BYTES, user_stack_top};
 
 pub const HIGH_OFFSET: u64 = 0xffff_ff80_0000_0000;
 pub const USER_OFFSET: u64 = 0x4000_0000;
@@ -50,15 +53,17 @@ unsafe extern "C" {
 /// Calls `work` at EL0, [`USER_OFFSET`] above its usual address.
 pub fn run_in_user_mode(work: extern "C" fn()) {
     enable();
-    let [entry, stack, exit] =
-        [work as usize as u64, crate::image::user_stack_top(), user_exit as *const () as u64];
-    mask_interrupts();
+    let stack = user_stack_top() - (cpu() * STACK_BYTES / MAX_CPUS) as u64;
+    let [entry, exit] = [work as usize as u64, user_exit as *const () as u64];
+    let masks = DAIF.get();
+    // Any interrupt would overwrite the registers that lead to user mode.
+    mask_all_interrupts();
     // SAFETY: all three are mapped for EL0, and `work` keeps the calling convention.
     unsafe { enter_user(entry + USER_OFFSET, stack + USER_OFFSET, exit + USER_OFFSET) };
-    unmask_interrupts();
+    DAIF.set(masks);
 }
 
-/// From user mode, calls `work` in the kernel.
+/// From user mode, calls `work` in the kernel, with interrupts masked.
 #[inline(always)]
 pub fn system_call(work: extern "C" fn()) {
     // SAFETY: the kernel's side keeps the calling convention.
@@ -71,20 +76,19 @@ pub fn system_call(work: extern "C" fn()) {
     }
 }
 
-static CALLER: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+static CALLERS: [[AtomicU64; 2]; MAX_CPUS] = [const { [const { AtomicU64::new(0) }; 2] }; MAX_CPUS];
 
 /// The user's PC and frame pointer, during a system call.
 pub fn system_caller() -> Option<[u64; 2]> {
-    Some(CALLER.each_ref().map(|word| word.load(Relaxed))).filter(|[pc, _]| *pc != 0)
+    Some(CALLERS.get(cpu())?.each_ref().map(|word| word.load(Relaxed))).filter(|[pc, _]| *pc != 0)
 }
 
 pub(super) extern "C" fn serve_system_call(work: extern "C" fn(), pc: u64, frame_pointer: u64) {
-    CALLER[0].store(pc, Relaxed);
-    CALLER[1].store(frame_pointer, Relaxed);
-    unmask_interrupts();
-    work();
-    mask_interrupts();
-    CALLER[0].store(0, Relaxed);
+    let caller = &CALLERS[cpu()];
+    caller[0].store(pc, Relaxed);
+    caller[1].store(frame_pointer, Relaxed);
+    sampled(|| work());
+    caller[0].store(0, Relaxed);
 }
 
 /// The address space that user mode runs in.

@@ -1,0 +1,158 @@
+//! Masks and serves interrupts in such a way that the PMU's still gets through.
+
+use core::arch::asm;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use aarch64_cpu::registers::{ELR_EL1, ELR_EL2, Readable, SPSR_EL1, SPSR_EL2, Writeable};
+use perfmon_core::Context;
+use perfmon_core::unwind::{FramePointers, StackMemory};
+use perfmon_pmu_arm::{Gic, RouteError};
+
+use super::gic::{self, PMU, TIMER, gic};
+use super::{at_el2, timer};
+
+/// How the PMU's interrupt reaches a CPU. All CPUs use the same.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wiring {
+    Fiq,
+    /// The kernel then masks with the GIC's priority mask.
+    Priority,
+    /// Blind to masked code.
+    Irq,
+}
+
+static BY_PRIORITY: AtomicBool = AtomicBool::new(false);
+
+/// Routes the PMU's interrupt to this CPU, so that it samples masked code too.
+pub fn enable_overflow_interrupt() {
+    route_overflow_interrupt(Wiring::Fiq).expect("no firmware owns the FIQ");
+}
+
+/// Call it with interrupts unmasked.
+pub fn route_overflow_interrupt(wiring: Wiring) -> Result<(), RouteError> {
+    match wiring {
+        Wiring::Fiq => {
+            gic().route_as_fiq(PMU)?;
+            unmask_fiqs();
+        }
+        Wiring::Priority => {
+            gic().route_by_priority(PMU)?;
+            BY_PRIORITY.store(true, Relaxed);
+        }
+        Wiring::Irq => gic::enable(PMU),
+    }
+    Ok(())
+}
+
+pub fn mask_interrupts() {
+    if BY_PRIORITY.load(Relaxed) {
+        gic::set_priority_mask(Gic::PRIORITY_MASK);
+    } else {
+        // SAFETY: it only delays interrupts.
+        unsafe { asm!("msr daifset, #2", options(nostack)) } // I, and not F.
+    }
+}
+
+pub fn unmask_interrupts() {
+    if BY_PRIORITY.load(Relaxed) { gic::set_priority_mask(u8::MAX) } else { unmask_irqs() }
+}
+
+/// Masks the PMU's interrupt too.
+pub fn mask_all_interrupts() {
+    // SAFETY: it only delays interrupts.
+    unsafe { asm!("msr daifset, #3", options(nostack)) }
+}
+
+pub(super) fn unmask_irqs() {
+    // SAFETY: the vectors are in place before the first call.
+    unsafe { asm!("msr daifclr, #2", options(nostack)) }
+}
+
+fn unmask_fiqs() {
+    // SAFETY: the vectors are in place before the first call.
+    unsafe { asm!("msr daifclr, #1", options(nostack)) }
+}
+
+/// Runs the body of an exception handler with the PMU's interrupt, and no other, let in.
+pub(super) fn sampled(handler: impl FnOnce()) {
+    // The PMU's interrupt overwrites these.
+    let (elr, spsr) = exception_return();
+    if BY_PRIORITY.load(Relaxed) {
+        let mask = gic::priority_mask();
+        gic::set_priority_mask(Gic::PRIORITY_MASK);
+        unmask_irqs();
+        handler();
+        mask_all_interrupts();
+        gic::set_priority_mask(mask);
+    } else {
+        unmask_fiqs();
+        handler();
+        mask_all_interrupts();
+    }
+    set_exception_return(elr, spsr);
+}
+
+fn exception_return() -> (u64, u64) {
+    if at_el2() { (ELR_EL2.get(), SPSR_EL2.get()) } else { (ELR_EL1.get(), SPSR_EL1.get()) }
+}
+
+fn set_exception_return(elr: u64, spsr: u64) {
+    if at_el2() {
+        ELR_EL2.set(elr);
+        SPSR_EL2.set(spsr);
+    } else {
+        ELR_EL1.set(elr);
+        SPSR_EL1.set(spsr);
+    }
+}
+
+/// What exception entry saved of the interrupted code.
+#[derive(Clone, Copy)]
+pub struct Trap {
+    pub x29: u64,
+    pub x30: u64,
+    context: Context,
+}
+
+impl Trap {
+    #[inline(always)]
+    pub fn context(self) -> Context {
+        self.context
+    }
+
+    #[inline(always)]
+    pub fn frames(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
+        perfmon_pmu_arm::frames(self.x29, self.x30, memory)
+    }
+
+    /// The same, as a handler finds them that is not given the registers.
+    #[inline(always)]
+    pub fn found_frames(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
+        perfmon_pmu_arm::interrupted_frames(memory)
+    }
+}
+
+#[doc(hidden)]
+#[inline(always)]
+pub fn serve_fiq(x29: u64, x30: u64, overflow: impl Fn(Trap)) {
+    overflow(Trap { x29, x30, context: perfmon_pmu_arm::interrupted() });
+}
+
+#[doc(hidden)]
+#[inline(always)]
+pub fn serve_irq(x29: u64, x30: u64, overflow: impl Fn(Trap), tick: impl Fn(Trap)) {
+    let mut context = perfmon_pmu_arm::interrupted();
+    if BY_PRIORITY.load(Relaxed) {
+        context = context.masked(gic::priority_mask() <= Gic::PRIORITY_MASK);
+    }
+    let (trap, interrupt) = (Trap { x29, x30, context }, gic::acknowledge());
+    match interrupt {
+        PMU => overflow(trap),
+        TIMER => sampled(|| {
+            timer::rearm();
+            tick(trap);
+        }),
+        _ => {}
+    }
+    gic::end(interrupt);
+}
