@@ -308,7 +308,12 @@ impl<R: Registers> Pmu for X86<R> {
         self.tsc_rate.map_or_else(from_cpuid, |rate| rate())
     }
 
+    fn interrupts_masked(&self) -> bool {
+        self.registers.interrupts_masked()
+    }
+
     fn wiring(&self, _: &Cpu) -> &'static str {
-        "enable the local APIC, and call Controller::interrupt from the NMI handler (vector 2)"
+        "enable the local APIC, and call Controller::interrupt from the NMI handler (vector 2), \
+         with a Context from interrupted_with_flags"
     }
 }

@@ -4,6 +4,7 @@
 
 use perfmon_core::Context;
 use perfmon_core::unwind::{FramePointers, StackMemory};
+use x86::bits64::rflags::{self, RFlags};
 
 use crate::registers::{Hardware, Registers};
 
@@ -55,15 +56,25 @@ impl Registers for Hardware {
         // SAFETY: every x86-64 CPU has the instruction, and it has no effect.
         unsafe { x86::time::rdtsc() }
     }
+
+    fn interrupts_masked(&self) -> bool {
+        !rflags::read().contains(RFlags::FLAGS_IF)
+    }
 }
 
 /// The interrupted code, from the `rip` and `cs` that the CPU pushed, with CR3 as its address
-/// space. It faults outside ring 0.
+/// space. It faults outside ring 0. Prefer [`interrupted_with_flags`].
 #[inline(always)]
 pub fn interrupted(rip: u64, cs: u64) -> Context {
     // SAFETY: reading CR3 has no effect.
     let page_table = unsafe { x86::controlregs::cr3() };
     Context::new(rip).user(cs & 3 != 0).space(page_table)
+}
+
+/// As [`interrupted`], and the `rflags` that the CPU pushed say whether interrupts were masked.
+#[inline(always)]
+pub fn interrupted_with_flags(rip: u64, cs: u64, rflags: u64) -> Context {
+    interrupted(rip, cs).masked(rflags & RFlags::FLAGS_IF.bits() == 0)
 }
 
 /// The call stack of the code that was interrupted at `rip`, for a handler that is not given its

@@ -1,10 +1,10 @@
 //! [perfmon](perfmon_core)'s driver for x86-64: Intel's and AMD's counters and last-branch
-//! records, with overflows as NMIs.
+//! records, with overflows as NMIs, and a timer that sends NMIs where there are no counters.
 //!
 //! ```
 //! # #[cfg(target_arch = "x86_64")] {
 //! use perfmon_core::{Controller, OrTimer, Storage};
-//! use perfmon_pmu_x86::X86;
+//! use perfmon_pmu_x86::{NmiTimer, X86, interrupted_with_flags};
 //!
 //! // Emulators and many virtual machines have no PMU, so fall back to the timer there.
 //! type Source = OrTimer<X86>;
@@ -12,14 +12,25 @@
 //! // SAFETY: this kernel maps the local APIC there, and nothing else in it uses the PMU.
 //! static PROFILER: Controller<Source, 4, 64> =
 //!     Controller::new(OrTimer::new(unsafe { X86::new(|| 0xfee0_0000) }), &STORAGE);
+//! // SAFETY: it maps the HPET too, and its NMI handler has a stack of its own.
+//! static TIMER: NmiTimer<4> = unsafe { NmiTimer::new(|| 0xfed0_0000, || 0xfee0_0000) };
 //!
-//! /// Says whether the NMI was a counter's.
-//! fn on_nmi(cpu: usize, rip: u64, cs: u64) -> bool {
-//!     PROFILER.interrupt(cpu, perfmon_pmu_x86::interrupted(rip, cs)).is_ours()
+//! /// Says whether the NMI was the profiler's.
+//! fn on_nmi(cpu: usize, rip: u64, cs: u64, rflags: u64) -> bool {
+//!     let context = interrupted_with_flags(rip, cs, rflags);
+//!     let ticked = TIMER.claim(cpu);
+//!     if ticked {
+//!         PROFILER.tick(cpu, context);
+//!     }
+//!     PROFILER.interrupt(cpu, context).is_ours() || ticked
 //! }
 //!
-//! fn on_timer(cpu: usize, rip: u64, cs: u64) {
-//!     PROFILER.tick(cpu, perfmon_pmu_x86::interrupted(rip, cs));
+//! /// Runs on each CPU.
+//! fn start(cpu: usize) -> Result<(), perfmon_core::Error> {
+//!     if PROFILER.properties(cpu)?.source == perfmon_core::record::SourceKind::Timer {
+//!         TIMER.start(cpu)?;
+//!     }
+//!     PROFILER.start(cpu)
 //! }
 //! assert!(!PROFILER.is_started(0));
 //! # }
@@ -41,6 +52,8 @@ mod events;
 #[cfg(target_arch = "x86_64")]
 mod hardware;
 mod identity;
+#[cfg(target_arch = "x86_64")]
+mod nmi_timer;
 mod probe;
 #[doc(hidden)]
 pub mod registers;
@@ -48,5 +61,7 @@ pub mod registers;
 pub use driver::X86;
 pub use events::{Raw, event_names, raw};
 #[cfg(target_arch = "x86_64")]
-pub use hardware::{interrupted, interrupted_frames};
+pub use hardware::{interrupted, interrupted_frames, interrupted_with_flags};
+#[cfg(target_arch = "x86_64")]
+pub use nmi_timer::NmiTimer;
 pub use registers::Hardware;

@@ -12,6 +12,10 @@ pub trait Registers {
     /// Writes the register at `offset` of a local APIC that is in xAPIC mode.
     fn write_xapic(&self, offset: usize, value: u32);
     fn timestamp(&self) -> u64;
+    /// Whether RFLAGS.IF is clear.
+    fn interrupts_masked(&self) -> bool {
+        false
+    }
 }
 
 /// The registers of the CPU that the code runs on.

@@ -1,0 +1,261 @@
+//! A tick that `cli` cannot hold back.
+//!
+//! One HPET timer sends an NMI to the first CPU that started, the leader. Its handler sets the next
+//! deadline and passes the NMI on to the others. The simpler designs each fail somewhere:
+//!
+//! - A broadcast also reaches CPUs that the firmware has parked, which have no handler.
+//! - The I/O APIC's pins are shared. On QEMU's `pc` the HPET can use only the PIT's.
+//! - Periodic mode keeps step with other timers, Intel has it on timer 0 alone, and QEMU fires it
+//!   twice a period under `-icount`.
+
+mod apic;
+mod hpet;
+mod mmio;
+
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+use apic::Apic;
+use hpet::Hpet;
+use mmio::Mmio;
+use perfmon_core::{Error, Event};
+
+/// Above this, a virtual machine would do little but serve the HPET.
+const MAX_RATE: u32 = 20_000;
+/// A comparator takes up to 10 µs to see a new value, and fires only on an exact match.
+const WRITE_DELAYS_PER_SECOND: u32 = 100_000;
+/// The longest interval, at one tick a second, is a second and a quarter.
+const HORIZON_SECONDS: u32 = 2;
+
+const NO_HPET: &str = "no HPET answers at the address that NmiTimer was given; take it from ACPI's \
+                       HPET table, map it uncached, and enable it in the firmware or in QEMU";
+const COUNTER_STUCK: &str = "the HPET's counter does not move; map it uncached";
+const NO_SPARE_TIMER: &str =
+    "NmiTimer needs an HPET timer, from 2 up, that is not in use and has FSB delivery";
+const ID_TOO_HIGH: &str = "start NmiTimer first on a CPU whose APIC id is below 255";
+const NO_NMI: &str = "no NMI was claimed; call NmiTimer::claim with this CPU's number from the NMI \
+                      handler (vector 2), enable the local APIC, and turn interrupt remapping off";
+
+fn refusal(reason: &'static str) -> Error {
+    Error::Unsupported { event: Event::Timer, reason }
+}
+
+/// Sends NMIs from the HPET, for [`Controller::tick`](perfmon_core::Controller::tick) to sample
+/// code that runs with interrupts masked. `CPUS` is as in [`Storage`](perfmon_core::Storage).
+///
+/// Each interval is drawn at random within a quarter of the mean, so the samples cannot keep step
+/// with the kernel's own tick or with a loop. The [crate's example](crate) shows its use.
+#[derive(Debug)]
+pub struct NmiTimer<const CPUS: usize> {
+    hpet_base: fn() -> usize,
+    xapic_base: fn() -> usize,
+    rate: u32,
+    /// The leader's number plus one, or 0 while it is stopped.
+    leader: AtomicUsize,
+    /// The HPET timer's number, or 0 while it has none.
+    timer: AtomicUsize,
+    counts_per_second: AtomicU32,
+    deadline: AtomicU32,
+    random: AtomicU32,
+    cpus: [Cpu; CPUS],
+}
+
+#[derive(Debug)]
+struct Cpu {
+    started: AtomicBool,
+    apic_id: AtomicU32,
+    /// An NMI of ours may be on its way, which no deadline accounts for.
+    expects_nmi: AtomicBool,
+    has_claimed: AtomicBool,
+}
+
+impl<const CPUS: usize> NmiTimer<CPUS> {
+    /// Makes a timer of 10,000 ticks a second. It touches no register until it is started.
+    ///
+    /// `hpet_base` and `xapic_base` give the addresses at which the HPET and the local APIC are
+    /// mapped. They are called in the NMI; `xapic_base` never is in x2APIC mode.
+    ///
+    /// # Safety
+    /// It is used in ring 0, with the local APIC enabled and both pages mapped uncached in every
+    /// address space. Each CPU that has started it survives an NMI at any instruction. Until it is
+    /// stopped, the kernel does not halt or set the HPET's counter, nor take another of its timers
+    /// from 2 up.
+    #[allow(unsafe_code)]
+    pub const unsafe fn new(hpet_base: fn() -> usize, xapic_base: fn() -> usize) -> Self {
+        Self {
+            hpet_base,
+            xapic_base,
+            rate: 10_000,
+            leader: AtomicUsize::new(0),
+            timer: AtomicUsize::new(0),
+            counts_per_second: AtomicU32::new(0),
+            deadline: AtomicU32::new(0),
+            random: AtomicU32::new(0),
+            cpus: [const {
+                Cpu {
+                    started: AtomicBool::new(false),
+                    apic_id: AtomicU32::new(0),
+                    expects_nmi: AtomicBool::new(false),
+                    has_claimed: AtomicBool::new(false),
+                }
+            }; CPUS],
+        }
+    }
+
+    /// Sets the mean number of ticks a second on each CPU, from 1 to 20,000.
+    #[must_use]
+    pub const fn rate(mut self, per_second: u32) -> Self {
+        self.rate = per_second;
+        self
+    }
+
+    /// Starts the ticks on `cpu`, which is the CPU that this runs on, and waits for the first.
+    ///
+    /// It starts the HPET's counter if that is halted. It fails if the HPET is absent or unfit, or
+    /// if the handler [claims](Self::claim) no NMI within two seconds.
+    pub fn start(&self, cpu: usize) -> Result<(), Error> {
+        let state = self.cpus.get(cpu).ok_or(Error::NoSuchCpu { cpu, cpus: CPUS })?;
+        if !(1..=MAX_RATE).contains(&self.rate) {
+            let setting = "NmiTimer's rate";
+            return Err(Error::OutOfRange { setting, value: self.rate, maximum: MAX_RATE });
+        }
+        let counts_per_second = self.hpet().counts_per_second().ok_or(refusal(NO_HPET))?;
+        self.counts_per_second.store(counts_per_second, SeqCst);
+        if !self.hpet().start_counter() {
+            return Err(refusal(COUNTER_STUCK));
+        }
+
+        let apic_id = self.apic().id();
+        state.apic_id.store(apic_id, SeqCst);
+        state.has_claimed.store(false, SeqCst);
+        state.started.store(true, SeqCst);
+        if self.leader.compare_exchange(0, cpu + 1, SeqCst, SeqCst).is_ok() {
+            let led = self.lead(state, apic_id).and_then(|()| self.wait_for_tick(state));
+            return led.inspect_err(|_| self.stop());
+        }
+        self.wait_for_tick(state).inspect_err(|_| state.started.store(false, SeqCst))
+    }
+
+    /// Says whether the NMI that `cpu` is serving is a tick. Call it once in every NMI, because it
+    /// also sets up the next tick. It takes no lock, and does not touch a stopped timer's HPET.
+    ///
+    /// NMIs carry no source, and two that arrive together become one. Where it cannot tell whether
+    /// the HPET fired, it claims one more. So another source may need serving even after `true`.
+    pub fn claim(&self, cpu: usize) -> bool {
+        let Some(state) = self.cpus.get(cpu) else { return false };
+        let is_due = self.leader.load(SeqCst) == cpu + 1 && self.serve_deadline(state);
+        let ours = is_due || state.expects_nmi.swap(false, SeqCst);
+        state.has_claimed.fetch_or(ours, SeqCst);
+        ours
+    }
+
+    /// Stops the ticks on all CPUs, and frees the HPET's timer. One last NMI may still arrive, which
+    /// [`claim`](Self::claim) knows. Call it before a CPU that has started goes offline, and not
+    /// while another CPU is in [`start`](Self::start).
+    pub fn stop(&self) {
+        self.cpus.iter().for_each(|state| state.started.store(false, SeqCst));
+        if let timer @ 1.. = self.timer.load(SeqCst) {
+            self.hpet().timer(timer).disable();
+            let leader = self.cpus.get(self.leader.load(SeqCst).wrapping_sub(1));
+            if let Some(leader) = leader.filter(|_| self.counts_left(self.hpet().now()) == 0) {
+                leader.expects_nmi.store(true, SeqCst);
+            }
+        }
+        self.timer.store(0, SeqCst);
+        self.leader.store(0, SeqCst);
+    }
+
+    fn hpet(&self) -> Hpet {
+        Hpet(Mmio((self.hpet_base)()))
+    }
+
+    fn apic(&self) -> Apic {
+        Apic::new(|| Mmio((self.xapic_base)()))
+    }
+
+    /// No deadline is further ahead than this many counts.
+    fn horizon(&self) -> u32 {
+        self.counts_per_second.load(SeqCst).saturating_mul(HORIZON_SECONDS)
+    }
+
+    /// How far the deadline is ahead of `now`, or 0 if it has passed.
+    fn counts_left(&self, now: u32) -> u32 {
+        let left = self.deadline.load(SeqCst).wrapping_sub(now);
+        if left <= self.horizon() { left } else { 0 }
+    }
+
+    fn lead(&self, leader: &Cpu, apic_id: u32) -> Result<(), Error> {
+        let address = apic::message_address(apic_id).ok_or(refusal(ID_TOO_HIGH))?;
+        let timer = self.hpet().spare_timer().ok_or(refusal(NO_SPARE_TIMER))?;
+        let now = self.hpet().now();
+        let far_off = now.wrapping_add(self.horizon());
+        self.deadline.store(far_off, SeqCst);
+        self.timer.store(timer, SeqCst);
+        self.hpet().timer(timer).enable(address, apic::NMI, far_off);
+        self.schedule(leader, timer, now, 0);
+        Ok(())
+    }
+
+    fn wait_for_tick(&self, state: &Cpu) -> Result<(), Error> {
+        let began = self.hpet().now();
+        while self.hpet().now().wrapping_sub(began) < self.horizon() {
+            // Reading the HPET is slow in a virtual machine, so it is done seldom.
+            if (0..10_000).any(|_| state.has_claimed.load(SeqCst)) {
+                return Ok(());
+            }
+            core::hint::spin_loop();
+        }
+        Err(refusal(NO_NMI))
+    }
+
+    /// If the deadline has passed, sets the next and passes the tick on.
+    fn serve_deadline(&self, leader: &Cpu) -> bool {
+        let timer @ 1.. = self.timer.load(SeqCst) else { return false };
+        let now = self.hpet().now();
+        if self.counts_left(now) != 0 {
+            return false;
+        }
+        self.schedule(leader, timer, now, now.wrapping_sub(self.deadline.load(SeqCst)));
+
+        let apic = self.apic();
+        for state in self.cpus.iter().filter(|state| !core::ptr::eq(*state, leader)) {
+            // A CPU that has yet to claim its last NMI gets no other, so that each is claimed.
+            if state.started.load(SeqCst) && !state.expects_nmi.swap(true, SeqCst) {
+                apic.send_nmi(state.apic_id.load(SeqCst));
+            }
+        }
+        true
+    }
+
+    /// Sets the next deadline. The last one was `overdue` counts before `now`.
+    fn schedule(&self, leader: &Cpu, timer: usize, mut now: u32, overdue: u32) {
+        let write_delay = self.counts_per_second.load(SeqCst) / WRITE_DELAYS_PER_SECOND;
+        let interval = self.random_interval();
+        // Counting from the last deadline keeps the mean rate, unless that leaves too little time.
+        let rest = interval.saturating_sub(overdue);
+        let mut ahead = if rest > 2 * write_delay { rest } else { interval };
+        // A timer of 32 bits also fires when the counter wraps.
+        let mut may_fire_extra = now.checked_add(ahead).is_none() || now < overdue;
+        loop {
+            let deadline = now.wrapping_add(ahead);
+            leader.expects_nmi.fetch_or(may_fire_extra, SeqCst);
+            self.deadline.store(deadline, SeqCst);
+            self.hpet().timer(timer).set_deadline(deadline);
+            now = self.hpet().now();
+            if self.counts_left(now) > write_delay || ahead == self.horizon() {
+                return;
+            }
+            // This CPU was held up, and the timer may or may not have fired. It must fire again.
+            (ahead, may_fire_extra) = (ahead.saturating_mul(2).min(self.horizon()), true);
+        }
+    }
+
+    /// From three to five quarters of the mean interval.
+    fn random_interval(&self) -> u32 {
+        // A linear congruential generator, of which the high bits are used.
+        let random = self.random.load(SeqCst).wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        self.random.store(random, SeqCst);
+        let mean = self.counts_per_second.load(SeqCst) / self.rate.max(1);
+        mean - mean / 4 + (u64::from(random) * u64::from(mean / 2) >> 32) as u32
+    }
+}
