@@ -11,7 +11,6 @@ const TIMER_RATE: u64 = 1_000_000_000;
 const TRAMPOLINE: usize = 0x7_0000;
 
 const ID: usize = 0x20;
-const END_OF_INTERRUPT: usize = 0xb0;
 const SPURIOUS: usize = 0xf0;
 const COMMAND: usize = 0x300;
 const DESTINATION: usize = 0x310;
@@ -59,17 +58,16 @@ pub fn ticks_per_second() -> u64 {
     TSC_RATE.load(Relaxed)
 }
 
-pub fn start_ticks(per_second: u64) {
+pub(super) fn start_ticks(per_second: u64) {
     write(TIMER_ENTRY, 1 << 17 | u32::from(TIMER)); // Periodic.
     write(TIMER_PERIOD, (TIMER_RATE / per_second) as u32);
 }
 
-#[inline(always)]
-pub fn end_of_interrupt() {
-    write(END_OF_INTERRUPT, 0);
+pub(super) fn stop_ticks() {
+    write(TIMER_PERIOD, 0);
 }
 
-fn send(cpu: usize, command: u32) {
+pub(super) fn send(cpu: usize, command: u32) {
     write(DESTINATION, (cpu as u32) << 24);
     write(COMMAND, command | 1 << 14);
 }

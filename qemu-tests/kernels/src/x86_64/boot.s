@@ -55,7 +55,7 @@ trampoline_end:
 
 // Saves what a call may change, and passes on the saved registers.
 // With `frame`, it makes a frame record as an `extern "x86-interrupt"` function does.
-.macro interrupt name, handler, frame=1
+.macro interrupt name, handler, frame=1, acknowledge=0
 .global \name
 .type \name, @function
 \name:
@@ -69,6 +69,10 @@ trampoline_end:
     mov %rsp, %rdi
     cld
     call \handler
+    .if \acknowledge
+    mov $0xfee000b0, %eax       // The APIC's end of interrupt.
+    movl $0, (%rax)
+    .endif
     .irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rbx, rax, rbp
     pop %\register
     .endr
@@ -79,8 +83,26 @@ trampoline_end:
 .text
 interrupt step_entry, {step}
 interrupt nmi_entry, interrupt_nmi
-interrupt timer_entry, interrupt_timer
+interrupt timer_entry, interrupt_timer, acknowledge=1
+interrupt call_entry, {call}, acknowledge=1
 interrupt system_call_entry, {system_call}, frame=0
+
+// Calls rax, with interrupts masked. At either end it runs in ring 0 on the user's stack and GS.
+.global syscall_entry
+.type syscall_entry, @function
+syscall_entry:
+    swapgs
+    mov %rsp, %gs:{user_stack}
+    mov %gs:{kernel_stack}, %rsp
+    push %rcx
+    push %r11
+    call *%rax
+    pop %r11
+    pop %rcx
+    mov %gs:{user_stack}, %rsp
+    swapgs
+    sysretq
+.size syscall_entry, . - syscall_entry
 
 .global fault_entry
 fault_entry:
@@ -92,7 +114,7 @@ fault_entry:
 .type enter_user, @function
 enter_user:
     push %rbp
-    mov %rsp, task_state + 4
+    mov %rsp, %gs:{kernel_stack}
     mov %rdx, -8(%rsi)
     sub $8, %rsi
     push $0x1b
@@ -101,6 +123,7 @@ enter_user:
     push $0x23
     push %rdi
     xor %ebp, %ebp
+    swapgs
     iretq
 .size enter_user, . - enter_user
 
@@ -108,13 +131,15 @@ enter_user:
 user_exit:
     int $0x81
 leave_user_entry:
-    mov task_state + 4, %rsp
+    swapgs
+    mov %gs:{kernel_stack}, %rsp
     pop %rbp
     ret
 
 .data
 .balign 4096
-// The first GiB is mapped three times: in place, 1 GiB up and in the higher half. So is the APIC.
+// The first GiB is mapped three times: in place, 1 GiB up and in the higher half. The HPET and
+// the APIC are mapped in place.
 top_table:
     .quad low_table + 7
     .fill 510, 8, 0
@@ -132,17 +157,17 @@ ram_table:
     .set page, page + 1
     .endr
 device_table:
-    .fill 503, 8, 0
+    .fill 502, 8, 0
+    .quad 0xfec00000 | 0x9b
     .quad 0xfee00000 | 0x9b
     .fill 8, 8, 0
 
-// Kernel code and data, user data and code, 32-bit code, and the task state.
-.global gdt, task_state, start_info
+// Kernel code and data, user data and code, 32-bit code, and each CPU's task state.
+.global gdt, start_info
 gdt:
     .quad 0, 0x00af9b000000ffff, 0x00cf93000000ffff, 0x00cff3000000ffff, 0x00affb000000ffff
-    .quad 0x00cf9b000000ffff, 0, 0
+    .quad 0x00cf9b000000ffff
+    .fill 2 * {cpus}, 8, 0
 gdt_end:
-task_state:
-    .fill 104, 1, 0
 start_info:
     .long 0

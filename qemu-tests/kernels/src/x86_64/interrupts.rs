@@ -1,11 +1,15 @@
 //! The table of interrupt handlers, and single-stepping.
 
+use spin::mutex::SpinMutex;
 use x86::bits64::rflags::{self, RFlags};
 use x86::dtables::{DescriptorTablePointer, lidt};
 
-use super::Trap;
+use super::{Trap, apic, cpu};
+use crate::MAX_CPUS;
 
 pub(super) const TIMER: u8 = 32;
+const NMI: u8 = 2;
+const CALL: u8 = 33;
 
 /// What the entry code and the CPU push.
 #[repr(C)]
@@ -28,7 +32,7 @@ impl Saved {
 
     #[inline(always)]
     pub fn trap(&self) -> Trap {
-        Trap { rip: self.rip, cs: self.cs, rbp: self.rbp }
+        Trap { rip: self.rip, cs: self.cs, rflags: self.flags, rbp: self.rbp }
     }
 }
 
@@ -37,6 +41,7 @@ unsafe extern "C" {
     fn step_entry();
     fn nmi_entry();
     fn timer_entry();
+    fn call_entry();
     fn system_call_entry();
     fn leave_user_entry();
 }
@@ -46,14 +51,16 @@ pub(super) fn init() {
     let gate = |vector| {
         let (entry, ring): (unsafe extern "C" fn(), u128) = match vector as u8 {
             1 => (step_entry, 0),
-            2 => (nmi_entry, 0),
+            NMI => (nmi_entry, 0),
             TIMER => (timer_entry, 0),
+            CALL => (call_entry, 0),
             0x80 => (system_call_entry, 3),
             0x81 => (leave_user_entry, 3),
             _ => (fault_entry, 0),
         };
         let address = entry as usize as u128;
-        address & 0xffff | 0x08 << 16 | (0x8e | ring << 5) << 40 | address >> 16 << 48
+        let ist = u128::from(vector as u8 == NMI);
+        address & 0xffff | 0x08 << 16 | ist << 32 | (0x8e | ring << 5) << 40 | address >> 16 << 48
     };
     let table = TABLE.call_once(|| core::array::from_fn(gate));
     // SAFETY: every gate leads to entry code, and the table is a static.
@@ -62,6 +69,19 @@ pub(super) fn init() {
 
 pub(super) extern "C" fn fault(pushed: &[u64; 3]) -> ! {
     panic!("an exception pushed {pushed:#x?}")
+}
+
+static CALLS: [SpinMutex<Option<extern "C" fn()>>; MAX_CPUS] =
+    [const { SpinMutex::new(None) }; MAX_CPUS];
+
+/// Calls `work` in the handler of an interrupt that this CPU sends itself.
+pub fn run_in_irq_handler(work: extern "C" fn()) {
+    *CALLS[cpu()].lock() = Some(work);
+    apic::send(cpu(), CALL.into());
+}
+
+pub(super) extern "C" fn call() {
+    CALLS[cpu()].lock().take().expect("the interrupt reaches the CPU that it was sent to")();
 }
 
 /// Runs after each instruction while single-stepping is on.

@@ -1,23 +1,25 @@
 //! QEMU's `q35` machine.
 
-#[doc(hidden)]
-pub mod apic;
+mod apic;
 mod interrupts;
 mod paging;
+mod per_cpu;
+mod ticks;
 
 use core::arch::{asm, global_asm};
 
 pub(crate) use apic::power_on;
-pub use apic::{cpu, send_nmi_to_self, start_ticks, ticks_per_second};
-pub use interrupts::{STEP_HOOK, Saved, set_single_step};
+pub use apic::{cpu, send_nmi_to_self, ticks_per_second};
+pub use interrupts::{STEP_HOOK, Saved, run_in_irq_handler, set_single_step};
 pub use paging::{
-    HIGH_OFFSET, USER_OFFSET, enter_high_half, run_in_user_mode, system_call, system_caller,
-    user_space,
+    HIGH_OFFSET, USER_OFFSET, enter_high_half, masked_system_call, run_in_user_mode, system_call,
+    system_caller, user_space,
 };
 use perfmon_core::unwind::{FramePointers, StackMemory};
 use perfmon_core::{Context, OrTimer};
 use perfmon_pmu_x86::X86;
 use qemu_exit::QEMUExit;
+pub use ticks::{HPET_BASE, NMI_TIMER, enable_unmaskable_sampling, start_ticks};
 
 use crate::image::{STACK_BYTES, STACKS};
 
@@ -27,6 +29,10 @@ global_asm!(
     stack_bytes = const STACK_BYTES,
     boot = sym boot,
     fault = sym interrupts::fault,
+    cpus = const crate::MAX_CPUS,
+    kernel_stack = const per_cpu::KERNEL_STACK,
+    user_stack = const per_cpu::USER_STACK,
+    call = sym interrupts::call,
     step = sym interrupts::step,
     system_call = sym paging::serve_system_call,
     options(att_syntax),
@@ -49,13 +55,14 @@ pub const fn source() -> Source {
 pub struct Trap {
     pub rip: u64,
     pub cs: u64,
+    pub rflags: u64,
     pub rbp: u64,
 }
 
 impl Trap {
     #[inline(always)]
     pub fn context(self) -> Context {
-        perfmon_pmu_x86::interrupted(self.rip, self.cs)
+        perfmon_pmu_x86::interrupted_with_flags(self.rip, self.cs, self.rflags)
     }
 
     #[inline(always)]
@@ -81,13 +88,16 @@ macro_rules! kernel {
 
         #[unsafe(no_mangle)]
         extern "C" fn interrupt_nmi(saved: &$crate::Saved) {
+            if $crate::NMI_TIMER.claim($crate::cpu()) {
+                interrupt_timer(saved);
+            }
             ($overflow)(saved.trap());
         }
 
         #[unsafe(no_mangle)]
+        #[inline(never)]
         extern "C" fn interrupt_timer(saved: &$crate::Saved) {
             ($tick)(saved.trap());
-            $crate::apic::end_of_interrupt();
         }
     };
 }
@@ -101,6 +111,7 @@ unsafe extern "C" {
 }
 
 extern "C" fn boot() -> ! {
+    per_cpu::init();
     interrupts::init();
     apic::init();
     unmask_interrupts();

@@ -1,11 +1,11 @@
-//! Two more views of the kernel's memory, on CPU 0: one in the higher half, one for ring 3.
+//! Two more views of the kernel's memory: one in the higher half, one for ring 3.
 
 use core::arch::asm;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use x86::segmentation::SegmentSelector;
-
-use super::{Saved, mask_interrupts, unmask_interrupts};
+use super::{Saved, cpu, mask_interrupts, unmask_interrupts};
+use crate::MAX_CPUS;
+use crate::image::{STACK_BYTES, user_stack_top};
 
 pub const HIGH_OFFSET: u64 = 0xffff_ffff_8000_0000;
 pub const USER_OFFSET: u64 = 0x4000_0000;
@@ -21,23 +21,15 @@ pub fn enter_high_half(work: fn()) {
 unsafe extern "C" {
     fn enter_user(entry: u64, stack: u64, exit: u64);
     fn user_exit();
-    static mut gdt: [u64; 8];
-    safe static task_state: u8;
 }
 
 /// Calls `work` in ring 3, [`USER_OFFSET`] above its usual address.
 pub fn run_in_user_mode(work: extern "C" fn()) {
-    let [entry, stack, exit] =
-        [work as usize as u64, crate::image::user_stack_top(), user_exit as *const () as u64];
-    let state = &raw const task_state as u64;
+    let [entry, exit] = [work as usize as u64, user_exit as *const () as u64];
+    let stack = user_stack_top() - (cpu() * STACK_BYTES / MAX_CPUS) as u64;
     mask_interrupts();
-    // SAFETY: the task state, which gives interrupts the kernel's stack, lies in the first 16 MiB
-    // as its descriptor says. All else is mapped for ring 3, and `work` keeps the convention.
-    unsafe {
-        gdt[6] = 103 | state << 16 | 0x89 << 40;
-        x86::task::load_tr(SegmentSelector::from_raw(0x30));
-        enter_user(entry + USER_OFFSET, stack + USER_OFFSET, exit + USER_OFFSET);
-    }
+    // SAFETY: all three are mapped for ring 3, and `work` keeps the calling convention.
+    unsafe { enter_user(entry + USER_OFFSET, stack + USER_OFFSET, exit + USER_OFFSET) };
     unmask_interrupts();
 }
 
@@ -48,9 +40,16 @@ pub fn system_call(work: extern "C" fn()) {
     unsafe { asm!("int 0x80", in("rax") work as usize as u64 & !USER_OFFSET) }
 }
 
+/// From user mode, calls `work` in the kernel by `syscall`, which masks interrupts.
+#[inline(always)]
+pub fn masked_system_call(work: extern "C" fn()) {
+    // SAFETY: the kernel's side keeps the registers that a C function keeps.
+    unsafe { asm!("syscall", in("rax") work as usize as u64 & !USER_OFFSET, clobber_abi("C")) }
+}
+
 static CALLER: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
-/// The user's PC and frame pointer, during a system call.
+/// The user's PC and frame pointer, during a [`system_call`] on CPU 0.
 pub fn system_caller() -> Option<[u64; 2]> {
     Some(CALLER.each_ref().map(|word| word.load(Relaxed))).filter(|[pc, _]| *pc != 0)
 }
