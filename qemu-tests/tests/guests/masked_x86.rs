@@ -1,0 +1,119 @@
+//! An x86 kernel that masks interrupts: the NMI timer sees all of it, and a report warns of an
+//! ordinary interrupt.
+
+use anyhow::Result;
+use perfmon_qemu_tests::assert_near;
+use perfmon_qemu_tests::qemu::{Arch, Clock, Machine};
+use perfmon_qemu_tests::report::Report;
+
+fn guest(options: &str) -> Result<Machine> {
+    Machine::new(Arch::X86_64, "masked-x86", options)
+}
+
+/// The report of a guest whose handler knew every NMI for the profiler's.
+fn profile(machine: Machine) -> Result<Report> {
+    let boot = machine.run()?;
+    assert_eq!(boot.figure("unclaimed")?, 0);
+    boot.report(&[])
+}
+
+fn assert_planted_shares(report: &Report) {
+    for (function, share) in [("unmasked", 60), ("long_masked", 30), ("short_masked", 10)] {
+        eprintln!("{function}: {:.1} %", report.percent(function, "self"));
+        assert_near!(report.percent(function, "self"), share, 2);
+    }
+}
+
+#[test]
+fn masked_code_is_seen_on_both_machines() -> Result<()> {
+    for machine in ["type=q35", "type=pc"] {
+        assert_planted_shares(&profile(guest("")?.board(machine))?);
+    }
+    Ok(())
+}
+
+#[test]
+fn masked_code_is_seen_on_four_cpus() -> Result<()> {
+    let boot = guest("rounds=150")?.cpus(4).run()?;
+    assert_eq!(boot.figure("unclaimed")?, 0);
+    assert_planted_shares(&boot.report(&[])?);
+    for cpu in ["0", "1", "2", "3"] {
+        assert!(boot.report(&["--cpu", cpu])?.percent("long_masked", "self") > 20.0, "CPU {cpu}");
+    }
+    Ok(())
+}
+
+#[test]
+fn cpus_that_run_in_parallel_claim_every_nmi() -> Result<()> {
+    profile(guest("rounds=20")?.cpus(4).clock(Clock::Parallel)).map(drop)
+}
+
+#[test]
+fn cpus_that_the_kernel_leaves_parked_get_no_nmi() -> Result<()> {
+    let boot = Machine::new(Arch::X86_64, "minimal-x86", "")?.cpus(4).run()?;
+    assert_near!(boot.report(&[])?.percent("heavy", "self"), 75, 1);
+    Ok(())
+}
+
+#[test]
+fn an_nmi_may_land_where_a_system_call_has_the_users_stack() -> Result<()> {
+    let report = profile(guest("work=system-calls")?)?;
+    assert!(report.percent("syscall_entry", "self") > 50.0);
+    Ok(())
+}
+
+#[test]
+fn the_kernels_own_tick_handler_is_seen_at_any_round_rate() -> Result<()> {
+    for rate in [100, 250, 1000, 5000, 10_000, 20_000] {
+        let report = profile(guest(&format!("work=tick rounds=250 ticks={rate}"))?)?;
+        eprintln!("{rate} Hz: {:.1} %", report.percent("tick_handler", "self"));
+        assert_near!(report.percent("tick_handler", "self"), 20, 3);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_timer_keeps_its_rate_stops_and_leaves_other_nmis_alone() -> Result<()> {
+    let boot = guest("run=lifecycle")?.run()?;
+    assert_near!(boot.figure("started")?, 1000, 15);
+    assert_near!(boot.figure("restarted")?, 1000, 15);
+    assert_eq!((boot.figure("stopped")?, boot.figure("unclaimed")?), (0, 10));
+    Ok(())
+}
+
+#[test]
+fn the_timer_outlasts_the_wrap_of_its_counter() -> Result<()> {
+    let boot = guest("run=wrap")?.run()?;
+    assert_near!(boot.figure("nmis")?, 1000, 15);
+    assert_eq!(boot.figure("unclaimed")?, 0);
+    Ok(())
+}
+
+#[test]
+fn the_timer_says_why_it_cannot_start() -> Result<()> {
+    for (machine, reason) in [
+        (guest("")?.board("hpet=off"), "no HPET answers"),
+        (guest("run=timer-taken")?, "that is not in use"),
+        (guest("run=too-fast")?, "rate 1000000 is not between 1 and 20000"),
+        (guest("wiring=no-claim")?.clock(Clock::Parallel), "call NmiTimer::claim"),
+    ] {
+        let verdict = machine.boot()?.verdict;
+        assert!(verdict.contains(reason), "{verdict}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_self_test_says_whether_masked_code_is_seen() -> Result<()> {
+    for (options, found) in [
+        ("run=self-test", "Ok(())"),
+        ("run=self-test wiring=irq", "Err(Blind)"),
+        ("run=self-test wiring=no-flags", "Err(MaskNotReported)"),
+        ("run=masked-self-test", "Ok(())"),
+        ("run=masked-self-test wiring=irq", "Err(Masked)"),
+    ] {
+        let console = guest(options)?.run()?.console;
+        assert!(console.contains(&format!("found {found}")), "{options}: {console}");
+    }
+    Ok(())
+}
