@@ -1,11 +1,12 @@
 //! Just enough of a kernel to be profiled, for QEMU's `virt` and `q35` machines: boot, console,
-//! interrupts and other CPUs. Both architectures offer the same functions.
+//! interrupts and other CPUs. All architectures offer the same functions.
 
 #![no_std]
-// The RISC-V kernel brings a board of its own.
+// The 32-bit RISC-V kernel brings a board of its own.
 #![cfg(not(target_arch = "riscv32"))]
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg_attr(target_arch = "riscv64", path = "riscv64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod arch;
 pub mod console;

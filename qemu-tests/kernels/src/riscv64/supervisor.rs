@@ -1,0 +1,128 @@
+//! The kernel's start and its traps, in S-mode: the tick, and system calls from U-mode.
+
+use core::arch::asm;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use perfmon_core::Context;
+use perfmon_core::unwind::{FramePointers, StackMemory};
+
+use super::csr::{INTERRUPT, SPP, SUM, SUPERVISOR_SOFTWARE, USER_ECALL};
+use super::paging::{self, USER_OFFSET};
+use super::{Saved, cpu, frame_pointer, mask_interrupts, unmask_interrupts};
+use crate::image::{STACK_BYTES, user_stack_top};
+use crate::{MAX_CPUS, read_csr};
+
+unsafe extern "Rust" {
+    safe fn kernel_main() -> crate::Verdict;
+    safe fn kernel_tick(trap: Trap);
+}
+
+unsafe extern "C" {
+    fn supervisor_entry();
+    safe static supervisor_return: u8;
+    fn enter_user(entry: u64, stack: u64, exit: u64);
+    fn user_exit();
+}
+
+/// What the kernel's handler knows of the interrupted code.
+#[derive(Clone, Copy)]
+pub struct Trap {
+    pub sepc: u64,
+    pub sstatus: u64,
+    pub s0: u64,
+    pub ra: u64,
+}
+
+impl Trap {
+    #[inline(always)]
+    pub fn context(self) -> Context {
+        Context::new(self.sepc).user(self.sstatus & SPP == 0).space(paging::user_space())
+    }
+
+    #[inline(always)]
+    pub fn frames(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
+        FramePointers::new(self.s0 as usize, records_below(memory))
+    }
+
+    /// The same for kernel code, as a handler finds them that is not given the registers.
+    #[inline(always)]
+    pub fn found_frames(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
+        FramePointers::new(frame_pointer(), records_below(memory))
+            .after(|address| address == &raw const supervisor_return as usize)
+    }
+}
+
+/// RISC-V keeps a frame's record just below its frame pointer.
+fn records_below(memory: impl StackMemory) -> impl StackMemory {
+    move |frame: usize| memory.frame(frame.wrapping_sub(16))
+}
+
+pub(super) extern "C" fn boot() -> ! {
+    paging::enable();
+    // SAFETY: the handler is in place, and it reads user memory only to walk stacks.
+    unsafe {
+        asm!("csrw sscratch, zero", "csrw stvec, {}", in(reg) supervisor_entry);
+        asm!("csrs sstatus, {}", in(reg) SUM);
+    }
+    unmask_interrupts();
+    if cpu() == 0 { crate::finish(kernel_main()) } else { crate::cpus::secondary_main() }
+}
+
+/// Returns whether the user program has ended.
+pub(super) extern "C" fn trap(saved: &Saved) -> bool {
+    const TICK: u64 = INTERRUPT | SUPERVISOR_SOFTWARE;
+    let (mut sepc, sstatus) = (read_csr!(sepc), read_csr!(sstatus));
+    match read_csr!(scause) {
+        TICK => {
+            // SAFETY: it only acknowledges the interrupt.
+            unsafe { asm!("csrc sip, {}", in(reg) 1_u64 << SUPERVISOR_SOFTWARE) };
+            kernel_tick(Trap { sepc, sstatus, s0: saved.s0, ra: saved.ra });
+        }
+        USER_ECALL if saved.a0 == 0 => return true,
+        USER_ECALL => {
+            serve_system_call(saved, sepc);
+            sepc += 4;
+        }
+        cause => panic!("exception {cause:#x} at {sepc:#x}"),
+    }
+    // SAFETY: these are the values from before any trap inside this one.
+    unsafe { asm!("csrw sstatus, {}", "csrw sepc, {}", in(reg) sstatus, in(reg) sepc) };
+    false
+}
+
+/// Calls `work` in U-mode, [`USER_OFFSET`] above its usual address.
+pub fn run_in_user_mode(work: extern "C" fn()) {
+    // The harts share out the one user stack.
+    let stack = user_stack_top() - (cpu() * (STACK_BYTES / MAX_CPUS)) as u64;
+    let [entry, exit] = [work as usize as u64, user_exit as *const () as u64];
+    mask_interrupts();
+    // SAFETY: all three are mapped for U-mode, and `work` keeps the calling convention.
+    unsafe { enter_user(entry + USER_OFFSET, stack + USER_OFFSET, exit + USER_OFFSET) };
+    unmask_interrupts();
+}
+
+/// From user mode, calls `work` in the kernel, with interrupts unmasked.
+#[inline(always)]
+pub fn system_call(work: extern "C" fn()) {
+    // SAFETY: the kernel's side keeps the calling convention.
+    unsafe { asm!("ecall", in("a0") work as usize as u64 & !USER_OFFSET, clobber_abi("C")) }
+}
+
+static CALLERS: [[AtomicU64; 2]; MAX_CPUS] = [const { [const { AtomicU64::new(0) }; 2] }; MAX_CPUS];
+
+/// The user's PC and frame pointer, during a system call.
+pub fn system_caller() -> Option<[u64; 2]> {
+    Some(CALLERS[cpu()].each_ref().map(|word| word.load(Relaxed))).filter(|[pc, _]| *pc != 0)
+}
+
+fn serve_system_call(saved: &Saved, pc: u64) {
+    // SAFETY: `system_call` passes the kernel's address of such a function.
+    let work: extern "C" fn() = unsafe { core::mem::transmute(saved.a0 as usize) };
+    let [caller_pc, caller_frame] = &CALLERS[cpu()];
+    caller_frame.store(saved.s0, Relaxed);
+    caller_pc.store(pc, Relaxed);
+    unmask_interrupts();
+    work();
+    mask_interrupts();
+    caller_pc.store(0, Relaxed);
+}
