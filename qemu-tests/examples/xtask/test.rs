@@ -20,7 +20,7 @@ pub fn test(full: bool) -> Result<()> {
     let mut tests = cargo();
     tests.args(["test", "--workspace", "--locked", "--no-fail-fast", "--"]);
     if !full {
-        setup::guests(&Arch::ALL)?;
+        install_for_guests()?;
         return announce_and_run(&mut tests);
     }
     tests.arg("--include-ignored");
@@ -44,8 +44,12 @@ pub fn test(full: bool) -> Result<()> {
     tested
 }
 
+fn install_for_guests() -> Result<()> {
+    setup::guests(&[Arch::Aarch64, Arch::X86_64, Arch::Riscv64])
+}
+
 fn install_for_all_tests() -> Result<()> {
-    setup::guests(&Arch::ALL)?;
+    install_for_guests()?;
     perfmon_qemu_tests::linux::prepare()?;
     perfmon_qemu_tests::readers::prepare()?;
     setup::rust_targets(&[RISCV])?;
@@ -72,7 +76,7 @@ fn miri() -> Result<Command> {
 
 pub fn lint() -> Result<()> {
     setup::rust_targets(&Arch::ALL.map(Arch::rust_target))?;
-    setup::rust_targets(&[RISCV, MACOS])?;
+    setup::rust_targets(&[RISCV, Arch::Riscv64.rust_target(), MACOS])?;
     let deny = ["--", "--deny", "warnings"];
     announce_and_run(cargo().args(["fmt", "--all", "--check"]))?;
     announce_and_run(guest_cargo().args(["fmt", "--check"]))?;
@@ -93,6 +97,12 @@ pub fn lint() -> Result<()> {
         announce_and_run(rustdoc().args(["--target", target]).args(KERNEL_SIDE))?;
     }
     announce_and_run(guest_cargo().args(["clippy", "--locked"]).args(RISCV_GUEST).args(deny))?;
+    announce_and_run(
+        guest_cargo()
+            .args(["clippy", "--locked", "--lib", "--example=masked-riscv"])
+            .args(guest_target(Arch::Riscv64))
+            .args(deny),
+    )?;
     // The commands that only decode are for macOS too.
     announce_and_run(
         cargo()
