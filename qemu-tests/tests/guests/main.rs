@@ -11,6 +11,7 @@ mod guide;
 mod kernels;
 mod linux;
 mod logs;
+mod masked_arm;
 mod masked_riscv;
 mod masked_x86;
 mod portable;
