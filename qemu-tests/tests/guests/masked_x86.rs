@@ -117,3 +117,42 @@ fn the_self_test_says_whether_masked_code_is_seen() -> Result<()> {
     }
     Ok(())
 }
+
+fn warnings(options: &str) -> Result<Vec<String>> {
+    let report = profile(guest(options)?)?;
+    Ok(report.list("warnings").filter_map(|it| it.0["kind"].as_str().map(Into::into)).collect())
+}
+
+#[test]
+fn an_ordinary_interrupt_gets_a_warning() -> Result<()> {
+    for (work, kind) in [("long", "late"), ("short", "masked")] {
+        let kinds = warnings(&format!("wiring=irq ticks=10000 period=1 work={work}"))?;
+        assert!(kinds.contains(&kind.into()), "{work}: {kinds:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_true_wiring_and_an_idle_kernel_get_no_warning() -> Result<()> {
+    for options in [
+        "work=long",
+        "work=short",
+        "work=planted",
+        "work=system-calls",
+        "work=idle",
+        "work=idle wiring=irq ticks=10000 period=1 rounds=1000",
+    ] {
+        assert_eq!(warnings(options)?, [""; 0], "{options}");
+    }
+    Ok(())
+}
+
+#[test]
+fn samples_say_whether_interrupts_were_masked() -> Result<()> {
+    let boot = guest("")?.run()?;
+    let (all, masked) = (boot.report(&[])?, boot.report(&["--masked"])?);
+    assert_near!(100.0 * all.number("masked") as f64 / all.number("samples") as f64, 40, 2);
+    assert!(masked.find("functions", "unmasked").is_none());
+    assert_near!(masked.percent("long_masked", "self"), 75, 3);
+    Ok(())
+}
