@@ -14,27 +14,56 @@
 //! ```
 //!
 //! Reports and exports are those of the `perfmon` command, which this package also holds.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | none | [`Trace`], which is all that a program needs to read traces |
+//! | `linux` | The module `linux`, which collects on Linux |
+//! | `cli`, the default | The `perfmon` command, and `linux` |
 
-mod capture;
-mod cli;
-mod description;
-mod dump;
+// The lower layers also hold what only the command uses.
+#![cfg_attr(not(feature = "cli"), allow(dead_code))]
+
+// The layers, lowest first. Each imports only from those before it.
+
 mod error;
-mod export;
-mod fuchsia;
-mod gator;
-mod input;
-#[cfg(target_os = "linux")]
-pub mod linux;
-mod output;
-mod perf;
-mod profile;
-mod report;
-mod symbols;
+mod os;
 mod text;
+
+mod trace;
+
+mod formats;
+
+#[cfg(feature = "cli")]
+mod capture;
+mod input;
+#[cfg(all(feature = "linux", target_os = "linux"))]
+pub mod linux;
+#[cfg(feature = "cli")]
+mod symbols;
+
+#[cfg(feature = "cli")]
+mod profile;
+
+#[cfg(feature = "cli")]
 mod warnings;
 
+#[cfg(feature = "cli")]
+mod analysis;
+
+#[cfg(feature = "cli")]
+mod export;
+#[cfg(feature = "cli")]
+mod report;
+
+#[cfg(feature = "cli")]
+mod cli;
+
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::run_command_line;
 pub use error::Error;
-pub use input::{Damage, Trace};
+pub use input::Trace;
+pub use trace::Damage;

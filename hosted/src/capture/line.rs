@@ -1,17 +1,14 @@
 //! The line that a kernel's bytes come down: a serial port, or a command's standard output.
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, IsTerminal, Read};
-use std::os::unix::process::CommandExt;
+use std::io::{self, ErrorKind, Read};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use crate::cli::exit_code;
+use crate::os::process::Process;
 
 const POLL: Duration = Duration::from_millis(50);
 /// How long a command has to end after it is asked to, and its pipe to close after it has ended.
@@ -25,9 +22,7 @@ pub enum Received {
 
 pub struct Line {
     chunks: Receiver<io::Result<Vec<u8>>>,
-    child: Option<Child>,
-    /// The command leads a process group, so that what it starts is stopped with it.
-    own_group: bool,
+    child: Option<Process>,
     stopping_since: Option<Instant>,
     last_heard: Instant,
 }
@@ -38,28 +33,16 @@ impl Line {
         Ok(Self::new(
             port.with_context(|| format!("cannot open the serial port {}", device.display()))?,
             None,
-            false,
         ))
     }
 
     pub fn command(words: &[OsString]) -> Result<Self> {
-        let mut command = Command::new(&words[0]);
-        // Only the foreground group may read a terminal, so an interactive command stays in ours.
-        let own_group = !io::stdin().is_terminal();
-        if own_group {
-            command.process_group(0);
-        }
-        let child = command.args(&words[1..]).stdout(Stdio::piped()).spawn();
-        let mut child = child.with_context(|| format!("cannot run {}", words[0].display()))?;
-        Ok(Self::new(
-            child.stdout.take().context("the command has no output")?,
-            Some(child),
-            own_group,
-        ))
+        let (process, output) = Process::spawn(words)?;
+        Ok(Self::new(output, Some(process)))
     }
 
     /// A thread reads, so that a silent line cannot hold up the timeout.
-    fn new(mut input: impl Read + Send + 'static, child: Option<Child>, own_group: bool) -> Self {
+    fn new(mut input: impl Read + Send + 'static, child: Option<Process>) -> Self {
         let (sender, chunks) = sync_channel(64);
         std::thread::spawn(move || {
             let mut bytes = vec![0; 64 << 10];
@@ -85,7 +68,7 @@ impl Line {
                 }
             }
         });
-        Self { chunks, child, own_group, stopping_since: None, last_heard: Instant::now() }
+        Self { chunks, child, stopping_since: None, last_heard: Instant::now() }
     }
 
     pub fn receive(&mut self) -> Result<Received> {
@@ -100,10 +83,7 @@ impl Line {
             }
             Err(error) => error == RecvTimeoutError::Disconnected,
         };
-        let ended = self
-            .child
-            .as_mut()
-            .map_or(Ok(closed), |child| child.try_wait().map(|status| status.is_some()))?;
+        let ended = self.child.as_mut().map_or(Ok(closed), Process::has_ended)?;
         // Something that the command left behind may hold the pipe open.
         if ended && (closed || self.last_heard.elapsed() >= GRACE) {
             return Ok(Received::End);
@@ -122,32 +102,15 @@ impl Line {
     pub fn stop(&mut self) {
         if !self.is_stopping() {
             self.stopping_since = Some(Instant::now());
-            self.signal(Signal::TERM);
-        }
-    }
-
-    fn signal(&mut self, signal: Signal) {
-        let Some(child) = &mut self.child else { return };
-        let pid = Pid::from_child(child);
-        if self.own_group {
-            let _ = kill_process_group(pid, signal);
-        } else if let Ok(None) = child.try_wait() {
-            let _ = kill_process(pid, signal);
+            self.child.iter_mut().for_each(Process::terminate);
         }
     }
 
     /// The command's exit status, if it ended of its own accord.
-    pub fn finish(mut self) -> Result<Option<u8>> {
+    pub fn finish(self) -> Result<Option<u8>> {
         if self.is_stopping() {
             return Ok(None);
         }
-        Ok(self.child.take().map(|mut child| child.wait()).transpose()?.map(exit_code))
-    }
-}
-
-impl Drop for Line {
-    fn drop(&mut self) {
-        self.signal(Signal::KILL);
-        let _ = self.child.as_mut().map(Child::wait);
+        Ok(self.child.map(Process::wait).transpose()?)
     }
 }

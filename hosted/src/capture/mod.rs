@@ -6,17 +6,16 @@ mod saver;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use line::{Line, Received};
 use saver::Saver;
 
-use crate::cli::Status;
-use crate::input::scanner::{Piece, Scanner};
-use crate::output::check_writable;
+use crate::formats::stream::scanner::{Piece, Scanner};
+use crate::os::output::check_writable;
+use crate::os::process::{Status, stop_requests};
 use crate::text::tell;
 
 #[derive(clap::Args)]
@@ -26,7 +25,7 @@ pub struct Options {
     #[arg(short, long, value_name = "FILE", default_value = "trace.perfmon")]
     output: PathBuf,
     /// Stop after this many seconds
-    #[arg(long, value_name = "S", value_parser = crate::cli::seconds)]
+    #[arg(long, value_name = "S", value_parser = crate::text::values::seconds)]
     timeout: Option<Duration>,
     /// Stop once this many traces are complete
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
@@ -40,16 +39,6 @@ pub struct Options {
     /// The command whose standard output is the kernel's console
     #[arg(last = true)]
     command: Vec<OsString>,
-}
-
-/// A flag that Ctrl-C and a request to terminate set.
-pub fn stop_requests() -> Result<Arc<AtomicBool>> {
-    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-    let requested = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, Arc::clone(&requested))?;
-    }
-    Ok(requested)
 }
 
 pub fn capture(options: &Options) -> Result<Status> {

@@ -10,11 +10,11 @@ use perfmon_core::DecodeErrorKind;
 use perfmon_core::record::Data;
 use perfmon_core::stream::{Decoder, Frame};
 
-use crate::cli::Status;
-use crate::input::Damage;
-use crate::input::runs::{Place, Runs};
-use crate::output::create_trace;
+use crate::formats::stream::runs::{Place, Runs};
+use crate::os::output::create_trace;
+use crate::os::process::Status;
 use crate::text::{counted, grouped, tell};
+use crate::trace::Damage;
 
 struct Run {
     path: PathBuf,

@@ -1,23 +1,22 @@
 //! The command line: what each command takes, and what the process ends with.
 
-mod analysis;
-mod values;
+#[cfg(target_os = "linux")]
+mod linux;
 
 use std::ffi::OsString;
-use std::io::{self, BufWriter, Write};
-use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitCode, ExitStatus};
+use std::io::{self};
+use std::process::ExitCode;
 
-pub use analysis::{Analysis, Input};
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-#[cfg(target_os = "linux")]
-pub use values::number;
-pub use values::{cpu_list, offset, seconds, time_range};
 
-use crate::input::Damage;
+use crate::analysis::Input;
+use crate::export::{self, dump};
+use crate::os::output::printing;
+use crate::os::process::Status;
 use crate::text::tell;
-use crate::{capture, dump, export, report};
+use crate::trace::Damage;
+use crate::{capture, report};
 
 /// A profiler for kernels and for Linux
 #[derive(Parser)]
@@ -33,7 +32,7 @@ what could be read. stat, record and capture pass on their command's status.")]
 enum Command {
     #[cfg(target_os = "linux")]
     #[command(flatten)]
-    Linux(crate::linux::command::Command),
+    Linux(linux::Command),
     /// Save a kernel's trace from a serial port or a command's output
     #[command(after_help = "Examples:
   perfmon capture --timeout 60 -- qemu-system-aarch64 -M virt -nographic -kernel kernel.elf
@@ -69,40 +68,6 @@ enum Command {
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(perfmon completions bash)")]
     Completions { shell: clap_complete::Shell },
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum TextOrJson {
-    #[default]
-    Text,
-    Json,
-}
-
-/// How a command that did not fail ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Status {
-    Done,
-    Damaged,
-    /// With the status of the command that it ran.
-    Command(u8),
-}
-
-/// A command's status as a shell would give it.
-pub fn exit_code(status: ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
-}
-
-pub fn print_json(value: &impl serde::Serialize, out: &mut dyn Write) -> Result<()> {
-    serde_json::to_writer_pretty(&mut *out, value).map_err(io::Error::from)?;
-    Ok(writeln!(out)?)
-}
-
-/// Runs `print` on standard output, in colour only if that is a terminal that wants it.
-pub fn printing<T>(print: impl FnOnce(&mut dyn Write) -> Result<T>) -> Result<T> {
-    let mut out = BufWriter::with_capacity(64 << 10, anstream::stdout());
-    let result = print(&mut out)?;
-    out.flush()?;
-    Ok(result)
 }
 
 fn status_of(damage: Option<Damage>) -> Status {

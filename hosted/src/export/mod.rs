@@ -1,24 +1,25 @@
 //! `perfmon export`: other tools' formats.
 
+mod apc;
+mod cpuperf;
+mod cpuperf_text;
+pub mod dump;
 mod flame;
 mod perf_data;
+mod perf_records;
 mod perfetto;
 mod pprof;
 mod threads;
 
-use std::fs::File;
-use std::io::{BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-pub use threads::Threads;
+use anyhow::{Result, ensure};
 
-use crate::cli::Analysis;
-use crate::input::Damage;
-use crate::output::folder_of;
+use crate::analysis::Analysis;
+use crate::os::output::write_whole;
 use crate::text::tell;
-use crate::{fuchsia, gator, warnings};
+use crate::trace::Damage;
+use crate::warnings;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -91,34 +92,10 @@ pub fn export(Options { to, output, analysis }: &Options) -> Result<Option<Damag
             write_whole(output, |out| perfetto::write(trace, symbolizer, filter, out))
         }),
         Format::Apc => analysis
-            .export_records(|trace, symbolizer| gator::export(trace, symbolizer, filter, output)),
+            .export_records(|trace, symbolizer| apc::export(trace, symbolizer, filter, output)),
         Format::Cpuperf => analysis.export_records(|trace, _| {
-            let (converted, damage) = fuchsia::Converted::new(trace, filter)?;
+            let (converted, damage) = cpuperf::Converted::new(trace, filter)?;
             converted.save(output).map(|()| damage)
         }),
     }
-}
-
-/// A file that is there is replaced only by a complete one.
-fn write_whole<T>(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<T>) -> Result<T> {
-    let buffered = |out: &mut dyn Write| {
-        let mut out = BufWriter::with_capacity(64 << 10, out);
-        let result = write(&mut out)?;
-        out.flush()?;
-        anyhow::Ok(result)
-    };
-    let failure = || format!("cannot write {}", path.display());
-    if path == Path::new("-") {
-        return buffered(&mut std::io::stdout().lock());
-    }
-    if path.symlink_metadata().is_ok_and(|file| !file.is_file()) {
-        return buffered(&mut File::create(path).with_context(failure)?);
-    }
-    let mut file = tempfile::Builder::new()
-        .permissions(PermissionsExt::from_mode(0o666))
-        .tempfile_in(folder_of(path))
-        .with_context(failure)?;
-    let result = buffered(&mut file)?;
-    file.persist(path).with_context(failure)?;
-    Ok(result)
 }

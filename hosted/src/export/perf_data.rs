@@ -5,12 +5,13 @@ use std::io::{BufWriter, Seek, Write};
 use anyhow::{Result, ensure};
 use zerocopy::IntoBytes;
 
-use crate::input::{Damage, Pass, Trace};
-use crate::perf::Attr;
-use crate::perf::file::{HEADER_BYTES, MAGIC, feature};
-use crate::perf::synth::Synth;
+use super::perf_records::Synth;
+use crate::formats::perf::Attr;
+use crate::formats::perf::file::{HEADER_BYTES, MAGIC, feature};
+use crate::input::Trace;
 use crate::profile::{Filter, filter};
 use crate::symbols::Symbolizer;
+use crate::trace::{Damage, Pass};
 
 fn string(text: &str) -> Vec<u8> {
     let len = (text.len() + 1).next_multiple_of(64);

@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use perfmon_core::record::{Record, Sample};
 
-use crate::description::Description;
+use crate::trace::description::Description;
 
 /// A kernel's address spaces and tasks are any 64-bit numbers, so they are numbered afresh.
 pub struct Threads<'a> {

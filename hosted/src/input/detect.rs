@@ -7,11 +7,12 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use perfmon_core::stream::MAGIC;
 
-use super::memory::Dump;
-use super::stream::Stream;
-use super::{Choices, Source, decoded};
-use crate::output::folder_of;
-use crate::{fuchsia, gator, perf};
+use super::Choices;
+use crate::formats::memory::Dump;
+use crate::formats::stream::Stream;
+use crate::formats::{fuchsia, gator, perf};
+use crate::os::files::{decoded, folder_of};
+use crate::trace::Source;
 
 const HEAD_BYTES: u64 = 64 << 10;
 
@@ -57,10 +58,15 @@ pub fn open(path: &Path, choices: &Choices, notices: &mut Vec<String>) -> Result
         bail!("it is a memory dump with no perfmon buffer in it. Had the kernel called start?");
     }
     if fuchsia::is_buffer(&head) {
-        return Ok(Box::new(fuchsia::Session::of_buffer(path, &file, choices, notices)?));
+        return Ok(Box::new(fuchsia::Session::of_buffer(
+            path,
+            &file,
+            &choices.for_fuchsia(),
+            notices,
+        )?));
     }
     if fuchsia::is_session(&head) {
-        return Ok(Box::new(fuchsia::Session::open(path, &head, choices, notices)?));
+        return Ok(Box::new(fuchsia::Session::open(path, &head, &choices.for_fuchsia(), notices)?));
     }
     if let Some((_, kind)) = OTHER_KINDS.iter().find(|(magic, _)| head.starts_with(magic)) {
         bail!("it is {kind}");

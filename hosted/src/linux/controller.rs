@@ -12,10 +12,10 @@ use perfmon_core::{BufferMode, Config, EventConfig, Flags};
 use super::events::{Group, Sysfs, parse, present_cpus};
 use super::open::{Target, Tasks};
 use super::recorder::{self, Recorder};
-use super::{command, procfs};
-use crate::Error;
-use crate::perf::attr::{flag, pmu, sample};
-use crate::perf::{Attr, NANOSECONDS};
+use super::{probe, procfs};
+use crate::error::Error;
+use crate::formats::perf::attr::{flag, pmu, sample};
+use crate::formats::perf::{Attr, NANOSECONDS};
 
 /// Collects a [`Config`] on Linux and gives the core's [`Reader`], so that code written for a
 /// kernel reads the same here.
@@ -52,7 +52,7 @@ pub struct Controller {
 impl Controller {
     /// Whether this process may use perf events at all.
     pub fn is_supported() -> bool {
-        command::can_count(&Attr::new(pmu::SOFTWARE, 0))
+        probe::can_count(&Attr::new(pmu::SOFTWARE, 0))
     }
 
     /// What this machine can do. Linux does not tell the numbers of counters, so they are 0.

@@ -8,8 +8,8 @@ use rustix::io::Errno;
 use super::events::{Event, Group, online_cpus, present_cpus};
 use super::open::{Target, Tasks, explain, open};
 use super::sys::{EventFile, Mapping};
-use crate::perf::attr::{flag, pmu};
-use crate::perf::{Attr, names};
+use crate::formats::perf::attr::{flag, pmu};
+use crate::formats::perf::{Attr, names};
 
 pub const CLOCK_MONOTONIC: i32 = 1;
 
@@ -21,7 +21,7 @@ pub fn usual_ring_pages() -> usize {
 /// The time on the clock that dates records.
 pub fn now() -> u64 {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    time.tv_sec as u64 * crate::perf::NANOSECONDS + time.tv_nsec as u64
+    time.tv_sec as u64 * crate::formats::perf::NANOSECONDS + time.tv_nsec as u64
 }
 
 /// An event as it is open for one task on one CPU.

@@ -43,7 +43,7 @@ impl Hotplug {
         let next = || {
             let (len, _) =
                 rustix::net::recv(self.0.as_ref()?, &mut message, RecvFlags::empty()).ok()?;
-            let number = crate::perf::fields::until_nul(&message[..len])
+            let number = crate::formats::perf::fields::until_nul(&message[..len])
                 .strip_prefix(b"offline@/devices/system/cpu/cpu");
             Some(number.and_then(|number| std::str::from_utf8(number).ok()?.parse().ok()))
         };

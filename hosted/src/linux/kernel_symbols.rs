@@ -10,8 +10,9 @@ use anyhow::Result;
 use hashbrown::HashSet;
 use perfmon_core::record::{Image, Privilege, Record, Sample, Symbol};
 
-use crate::input::Sink;
-use crate::symbols::{LINUX_KERNEL, kallsyms};
+use crate::formats::kallsyms;
+use crate::formats::perf::LINUX_KERNEL;
+use crate::trace::Sink;
 
 const MAX_FUNCTION: u64 = 1 << 20;
 

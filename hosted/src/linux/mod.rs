@@ -1,16 +1,16 @@
 //! Collects on Linux, through `perf_event_open`. This module exists only there.
 
-pub(crate) mod command;
 mod controller;
-mod events;
-mod groups;
-mod hotplug;
+pub(crate) mod events;
+pub(crate) mod groups;
+pub(crate) mod hotplug;
 mod kernel_symbols;
-mod open;
-mod procfs;
-mod recorder;
+pub(crate) mod open;
+pub(crate) mod probe;
+pub(crate) mod procfs;
+pub(crate) mod recorder;
 mod ring;
 mod sys;
-mod totals;
+pub(crate) mod totals;
 
 pub use controller::Controller;

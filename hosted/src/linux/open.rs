@@ -8,8 +8,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::events::{Event, Group, online_cpus, present_cpus, setting};
 use super::sys::EventFile;
-use crate::perf::Attr;
-use crate::perf::attr::{flag, pmu, read, sample};
+use crate::formats::perf::Attr;
+use crate::formats::perf::attr::{flag, pmu, read, sample};
 
 /// Whose events are collected.
 #[derive(Clone, PartialEq, Eq)]

@@ -5,8 +5,8 @@ use std::fs;
 use anyhow::{Result, ensure};
 use perfmon_core::record::{Record, TaskName};
 
-use crate::input::Sink;
-use crate::perf::maps;
+use crate::formats::perf::maps;
+use crate::trace::Sink;
 
 fn numbers_in(folder: &str) -> Vec<i32> {
     fs::read_dir(folder)

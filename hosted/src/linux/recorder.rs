@@ -17,9 +17,10 @@ use super::kernel_symbols::KernelSymbols;
 use super::open::{Target, Tasks, negotiate};
 use super::totals::Readings;
 use super::{procfs, ring};
-use crate::input::Sink;
-use crate::perf::attr::{LINK_REGISTER, branch, flag, pmu, read, sample};
-use crate::perf::{Attr, Converter, NANOSECONDS, kind, names, tracepoint};
+use crate::formats::build_id;
+use crate::formats::perf::attr::{LINK_REGISTER, branch, flag, pmu, read, sample};
+use crate::formats::perf::{Attr, Converter, NANOSECONDS, kind, names, tracepoint};
+use crate::trace::Sink;
 
 /// The key of the event that only brings the records of tasks and mappings.
 const TRACKER: EventId = EventId(0);
@@ -148,7 +149,7 @@ impl Recorder {
         sink(&Record::new(
             None,
             0,
-            Kernel::new(0, &crate::symbols::kallsyms::running_build_id().unwrap_or_default()),
+            Kernel::new(0, &build_id::of_running_kernel().unwrap_or_default()),
         ))?;
         sink(&Record::new(
             None,
@@ -230,7 +231,7 @@ fn with_build_id(
         Data::Image(mut image) if image.build_id.is_empty() && image.name.starts_with(b"/") => {
             image.build_id = known
                 .entry_ref(image.name)
-                .or_insert_with(|| crate::symbols::build_id_of(image.name).unwrap_or_default());
+                .or_insert_with(|| build_id::of_file(image.name).unwrap_or_default());
             sink(&Record::new(record.cpu, record.time, image))
         }
         _ => sink(record),

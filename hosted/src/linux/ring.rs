@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 
-use crate::perf::Header;
+use crate::formats::perf::Header;
 
 /// The kernel's mapping, or a test's memory.
 pub trait RingMemory {
@@ -54,8 +54,8 @@ mod tests {
     use zerocopy::IntoBytes;
 
     use super::*;
-    use crate::perf::attr::{branch, sample};
-    use crate::perf::{Attr, Converter, context, kind, misc};
+    use crate::formats::perf::attr::{branch, sample};
+    use crate::formats::perf::{Attr, Converter, context, kind, misc};
 
     struct Memory {
         bytes: Vec<u8>,

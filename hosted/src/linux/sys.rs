@@ -12,8 +12,8 @@ use perf_event_open_sys::{bindings, ioctls};
 use rustix::io::Errno;
 
 use super::ring::RingMemory;
-use crate::perf::Attr;
-use crate::perf::fields::{Fields, Reading};
+use crate::formats::perf::Attr;
+use crate::formats::perf::fields::{Fields, Reading};
 
 /// An open event.
 pub struct EventFile {

@@ -9,7 +9,7 @@ use perfmon_core::record::Total;
 use super::events::Event;
 use super::groups::{CpuEvents, Groups};
 use super::open::Tasks;
-use crate::perf::fields::Reading;
+use crate::formats::perf::fields::Reading;
 
 /// By event, CPU and task.
 type Key = (usize, Option<u32>, i32);

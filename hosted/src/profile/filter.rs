@@ -6,9 +6,10 @@ use std::ops::Range;
 use anyhow::Result;
 use perfmon_core::record::{Data, Record};
 
-use crate::description::Description;
-use crate::input::{Pass, Trace};
+use crate::input::Trace;
 use crate::text::tell;
+use crate::trace::Pass;
+use crate::trace::description::Description;
 
 #[derive(Clone, Default, clap::Args)]
 #[group(skip)]
@@ -18,13 +19,13 @@ pub struct Options {
     #[arg(short, long, value_name = "NAME")]
     pub event: Option<String>,
     /// Only these CPUs, as in 0,2-3
-    #[arg(short = 'C', long, value_name = "LIST", value_parser = crate::cli::cpu_list)]
+    #[arg(short = 'C', long, value_name = "LIST", value_parser = crate::text::values::cpu_list)]
     pub cpu: Option<BTreeSet<u32>>,
     /// Only the task with this name or number; may be repeated
     #[arg(long, value_name = "TASK")]
     pub task: Vec<String>,
     /// Only this time, in seconds from the trace's start, as in 0.5..2 or 1..
-    #[arg(long, value_name = "FROM..TO", value_parser = crate::cli::time_range)]
+    #[arg(long, value_name = "FROM..TO", value_parser = crate::text::values::time_range)]
     pub time: Option<Range<u64>>,
     /// Only samples that were taken with interrupts masked
     #[arg(long)]
@@ -59,7 +60,7 @@ impl<'a> Filter<'a> {
         if let Some(wanted) = &options.event {
             let names: Vec<_> = description.events.values().map(|event| &*event.name).collect();
             let known = wanted.starts_with("0x")
-                || names.iter().any(|name| super::closeness(name, wanted).is_some());
+                || names.iter().any(|name| closeness(name, wanted).is_some());
             anyhow::ensure!(
                 known,
                 "the trace has no event `{wanted}`; it has {}",
@@ -103,7 +104,7 @@ impl<'a> Filter<'a> {
         self.accepts(record)
             && match (record.data, &self.options.event) {
                 (Data::Sample(sample), Some(wanted)) => {
-                    super::closeness(&self.description.event(sample.event).name, wanted).is_some()
+                    closeness(&self.description.event(sample.event).name, wanted).is_some()
                 }
                 (Data::Total(_), _) => !self.splits_cpus(),
                 _ => true,
@@ -115,4 +116,12 @@ impl<'a> Filter<'a> {
         task.is_some_and(|task| self.task_numbers.contains(&task))
             || self.options.task.iter().any(|wanted| Some(&**wanted) == name)
     }
+}
+
+/// Whether an event's name is exactly the `wanted` one, if it fits at all: `cycles` also finds
+/// `cycles:ppp`.
+pub fn closeness(name: &str, wanted: &str) -> Option<bool> {
+    let without_modifiers = name.rsplit_once(':').map_or(name, |(plain, _)| plain);
+    let exact = name.eq_ignore_ascii_case(wanted);
+    (exact || without_modifiers.eq_ignore_ascii_case(wanted)).then_some(exact)
 }

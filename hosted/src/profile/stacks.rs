@@ -9,8 +9,8 @@ use perfmon_core::record::{Address, Privilege, Sample, Stack};
 use zerocopy::IntoBytes;
 
 use super::Tally;
-use crate::description::{Layout, NameId};
 use crate::symbols::Origin;
+use crate::trace::description::{Layout, NameId};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {

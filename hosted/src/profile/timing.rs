@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use perfmon_core::record::{Data, Record, Sample, SourceKind, Total};
 use perfmon_core::{EventId, Flags};
 
-use crate::description::Description;
+use crate::trace::description::Description;
 
 /// A sample is held up if it comes this fraction of a period after its neighbours' rhythm, and at
 /// least a microsecond, which no cache miss takes.

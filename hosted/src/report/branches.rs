@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use perfmon_core::record::Privilege;
 use serde::Serialize;
 
-use super::Report;
+use super::contents::Report;
 use super::table::{Table, share};
 use crate::profile::Edge;
 use crate::symbols::{Origin, Symbolizer};

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use perfmon_core::{EventId, Flags};
 
 use super::derived::{Ratio, ratios};
-use crate::description::Description;
 use crate::profile::{Profile, Tally};
+use crate::trace::description::Description;
 
 pub struct EventRow {
     pub id: EventId,

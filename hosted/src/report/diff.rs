@@ -8,12 +8,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::json;
 
+use super::format::{TextOrJson, print_json, row_limit};
 use super::table::{Table, share};
-use crate::cli::{Analysis, Input, TextOrJson, print_json};
-use crate::input::{Choices, Damage};
+use crate::analysis::{Analysis, Input};
+use crate::input::Choices;
 use crate::profile::{Functions, filter};
 use crate::symbols::{self, short_module};
 use crate::text::{grouped, percent, tell};
+use crate::trace::Damage;
 use crate::warnings;
 
 #[derive(clap::Args)]
@@ -119,8 +121,7 @@ pub fn diff(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> {
         .chain(after.weights.keys().filter(|name| !before.weights.contains_key(*name)));
     let mut rows: Vec<_> = names.map(|name| (name, weights(name))).collect();
     rows.sort_by_key(|(_, [old, new])| Reverse(old.abs_diff(*new)));
-    let omitted =
-        rows.split_off(rows.len().min(super::row_limit(options.top, options.format))).len();
+    let omitted = rows.split_off(rows.len().min(row_limit(options.top, options.format))).len();
 
     if options.format == TextOrJson::Json {
         let functions = rows.iter().map(|(name, [old, new])| {

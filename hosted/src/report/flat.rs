@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use hashbrown::HashMap;
 use serde::Serialize;
 
-use super::Report;
+use super::contents::Report;
 use super::table::{Table, share};
 use crate::profile::{FunctionRow, Tally};
 use crate::symbols::{Symbolizer, short_module};

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::Report;
+use super::contents::Report;
 use super::flat::Row;
 use crate::symbols::Symbolizer;
 

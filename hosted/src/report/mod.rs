@@ -1,33 +1,32 @@
 //! `perfmon report`: a profile as text or JSON.
 
 mod branches;
+mod contents;
 mod counts;
 pub mod derived;
 pub mod diff;
 mod flat;
+pub mod format;
 mod json;
 mod summary;
 pub mod table;
 mod tree;
 
 use std::io::Write;
-use std::time::Duration;
 
 use anyhow::Result;
+use contents::Report;
 use counts::Counts;
 use flat::By;
-use perfmon_core::EventId;
+use format::{TextOrJson, row_limit};
 use tree::{Direction, Tree};
 
-use crate::cli::{Analysis, TextOrJson};
-use crate::description::Description;
-use crate::input::Damage;
-use crate::profile::{Functions, Profile};
+use crate::analysis::Analysis;
+use crate::profile::Functions;
 use crate::symbols::Symbolizer;
 use crate::text::tell;
-use crate::warnings::{self, Warning};
-
-const FIRST_SCREEN_ROWS: usize = 20;
+use crate::trace::Damage;
+use crate::warnings;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -87,35 +86,6 @@ impl Options {
     }
 }
 
-struct Report<'a> {
-    description: &'a Description,
-    profile: &'a Profile,
-    damage: Option<&'a Damage>,
-    /// The event that the tables are of.
-    event: Option<EventId>,
-    counts: Counts,
-    functions: Functions,
-    has_elf: bool,
-    warnings: Vec<Warning>,
-}
-
-impl Report<'_> {
-    fn missed_ticks(&self) -> u64 {
-        warnings::missed_ticks(self.profile, self.description.rate(EventId::TIMER))
-    }
-
-    fn duration(&self) -> Option<Duration> {
-        let (first, last) = self.profile.span.filter(|_| self.description.ticks_per_second != 0)?;
-        let first = self
-            .description
-            .started
-            .filter(|_| !self.profile.is_partial)
-            .map_or(first, |start| start.min(first));
-        Some(Duration::from_nanos(self.description.nanoseconds(last - first)))
-            .filter(|duration| !duration.is_zero())
-    }
-}
-
 pub fn report(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> {
     let lines = matches!(options.by, By::Line | By::Address);
     options.analysis.run(lines, |profile, symbolizer, event, damage| {
@@ -133,14 +103,6 @@ pub fn report(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> 
         options.unmet_need(&report, symbolizer).into_iter().for_each(tell);
         Ok(())
     })
-}
-
-/// How many rows `--top` asks for.
-pub fn row_limit(top: Option<usize>, format: TextOrJson) -> usize {
-    match (top, format) {
-        (Some(0), _) | (None, TextOrJson::Json) => usize::MAX,
-        (top, _) => top.unwrap_or(FIRST_SCREEN_ROWS),
-    }
 }
 
 fn print_text(
@@ -196,5 +158,5 @@ fn print_json(
     }
     let mut document = report.json(symbolizer, top);
     document.fields.extend(views);
-    crate::cli::print_json(&document, out)
+    format::print_json(&document, out)
 }

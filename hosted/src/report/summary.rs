@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use perfmon_core::Flags;
 use perfmon_core::record::{Arch, BufferMode, LossCause, SourceKind};
 
-use super::Report;
+use super::contents::Report;
 use super::table::{HEADING, WARNING, share};
 use crate::text::{counted, grouped, percent};
 

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use hashbrown::HashMap;
 use serde::Serialize;
 
-use super::Report;
+use super::contents::Report;
 use super::table::{Table, share};
 use crate::profile::Tally;
 use crate::symbols::Symbolizer;

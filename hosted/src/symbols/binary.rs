@@ -13,7 +13,7 @@ use perfmon_core::record::Arch;
 
 use super::instructions::{self, Instruction};
 use super::table::{Candidate, Table};
-use crate::input::{map, open_regular};
+use crate::os::files::{folder_of, map, open_regular, path_of};
 
 /// A loadable segment.
 #[derive(Clone, Copy)]
@@ -41,13 +41,6 @@ pub struct Binary {
     debug_file: Option<Box<Binary>>,
     symbols: OnceCell<Table<SymbolIndex>>,
     dwarf: OnceCell<Option<addr2line::Loader>>,
-}
-
-/// The build id of the ELF file at `path`, without keeping it open.
-#[cfg(target_os = "linux")]
-pub fn build_id_of(path: &[u8]) -> Option<Vec<u8>> {
-    let file = object::ReadCache::new(open_regular(super::path_of(path)).ok()?);
-    Some(object::File::parse(&file).ok()?.build_id().ok()??.into())
 }
 
 impl Binary {
@@ -95,8 +88,8 @@ impl Binary {
             paths.extend(folders.iter().map(|folder| folder.join(&name)));
         }
         let link = self.elf.gnu_debuglink().ok().flatten();
-        if let Some(name) = link.and_then(|(name, _)| super::path_of(name).file_name()) {
-            let beside = std::path::absolute(crate::output::folder_of(&self.path)).ok()?;
+        if let Some(name) = link.and_then(|(name, _)| path_of(name).file_name()) {
+            let beside = std::path::absolute(folder_of(&self.path)).ok()?;
             let below = beside.strip_prefix("/").unwrap_or(&beside);
             paths.extend([beside.join(name), beside.join(".debug").join(name)]);
             paths.extend(

@@ -9,14 +9,13 @@ use anyhow::{Context, Result, bail, ensure};
 use hashbrown::HashMap;
 
 use super::binary::Binary;
-use super::kallsyms::{self, KernelSymbols};
-use super::path_of;
-use crate::description::{Description, Mapping};
-use crate::input::decoded;
+use super::kallsyms::KernelSymbols;
+use crate::formats::perf::LINUX_KERNEL;
+use crate::formats::{build_id, kallsyms};
+use crate::os::files::{decoded, path_of};
 use crate::text::clean;
+use crate::trace::description::{Description, Mapping};
 
-/// How perf names the kernel's own mapping. The symbol at its start follows.
-pub const LINUX_KERNEL: &[u8] = b"[kernel.kallsyms]";
 const MAX_KALLSYMS: u64 = 256 << 20;
 
 #[derive(Clone, Default, clap::Args)]
@@ -31,7 +30,7 @@ pub struct Options {
     #[arg(
         long,
         value_name = "BYTES",
-        value_parser = crate::cli::offset,
+        value_parser = crate::text::values::offset,
         allow_hyphen_values = true,
     )]
     pub load_bias: Option<u64>,
@@ -212,7 +211,7 @@ fn of_running_kernel(description: &Description) -> Option<KernelSymbols> {
     let (anchor, recorded) = (spaces.kernel_mappings()).find_map(|mapping| {
         Some((spaces.files[mapping.file].name.strip_prefix(LINUX_KERNEL)?, mapping.file_offset?))
     })?;
-    kallsyms::running_build_id().filter(|running| *running == description.kernel_build_id)?;
+    build_id::of_running_kernel().filter(|running| *running == description.kernel_build_id)?;
     let text = std::fs::read("/proc/kallsyms").ok()?;
     // It may lie elsewhere since a reboot.
     let (now, ..) = kallsyms::parse(&text).find(|(.., name)| *name == anchor)?;

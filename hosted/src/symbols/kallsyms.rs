@@ -1,25 +1,10 @@
-//! Linux's list of kernel symbols.
+//! Names a kernel's addresses from a list of its symbols.
 
 use super::table::{Candidate, Table};
+use crate::formats::kallsyms::{parse, rank};
 
 /// A function with no size is taken to end this far on at the latest.
 const MAX_FUNCTION: u64 = 1 << 20;
-
-/// The address, whether it is code, and the name of each symbol in `text`. Lines of another form
-/// are passed over, and so are the zeros that the kernel shows in place of hidden addresses.
-pub fn parse(text: &[u8]) -> impl Iterator<Item = (u64, bool, &[u8])> {
-    text.split(|byte| matches!(byte, b'\n' | b'\r')).filter_map(|line| {
-        let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-        let address = u64::from_str_radix(std::str::from_utf8(words.next()?).ok()?, 16).ok()?;
-        let [kind] = words.next()? else { return None };
-        (address != 0).then_some((address, b"tTwW".contains(kind), words.next()?))
-    })
-}
-
-/// Of names for one address the lowest wins: `_text` and its kind share theirs with a function.
-pub fn rank(name: &[u8]) -> u8 {
-    name.iter().take_while(|byte| **byte == b'_').take(8).count() as u8
-}
 
 /// Kernel functions by address.
 pub struct KernelSymbols {
@@ -57,20 +42,6 @@ impl KernelSymbols {
 
     pub fn find(&self, address: u64) -> Option<&[u8]> {
         Some(&self.symbols[self.table.find(address)?].2[..]).filter(|name| !name.is_empty())
-    }
-}
-
-/// The running kernel's build id, from its notes.
-pub fn running_build_id() -> Option<Vec<u8>> {
-    let notes = std::fs::read("/sys/kernel/notes").ok()?;
-    let mut input = crate::perf::fields::Fields(&notes);
-    loop {
-        let (name_len, len, kind) = (input.u32()? as usize, input.u32()? as usize, input.u32()?);
-        let (name, content) =
-            (input.bytes(name_len.next_multiple_of(4))?, input.bytes(len.next_multiple_of(4))?);
-        if name == b"GNU\0" && kind == object::elf::NT_GNU_BUILD_ID.0 {
-            return Some(content[..len].into());
-        }
     }
 }
 

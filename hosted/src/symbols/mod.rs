@@ -3,35 +3,28 @@
 mod binary;
 mod files;
 mod instructions;
-pub mod kallsyms;
+mod kallsyms;
 mod table;
 
-use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::Result;
 pub use binary::Binary;
-#[cfg(target_os = "linux")]
-pub use binary::build_id_of;
 use files::Files;
-pub use files::{LINUX_KERNEL, Options};
+pub use files::Options;
 use hashbrown::HashMap;
 use indexmap::IndexSet;
 pub use instructions::{Effect, Instruction};
 use perfmon_core::record::{Privilege, Stack};
 
-use crate::description::{Description, Layout, Mapping};
+use crate::formats::perf::LINUX_KERNEL;
 use crate::text::clean;
+use crate::trace::description::{Description, Layout, Mapping};
 
 /// A prime, so that aligned addresses use all of them.
 const RECENT_PLACES: usize = 4093;
-
-fn path_of(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
 
 #[derive(PartialEq, Eq, Hash)]
 pub struct Function {

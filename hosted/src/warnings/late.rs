@@ -5,7 +5,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use perfmon_core::EventId;
 
-use super::{Finding, Wiring};
+use super::finding::{Finding, Wiring};
 use crate::profile::Profile;
 use crate::profile::timing::StackTiming;
 use crate::symbols::Symbolizer;

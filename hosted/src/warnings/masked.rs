@@ -8,8 +8,8 @@ use hashbrown::HashMap;
 use perfmon_core::EventId;
 use perfmon_core::record::Privilege;
 
+use super::finding::{Finding, Wiring};
 use super::landings::{Landings, Opening};
-use super::{Finding, Wiring};
 use crate::profile::Profile;
 use crate::symbols::{Binary, Symbolizer};
 use crate::text::percent;

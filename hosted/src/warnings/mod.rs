@@ -2,6 +2,7 @@
 //!
 //! A new kind is a file here with a `Finding`, and a variant of [`Warning`].
 
+mod finding;
 mod landings;
 mod late;
 mod masked;
@@ -9,12 +10,11 @@ mod stopped;
 
 use std::fmt;
 
+use finding::Finding;
 pub use late::missed_ticks;
 use perfmon_core::EventId;
-use perfmon_core::record::Arch;
 use serde::ser::SerializeStruct;
 
-use crate::description::Description;
 use crate::profile::Profile;
 use crate::symbols::Symbolizer;
 
@@ -25,15 +25,6 @@ pub enum Warning {
     Late(late::Late),
     /// The source looks blind to code that masks interrupts.
     Masked(masked::Blind),
-}
-
-trait Finding {
-    /// What is wrong, in a sentence.
-    fn fault(&self) -> String;
-    /// What to do, in a sentence or two.
-    fn cure(&self) -> String;
-    /// Both in a few words.
-    fn brief(&self) -> String;
 }
 
 impl Warning {
@@ -91,30 +82,4 @@ pub fn find(
         masked::find(profile, symbolizer, event).map(Warning::Masked),
     ];
     found.into_iter().flatten().collect()
-}
-
-/// How to sample code that masks interrupts.
-#[derive(Clone, Copy)]
-struct Wiring {
-    interrupt: &'static str,
-    page: &'static str,
-}
-
-impl Wiring {
-    fn of(description: &Description) -> Self {
-        let (interrupt, page) = match description.arch {
-            Arch::Aarch64 => ("an FIQ or by priority", "docs/interrupts-aarch64.md"),
-            Arch::X86_64 => ("an NMI", "docs/interrupts-x86-64.md"),
-            Arch::Riscv64 => ("the M-mode timer", "docs/interrupts-risc-v.md"),
-            _ => ("an interrupt that is never masked", "docs/troubleshooting.md"),
-        };
-        Self { interrupt, page }
-    }
-
-    fn cure(self) -> String {
-        format!(
-            "To see code that masks interrupts, sample from {} ({}).",
-            self.interrupt, self.page
-        )
-    }
 }

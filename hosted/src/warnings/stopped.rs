@@ -2,11 +2,11 @@
 
 use perfmon_core::EventId;
 
-use super::Finding;
-use crate::description::Description;
+use super::finding::Finding;
 use crate::profile::Profile;
 use crate::profile::timing::{CpuTiming, Series};
 use crate::text::percent;
+use crate::trace::description::Description;
 
 /// The share of a CPU's run that may have no samples.
 const TOLERATED_PERCENT: f64 = 25.0;

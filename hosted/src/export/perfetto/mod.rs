@@ -14,11 +14,12 @@ use proto::{
     Callstack, Frame, Interned, Mapping, Packet, PerfSample, Text, Thread, Track, TrackEvent,
 };
 
-use super::Threads;
-use crate::input::{Damage, Pass, Trace};
+use super::threads::Threads;
+use crate::input::Trace;
 use crate::profile::{Filter, filter};
 use crate::symbols::{Origin, Symbolizer};
 use crate::text::{clean, counted};
+use crate::trace::{Damage, Pass};
 
 #[derive(PartialEq, Eq, Hash)]
 enum TrackKey {

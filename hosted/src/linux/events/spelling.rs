@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{Event, Group, Sysfs};
-use crate::cli::number;
-use crate::perf::attr::{flag, pmu};
-use crate::perf::tracepoint::Format;
-use crate::perf::{Attr, names};
+use crate::formats::perf::attr::{flag, pmu};
+use crate::formats::perf::tracepoint::Format;
+use crate::formats::perf::{Attr, names};
+use crate::text::values::number;
 
 const MAX_EVENTS: usize = 256;
 
@@ -208,7 +208,7 @@ fn set_bits(attr: &mut Attr, layout: &str, mut value: u64) -> Result<()> {
         Some(("config2", bits)) => (&mut attr.config2, bits),
         _ => bail!("it lies in `{layout}`, which perfmon does not set"),
     };
-    let bits = crate::cli::cpu_list(bits)?;
+    let bits = crate::text::values::cpu_list(bits)?;
     for bit in bits.iter().filter(|bit| **bit < u64::BITS) {
         *field = *field & !(1 << bit) | (value & 1) << bit;
         value >>= 1;

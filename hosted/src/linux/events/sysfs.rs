@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use crate::cli::cpu_list;
+use crate::text::values::cpu_list;
 
 pub struct Sysfs {
     pub devices: PathBuf,

@@ -2,8 +2,11 @@
 
 use std::fs;
 
+use std::collections::BTreeSet;
+
 use super::*;
-use crate::perf::attr::flag;
+use crate::formats::perf::Attr;
+use crate::formats::perf::attr::flag;
 
 fn machine() -> (tempfile::TempDir, Sysfs) {
     let root = tempfile::tempdir().unwrap();

@@ -1,0 +1,219 @@
+//! `perfmon record`.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use indicatif::{HumanBytes, ProgressBar};
+use perfmon_core::record::{Attribute, Data, Record};
+
+use super::workload::{self, Workload};
+use crate::formats::perf::Attr;
+use crate::formats::perf::attr::{flag, pmu, sample};
+use crate::formats::stream::PacketWriter;
+use crate::linux::events::{Group, Sysfs, parse, present_cpus, setting};
+use crate::linux::groups::{now, usual_ring_pages};
+use crate::linux::probe;
+use crate::linux::recorder::{Recorder, ask_for};
+use crate::os::output::{check_writable, create_trace};
+use crate::os::process::Status;
+use crate::text::{counted, grouped, tell};
+
+const DEFAULT_FREQUENCY: u64 = 4000;
+/// A kill loses at most this much of the trace.
+const FLUSH: Duration = Duration::from_millis(250);
+const MAX_COMMAND: usize = 4096;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Events, in perf's spelling; may be repeated [default: cycles, or cpu-clock with no PMU]
+    #[arg(short, long = "event", value_name = "EVENTS")]
+    events: Vec<String>,
+    /// Take a sample every N events
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
+    count: Option<u64>,
+    /// Take about this many samples a second [default: 4000]
+    #[arg(
+        short = 'F',
+        long,
+        value_name = "HZ",
+        conflicts_with = "count",
+        value_parser = clap::value_parser!(u64).range(1..),
+    )]
+    freq: Option<u64>,
+    /// Record call stacks, by frame pointers
+    #[arg(short = 'g')]
+    stacks: bool,
+    /// Record the last branches
+    #[arg(short, long)]
+    branch_any: bool,
+    /// Record context switches
+    #[arg(long)]
+    switch_events: bool,
+    /// The size of each CPU's ring, rounded up to a power of two [default: 512 KiB; more with
+    /// under 8 CPUs]
+    #[arg(
+        short,
+        long,
+        value_name = "PAGES",
+        value_parser = clap::value_parser!(u32).range(1..=1 << 18),
+    )]
+    mmap_pages: Option<u32>,
+    /// Where to write the trace. A file that is there becomes FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = "trace.perfmon")]
+    output: PathBuf,
+    #[command(flatten)]
+    workload: workload::Options,
+}
+
+impl Options {
+    fn groups(&self, notices: &mut Vec<String>) -> Result<Vec<Group>> {
+        let mut events = self.events.clone();
+        if events.is_empty() {
+            let no_pmu = !self.branch_any
+                && probe::lacks(&Attr { period: 1 << 20, ..Attr::new(pmu::HARDWARE, 0) });
+            notices.extend(no_pmu.then(|| {
+                "this machine has no PMU to sample cycles with, so the CPU clock (cpu-clock) is \
+                 used"
+                    .into()
+            }));
+            events.push(if no_pmu { "cpu-clock" } else { "cycles" }.into());
+        }
+        let highest = setting("max_sample_rate").map_or(u64::MAX, |rate| rate as u64);
+        if self.freq.is_some_and(|wanted| wanted > highest) {
+            notices.push(format!(
+                "sampling at {highest} Hz, which is all that kernel.perf_event_max_sample_rate \
+                 allows"
+            ));
+        }
+        let mut groups = parse(&events, &Sysfs::default())?;
+        for group in &mut groups {
+            let sampled = if group.timebase { 1 } else { group.events.len() };
+            group.events[sampled..].iter_mut().for_each(|event| {
+                (event.attr.period, event.attr.flags) = (0, event.attr.flags & !flag::FREQUENCY)
+            });
+            for event in &mut group.events[..sampled] {
+                self.sample(&mut event.attr, highest);
+            }
+        }
+        Ok(groups)
+    }
+
+    fn sample(&self, attr: &mut Attr, highest_frequency: u64) {
+        let is_tracepoint = attr.pmu == pmu::TRACEPOINT;
+        match (attr.period, self.count.or((is_tracepoint && self.freq.is_none()).then_some(1))) {
+            (0, Some(count)) => attr.period = count,
+            (0, None) => {
+                (attr.period, attr.flags) = (
+                    self.freq.unwrap_or(DEFAULT_FREQUENCY).min(highest_frequency),
+                    attr.flags | flag::FREQUENCY,
+                )
+            }
+            _ => {}
+        }
+        // Asked for its period, a software event takes a sample every time, whatever its rate.
+        let period = if attr.has(flag::FREQUENCY) { sample::PERIOD } else { 0 };
+        attr.sample_type = sample::IP | period | if is_tracepoint { sample::RAW } else { 0 };
+        ask_for(
+            attr,
+            self.stacks.then_some(perfmon_core::stream::MAX_FRAMES as u32),
+            self.branch_any,
+        );
+    }
+}
+
+struct Output {
+    writer: PacketWriter<File>,
+    samples: u64,
+    lost: u64,
+}
+
+impl Output {
+    #[inline]
+    fn write(&mut self, record: &Record<'_>) -> Result<()> {
+        match &record.data {
+            Data::Sample(_) => self.samples += 1,
+            Data::Loss(loss) => self.lost += loss.samples,
+            _ => {}
+        }
+        self.writer.write(record)
+    }
+
+    fn summary(&self) -> String {
+        format!("{}, {} lost", counted(self.samples, "sample"), grouped(self.lost))
+    }
+}
+
+pub fn record(options: &Options) -> Result<Status> {
+    let (path, mut notices) = (&options.output, Vec::new());
+    let (groups, target) = (options.groups(&mut notices)?, options.workload.target()?);
+    check_writable(path)?;
+    let mut workload = Workload::new(&options.workload)?;
+    let pages = options
+        .mmap_pages
+        .map_or_else(default_ring_pages, |pages| Ok(pages as usize))?
+        .next_power_of_two();
+    let mut recorder = Recorder::open(groups, target, options.switch_events, pages, &mut notices)?;
+    notices.drain(..).for_each(tell);
+    recorder.start()?;
+    workload.launch()?;
+
+    // Only now is an older trace moved aside: nothing can keep the recording from starting.
+    let mut output = Output {
+        writer: PacketWriter::new(create_trace(path)?, now() as u32),
+        samples: 0,
+        lost: 0,
+    };
+    let recorded = follow(options, &mut recorder, &mut workload, &mut output)
+        .and_then(|()| recorder.finish(&mut |record| output.write(record), &mut notices));
+    let (summary, lost) = (output.summary(), output.lost);
+    let (_, size) = recorded.and_then(|()| output.writer.finish()).with_context(|| {
+        format!("the recording ended early; what was written to {} can be read", path.display())
+    })?;
+    notices.extend(
+        (lost != 0).then(|| "samples were lost; use larger rings (-m) or a lower rate".into()),
+    );
+    notices.iter().for_each(tell);
+    tell(format_args!("saved {}: {summary}, {}", path.display(), HumanBytes(size)));
+    workload.status()
+}
+
+/// On a small machine a busy workload can keep the recorder waiting for long, so rings are larger.
+fn default_ring_pages() -> Result<usize> {
+    Ok(usual_ring_pages() * (8 / present_cpus()?.len().max(1)).max(1))
+}
+
+/// Writes the trace for as long as the workload lasts.
+fn follow(
+    options: &Options,
+    recorder: &mut Recorder,
+    workload: &mut Workload<'_>,
+    output: &mut Output,
+) -> Result<()> {
+    let command = options.workload.command.join(" ".as_ref());
+    let command = &command.as_bytes()[..command.len().min(MAX_COMMAND)];
+    recorder.describe_events(&mut |record| output.write(record))?;
+    output.write(&Record::new(None, 0, Attribute::new(b"command", command)))?;
+    recorder.describe_system(&options.workload.pid, &mut |record| output.write(record))?;
+    output.writer.flush()?;
+
+    let progress = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
+    let mut flushed = Instant::now();
+    loop {
+        let rings =
+            recorder.groups.online.values().filter_map(|cpu| Some(cpu.ring.as_ref()?.0.as_fd()));
+        if !workload.wait(rings, FLUSH.saturating_sub(flushed.elapsed()))? {
+            return Ok(());
+        }
+        recorder.drain(&mut |record| output.write(record))?;
+        if flushed.elapsed() >= FLUSH {
+            recorder.catch_up(&mut |record| output.write(record))?;
+            output.writer.flush()?;
+            progress.set_message(output.summary());
+            flushed = Instant::now();
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! Turns our records into perf's, for perf.data and gator's captures.
+//!
+//! A bare-metal kernel is written as a program that every process has mapped. That way perf reads
+//! its file, demangles its names and annotates it, with no `--vmlinux`.
+
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::Result;
+use hashbrown::{HashMap, HashSet};
+use indexmap::IndexMap;
+use perfmon_core::record::{Data, Privilege, Record, Sample};
+use perfmon_core::{EventId, Flags};
+use zerocopy::IntoBytes;
+
+use super::threads::Threads;
+use crate::formats::perf::attr::{Attr, branch, flag, pmu, sample};
+use crate::formats::perf::tracepoint::{self, Format};
+use crate::formats::perf::{Header, MAX_EVENTS, context, kind, misc, names};
+use crate::symbols::{Binary, Origin, Symbolizer};
+use crate::trace::description::{Layout, Mapping, NameId};
+
+/// Takes a record's CPU and bytes.
+pub type Emit<'a> = &'a mut dyn FnMut(u32, &[u8]) -> Result<()>;
+
+pub struct Synth<'a, 'd> {
+    symbolizer: &'a mut Symbolizer<'d>,
+    /// An event's id in the output is its position plus one.
+    pub attrs: IndexMap<EventId, Attr>,
+    /// Whether the output can hold tracepoints' formats.
+    tracepoints: bool,
+    threads: Threads<'d>,
+    mapped: HashSet<(u32, Layout)>,
+    named: HashMap<u32, HashSet<Option<NameId>>>,
+    places: Vec<usize>,
+    words: Vec<u64>,
+}
+
+/// Who and when, for the end of a record that is not a sample.
+#[derive(Clone, Copy)]
+struct Stamp {
+    ids: u64,
+    time: u64,
+    cpu: u32,
+}
+
+fn pair(low: u32, high: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
+fn put(
+    kind: u32,
+    misc: u16,
+    words: &[u64],
+    text: Option<&[u8]>,
+    stamp: Stamp,
+    emit: Emit<'_>,
+) -> Result<()> {
+    let mut body = words.as_bytes().to_vec();
+    if let Some(text) = text {
+        body.extend(text.iter().take(4095).chain(&[0]));
+        body.resize(body.len().next_multiple_of(8), 0);
+    }
+    body.extend([stamp.ids, stamp.time, stamp.cpu.into(), 1].as_bytes());
+    emit(
+        stamp.cpu,
+        &[Header { kind, misc, size: (Header::SIZE + body.len()) as u16 }.as_bytes(), &body]
+            .concat(),
+    )
+}
+
+impl<'a, 'd> Synth<'a, 'd> {
+    pub fn new(symbolizer: &'a mut Symbolizer<'d>, tracepoints: bool) -> Self {
+        let (attrs, mapped, named, places, words) = Default::default();
+        let threads = Threads::new(symbolizer.description());
+        Self { symbolizer, attrs, tracepoints, threads, mapped, named, places, words }
+    }
+
+    /// An event gets its attribute from its description and its first sample.
+    fn attr_for(&self, first: &Sample<'_>) -> Attr {
+        let description = self.symbolizer.description();
+        let event = description.event(first.event);
+        let plain = event.name.rsplit_once(':').map_or(&*event.name, |(name, _)| name);
+        let format = description
+            .attributes
+            .get(&tracepoint::attribute_key(&event.name))
+            .filter(|_| self.tracepoints);
+        let tracepoint = format.and_then(|format| Format::parse(format).id);
+        let generic = || {
+            names::generic()
+                .find(|(name, ..)| name == if plain == "timer" { "cpu-clock" } else { plain })
+        };
+        let (pmu, config) = (tracepoint.map(|id| (pmu::TRACEPOINT, id)))
+            .or_else(|| generic().map(|(_, pmu, config)| (pmu, config)))
+            .unwrap_or((pmu::RAW, first.event.0.into()));
+        let bits_if = |wanted: bool, bits| if wanted { bits } else { 0 };
+        let branches = event.flags.contains(Flags::LAST_BRANCH) || !first.branches.is_empty();
+        let only =
+            |level| event.flags & (Flags::OS | Flags::USER) == level && description.is_from_linux();
+        Attr {
+            period: event.rate.max(1),
+            flags: flag::SAMPLE_ID_ALL
+                | bits_if(event.rate == 0, flag::FREQUENCY)
+                | bits_if(only(Flags::USER), flag::EXCLUDE_KERNEL)
+                | bits_if(only(Flags::OS), flag::EXCLUDE_USER),
+            sample_type: sample::IDENTIFIER
+                | sample::TID
+                | sample::TIME
+                | sample::CPU
+                | sample::PERIOD
+                | bits_if(first.pc.is_some(), sample::IP)
+                | bits_if(
+                    first.pc.is_some()
+                        && (event.flags.contains(Flags::STACK) || !first.stack.frames.is_empty()),
+                    sample::CALLCHAIN,
+                )
+                | bits_if(tracepoint.is_some(), sample::RAW)
+                | bits_if(branches, sample::BRANCH_STACK),
+            branch_sample_type: bits_if(branches, branch::ANY),
+            ..Attr::new(pmu, config)
+        }
+    }
+
+    /// Writes a sample with the mappings and name that it needs, a loss or a throttle.
+    pub fn write(&mut self, record: &Record<'_>, emit: Emit<'_>) -> Result<()> {
+        let stamp = Stamp {
+            ids: 0,
+            time: self.symbolizer.description().nanoseconds(record.time),
+            cpu: record.cpu.unwrap_or(0),
+        };
+        match record.data {
+            Data::Sample(sample) => self.write_sample(record, &sample, stamp, emit),
+            Data::Loss(loss) if loss.samples != 0 => {
+                put(kind::LOST_SAMPLES, 0, &[loss.samples], None, stamp, emit)
+            }
+            Data::Throttle(throttle) => {
+                let kind = if throttle.factor == 1 { kind::UNTHROTTLE } else { kind::THROTTLE };
+                put(kind, 0, &[stamp.time, 1, 1], None, stamp, emit)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn write_sample(
+        &mut self,
+        record: &Record<'_>,
+        sample: &Sample<'_>,
+        stamp: Stamp,
+        emit: Emit<'_>,
+    ) -> Result<()> {
+        let description = self.symbolizer.description();
+        if !self.attrs.contains_key(&sample.event) {
+            anyhow::ensure!(
+                self.attrs.len() < MAX_EVENTS,
+                "the trace has over {} events, the limit",
+                MAX_EVENTS
+            );
+            self.attrs.insert(sample.event, self.attr_for(sample));
+        }
+        let (process, thread) = self.threads.ids(record.cpu, sample);
+        let (stamp, layout) = (
+            Stamp { ids: pair(process, thread), ..stamp },
+            description.spaces.layout(sample.space, record.time),
+        );
+        if self
+            .named
+            .entry(thread)
+            .or_default()
+            .insert(description.task_name_id(sample.task, record.time))
+        {
+            let time = description.nanoseconds(
+                sample.task.map_or(0, |task| description.named_since(task, record.time)),
+            );
+            put(
+                kind::COMM,
+                0,
+                &[stamp.ids],
+                Some(self.threads.name(record, sample).as_bytes()),
+                Stamp { time, ..stamp },
+                emit,
+            )?;
+        }
+        if self.mapped.insert((process, layout)) {
+            let time =
+                description.nanoseconds(description.spaces.layout_since(sample.space, record.time));
+            self.write_mappings(layout, Stamp { time, ..stamp }, emit)?;
+        }
+
+        let Some((index, _, &attr)) = self.attrs.get_full(&sample.event) else { return Ok(()) };
+        let in_kernel = description.is_from_linux() && sample.privilege == Privilege::Kernel;
+        let pc = sample.pc.unwrap_or(0);
+        self.words.clear();
+        self.words.extend([0, index as u64 + 1]);
+        self.words.extend(attr.samples(sample::IP).then_some(pc));
+        self.words.extend([stamp.ids, stamp.time, stamp.cpu.into(), sample.weight]);
+        if attr.samples(sample::CALLCHAIN) {
+            self.put_chain(sample, Origin { layout, privilege: sample.privilege }, in_kernel);
+        }
+        if attr.samples(sample::RAW) {
+            let payload = &sample.payload[..sample.payload.len().min(16 << 10)];
+            let mut bytes =
+                [&((payload.len() + 4).next_multiple_of(8) as u32 - 4).to_le_bytes(), payload]
+                    .concat();
+            bytes.resize(bytes.len().next_multiple_of(8), 0);
+            self.words.extend(bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)));
+        }
+        if attr.samples(sample::BRANCH_STACK) {
+            self.words.push(sample.branches.len() as u64);
+            let flags = |branch: &perfmon_core::record::Branch| {
+                u64::from(branch.cycles()) << 4 | if branch.mispredicted() { 1 } else { 2 }
+            };
+            self.words.extend(
+                sample
+                    .branches
+                    .iter()
+                    .flat_map(|branch| [branch.from(), branch.to(), flags(branch)]),
+            );
+        }
+        let size = u16::try_from(8 * self.words.len())
+            .map_err(|_| anyhow::anyhow!("a sample is over perf's 64 KiB"))?;
+        self.words[0] = zerocopy::transmute!(Header {
+            kind: kind::SAMPLE,
+            misc: if in_kernel { misc::KERNEL } else { misc::USER },
+            size
+        });
+        emit(stamp.cpu, self.words.as_bytes())
+    }
+
+    fn put_chain(&mut self, sample: &Sample<'_>, origin: Origin, in_kernel: bool) {
+        let (stack, pc, count_at) = (&sample.stack, sample.pc.unwrap_or(0), self.words.len());
+        self.words.extend([0, if in_kernel { context::KERNEL } else { context::USER }, pc]);
+        if stack.link.is_some() {
+            self.symbolizer.stack(origin, pc, stack, &mut self.places);
+            let callers = stack.frames.iter().filter(|frame| frame.get() != 0).count();
+            self.words.extend(stack.link.filter(|_| self.places.len() > callers + 1));
+        }
+        for (index, frame) in stack.frames.iter().enumerate() {
+            self.words.extend(
+                (in_kernel && index == stack.kernel_frames)
+                    .then_some(context::USER)
+                    .into_iter()
+                    .chain([frame.get()]),
+            );
+        }
+        self.words[count_at] = (self.words.len() - count_at - 1) as u64;
+    }
+
+    fn write_mappings(&mut self, layout: Layout, stamp: Stamp, emit: Emit<'_>) -> Result<()> {
+        let description = self.symbolizer.description();
+        let mut shared: Vec<Mapping> = description.spaces.kernel_mappings().copied().collect();
+        if description.is_from_linux() {
+            let stamp = Stamp { ids: pair(u32::MAX, 0), time: 0, ..stamp };
+            let first = self.mapped.len() == 1;
+            shared
+                .drain(..)
+                .filter(|_| first)
+                .try_for_each(|mapping| self.write_mapping(&mapping, misc::KERNEL, stamp, emit))?;
+        } else {
+            let programs = self.symbolizer.unplaced().into_iter().map(|program| (program, 0));
+            programs
+                .chain(self.symbolizer.kernel())
+                .try_for_each(|(binary, bias)| write_segments(&binary, bias, stamp, emit))?;
+        }
+        shared
+            .into_iter()
+            .chain(description.spaces.user_mappings(layout))
+            .try_for_each(|mapping| self.write_mapping(&mapping, misc::USER, stamp, emit))
+    }
+
+    fn write_mapping(
+        &mut self,
+        mapping: &Mapping,
+        mode: u16,
+        stamp: Stamp,
+        emit: Emit<'_>,
+    ) -> Result<()> {
+        let binary = (mode == misc::USER).then(|| self.symbolizer.binary_of(mapping)).flatten();
+        if let (None, Some(binary)) = (mapping.file_offset, &binary) {
+            return write_segments(
+                binary,
+                mapping.start.wrapping_sub(binary.lowest_address()),
+                stamp,
+                emit,
+            );
+        }
+        let found = binary.map(|binary| std::path::absolute(&binary.path)).transpose()?;
+        let name = found
+            .as_ref()
+            .map_or(&self.symbolizer.description().spaces.files[mapping.file].name[..], |path| {
+                path.as_os_str().as_bytes()
+            });
+        put(
+            kind::MMAP,
+            mode,
+            &[
+                stamp.ids,
+                mapping.start,
+                mapping.end - mapping.start,
+                mapping.file_offset.unwrap_or(0),
+            ],
+            Some(name),
+            stamp,
+            emit,
+        )
+    }
+}
+
+fn write_segments(binary: &Binary, bias: u64, stamp: Stamp, emit: Emit<'_>) -> Result<()> {
+    let path = std::path::absolute(&binary.path)?;
+    binary.segments.iter().filter(|segment| segment.executable).try_for_each(|segment| {
+        let words = [stamp.ids, segment.address.wrapping_add(bias), segment.size, segment.offset];
+        put(kind::MMAP, misc::USER, &words, Some(path.as_os_str().as_bytes()), stamp, emit)
+    })
+}

@@ -1,0 +1,10 @@
+//! The bytes of each kind of file, and its reader. Exports build on these.
+
+#[cfg(feature = "linux")]
+pub mod build_id;
+pub mod fuchsia;
+pub mod gator;
+pub mod kallsyms;
+pub mod memory;
+pub mod perf;
+pub mod stream;

@@ -1,0 +1,138 @@
+//! Reads our own stream.
+
+use std::fs::File;
+use std::hash::BuildHasher;
+use std::io::Read;
+
+use anyhow::{Result, bail, ensure};
+use hashbrown::HashSet;
+use perfmon_core::DecodeErrorKind;
+use perfmon_core::record::Data;
+use perfmon_core::stream::{Decoder, FrameKind, MAGIC, VERSION};
+
+use super::PacketWriter;
+use super::runs::{Place, Runs};
+use super::scanner::{Each, Piece, Scanner};
+use crate::os::files::decoded;
+use crate::text::counted;
+use crate::trace::{Damage, Pass, Sink, Source};
+
+pub struct Stream {
+    file: File,
+    run: u32,
+    /// The run's description as a stream of its own, with each record once.
+    description: Vec<u8>,
+}
+
+fn scan(mut input: impl Read, each: Each<'_>) -> Result<()> {
+    let (mut scanner, mut bytes) = (Scanner::default(), vec![0; 256 << 10]);
+    loop {
+        match input.read(&mut bytes)? {
+            0 => return scanner.finish(each),
+            len => scanner.feed(&bytes[..len], each)?,
+        }
+    }
+}
+
+impl Stream {
+    /// `None` if `file` has nothing that looks like a frame.
+    pub fn open(
+        file: File,
+        wanted: Option<u32>,
+        notices: &mut Vec<String>,
+    ) -> Result<Option<Self>> {
+        let (mut runs, mut decoder) = (Runs::default(), Box::<Decoder>::default());
+        let (mut description, mut seen) = (PacketWriter::new(Vec::new(), 0), HashSet::new());
+        let (mut bad, mut newer) = (0, None);
+        let hasher = std::hash::RandomState::new();
+        scan(decoded(&file)?, &mut |piece| {
+            let frame = match piece {
+                Piece::Frame(frame) => frame,
+                Piece::Bad(kind) => {
+                    bad += 1;
+                    if let DecodeErrorKind::NewerVersion(version) = kind {
+                        newer = Some(version);
+                    }
+                    return Ok(());
+                }
+                Piece::Other(_) => return Ok(()),
+            };
+            if runs.advance(&frame) == Place::FirstOfRun && wanted.is_none() {
+                (description, seen) = (PacketWriter::new(Vec::new(), 0), HashSet::new());
+            }
+            if frame.kind() == FrameKind::Description && wanted.is_none_or(|run| run == runs.count)
+            {
+                // The data pass reports a malformed frame.
+                let _ = decoder.decode(&frame, |record| {
+                    let new = record.data.is_description() && seen.insert(hasher.hash_one(record));
+                    if new { description.write(record) } else { Ok(()) }
+                })?;
+            }
+            Ok(())
+        })?;
+
+        if let Some(version) = newer.or(claimed_version(&file).filter(|_| runs.count == 0)) {
+            let message = format!(
+                "it holds a trace of format version {version}, which is newer than this perfmon \
+                 reads ({VERSION}); upgrade perfmon"
+            );
+            ensure!(runs.count != 0, message);
+            notices.push(message);
+        }
+        match (runs.count, wanted) {
+            (0, _) if bad == 0 => return Ok(None),
+            (0, _) => bail!("it holds {} of a trace, and none is whole", counted(bad, "frame")),
+            (count, Some(run)) => ensure!(run <= count, "there is no run {run}: it holds {count}"),
+            (1, None) => {}
+            (count, None) => notices
+                .push(format!("reading the last of {count} runs; choose another with --run N")),
+        }
+        Ok(Some(Self {
+            file,
+            run: wanted.unwrap_or(runs.count),
+            description: description.finish()?.0,
+        }))
+    }
+}
+
+/// The version that the file's first bytes claim, if it is newer than ours.
+fn claimed_version(file: &File) -> Option<u32> {
+    let mut head = [0; MAGIC.len() + 1];
+    decoded(file).ok()?.read_exact(&mut head).ok()?;
+    let [magic @ .., version] = head;
+    (magic == MAGIC && version > VERSION).then_some(version.into())
+}
+
+impl Source for Stream {
+    fn read(&mut self, pass: Pass, sink: Sink<'_>) -> Result<Damage> {
+        let (input, run): (Box<dyn Read>, _) = match pass {
+            Pass::Description => (Box::new(&self.description[..]), 1),
+            Pass::Data => (Box::new(decoded(&self.file)?), self.run),
+        };
+        let (mut runs, mut decoder, mut damage) =
+            (Runs::default(), Box::<Decoder>::default(), Damage::default());
+        scan(input, &mut |piece| {
+            let Piece::Frame(frame) = piece else { return Ok(()) };
+            if runs.count == run && runs.place(&frame) == Place::FirstOfRun {
+                runs.add_damage(&mut damage);
+            }
+            if runs.advance(&frame) == Place::Repeat || runs.count != run {
+                return Ok(());
+            }
+            let decoded = decoder.decode(&frame, |record| {
+                if let Data::Sample(_) = record.data {
+                    runs.count_sample();
+                }
+                sink(record)
+            });
+            if let Err(error) = decoded? {
+                damage.add(format_args!("frame {} is {error}", frame.sequence()));
+            }
+            Ok(())
+        })?;
+        if runs.count == run {
+            runs.add_damage(&mut damage);
+        }
+        Ok(damage)
+    }
+}

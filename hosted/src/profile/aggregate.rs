@@ -1,0 +1,312 @@
+//! Adds a trace's records up.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use hashbrown::HashMap;
+use perfmon_core::EventId;
+use perfmon_core::record::{Data, LossCause, Record, Sample, Stack, Total};
+
+use super::Tally;
+use super::filter::{self, Filter, closeness};
+use super::stacks::{Entry, Stacks};
+use super::timing::Timing;
+use crate::input::Trace;
+use crate::symbols::Symbolizer;
+use crate::trace::description::{Description, Layout, NameId};
+use crate::trace::{Damage, Pass};
+
+/// One event on one CPU.
+#[derive(Clone, Copy, Default)]
+pub struct Cell {
+    pub tally: Tally,
+    pub with_pc: u64,
+    /// The samples that were taken with interrupts masked.
+    pub masked: Tally,
+    counted: u64,
+    pub total: Option<Total>,
+}
+
+impl Cell {
+    /// The recorded total, or else what the samples and counts add up to.
+    pub fn count(&self) -> u64 {
+        self.total.map_or(self.tally.weight.saturating_add(self.counted), |total| total.estimate())
+    }
+}
+
+/// One event in one task.
+#[derive(Clone, Copy, Default)]
+pub struct TaskCell {
+    pub tally: Tally,
+    /// Exact, from the kernel's task switches.
+    pub count: Option<u64>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Edge {
+    pub taken: u64,
+    pub mispredicted: u64,
+    /// The sum, and how many of the branches have cycles.
+    pub cycles: u64,
+    pub timed: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Readings {
+    pub count: u64,
+    pub least: i64,
+    pub most: i64,
+    pub last: i64,
+}
+
+#[derive(Default)]
+pub struct Profile {
+    pub cells: HashMap<(EventId, Option<u32>), Cell>,
+    pub tasks: HashMap<(EventId, Option<u64>, Option<NameId>), TaskCell>,
+    stacks: Stacks,
+    /// What each event counted up to the timebase samples of each stack.
+    pub followers: HashMap<(usize, EventId), u64>,
+    pub edges: HashMap<(EventId, Layout, u64, u64), Edge>,
+    pub branches: u64,
+    /// Lost samples and other records. An entry of zeros is a loss of unknown size.
+    pub lost: BTreeMap<LossCause, (u64, u64)>,
+    /// How often sampling was slowed, and the largest factor, with 0 for a halt.
+    pub throttles: u64,
+    pub throttle_factors: BTreeSet<u64>,
+    pub markers: u64,
+    pub gauges: BTreeMap<String, Readings>,
+    /// The first and last time.
+    pub span: Option<(u64, u64)>,
+    /// A filter has left out some of each CPU's time.
+    pub is_partial: bool,
+    /// Some of the trace could not be read.
+    pub is_damaged: bool,
+    pub timing: Timing,
+    /// Each CPU's last sample: its time, and its stack if the filter let it through.
+    last_samples: HashMap<Option<u32>, (u64, Option<usize>)>,
+}
+
+impl Profile {
+    pub fn read(
+        trace: &mut Trace,
+        description: &Description,
+        options: &filter::Options,
+    ) -> Result<(Self, Option<Damage>)> {
+        let (mut profile, filter) = (Self::default(), Filter::new(options, description, trace)?);
+        profile.is_partial = filter.splits_cpus();
+        profile.timing = Timing::new(description);
+        let has_timing = Timing::applies_to(description);
+        let has_timebase = description.events.values().any(|event| event.rate == 0)
+            && description.events.len() > 1;
+        let damage = trace.read(Pass::Data, &mut |record| {
+            let accepted = filter.accepts(record);
+            let is_timed = has_timing && filter.accepts_cpu(record.cpu);
+            if accepted {
+                let (first, last) = profile.span.unwrap_or((record.time, record.time));
+                profile.span = Some((first.min(record.time), last.max(record.time)))
+                    .filter(|_| record.time != 0)
+                    .or(profile.span);
+            }
+            match &record.data {
+                Data::Sample(sample) => {
+                    let stack =
+                        accepted.then(|| profile.add_sample(record, sample, description)).flatten();
+                    if is_timed {
+                        profile.timing.add_sample(record, sample, stack, description);
+                    }
+                    if has_timebase && (stack.is_some() || !accepted) {
+                        profile.last_samples.insert(record.cpu, (record.time, stack));
+                    }
+                }
+                _ => {
+                    if accepted {
+                        profile.add_other(record, description);
+                    }
+                    if is_timed {
+                        profile.timing.add_other(record, description);
+                    }
+                }
+            }
+            Ok(())
+        })?;
+        profile.is_damaged = damage.is_some();
+        Ok((profile, damage))
+    }
+
+    #[inline]
+    fn add_sample(
+        &mut self,
+        record: &Record<'_>,
+        sample: &Sample<'_>,
+        description: &Description,
+    ) -> Option<usize> {
+        let cell = self.cells.entry((sample.event, record.cpu)).or_default();
+        cell.tally += Tally::of(sample);
+        cell.with_pc += u64::from(sample.pc.is_some());
+        if sample.masked {
+            cell.masked += Tally::of(sample);
+        }
+        let name = description.task_name_id(sample.task, record.time);
+        self.tasks.entry((sample.event, sample.task, name)).or_default().tally += Tally::of(sample);
+        let layout = description.spaces.layout(sample.space, record.time);
+        self.branches += sample.branches.len() as u64;
+        for branch in sample.branches {
+            let edge =
+                self.edges.entry((sample.event, layout, branch.from(), branch.to())).or_default();
+            edge.taken += 1;
+            edge.mispredicted += u64::from(branch.mispredicted());
+            edge.cycles += u64::from(branch.cycles());
+            edge.timed += u64::from(branch.cycles() != 0);
+        }
+        Some(self.stacks.add(sample, sample.pc?, layout, name))
+    }
+
+    /// In a partial profile, a count is added only with a sample that it belongs to.
+    fn add_other(&mut self, record: &Record<'_>, description: &Description) {
+        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
+        match record.data {
+            Data::Count(count) => {
+                let sample =
+                    self.last_samples.get(&record.cpu).filter(|(time, _)| *time == record.time);
+                let stack = sample.and_then(|(_, stack)| *stack);
+                if let Some(stack) = stack {
+                    add(self.followers.entry((stack, count.event)).or_default(), count.count);
+                }
+                if stack.is_some() || !self.is_partial {
+                    add(
+                        &mut self.cells.entry((count.event, record.cpu)).or_default().counted,
+                        count.count,
+                    );
+                }
+            }
+            Data::Total(total) if !self.is_partial => {
+                self.cells.entry((total.event, record.cpu)).or_default().total = Some(total)
+            }
+            Data::TaskCount(count) => {
+                let name = description.task_name_id(count.task, record.time);
+                let cell = self.tasks.entry((count.event, count.task, name)).or_default();
+                add(cell.count.get_or_insert(0), count.count);
+            }
+            Data::Loss(loss) => {
+                let (samples, others) = self.lost.entry(loss.cause).or_default();
+                add(samples, loss.samples);
+                add(others, loss.others);
+            }
+            Data::Throttle(throttle) if throttle.factor != 1 => {
+                self.throttles += 1;
+                self.throttle_factors.insert(throttle.factor);
+            }
+            Data::Marker(_) => self.markers += 1,
+            Data::Value(value) => {
+                self.add_reading(description.event(value.event).name.clone(), value.value as i64)
+            }
+            Data::Gauge(gauge) => self.add_reading(crate::text::clean(gauge.name), gauge.value),
+            _ => {}
+        }
+    }
+
+    fn add_reading(&mut self, name: String, value: i64) {
+        let known = self.gauges.entry(name).or_insert(Readings {
+            count: 0,
+            least: value,
+            most: value,
+            last: value,
+        });
+        *known = Readings {
+            count: known.count + 1,
+            least: known.least.min(value),
+            most: known.most.max(value),
+            last: value,
+        };
+    }
+
+    pub fn samples(&self) -> u64 {
+        self.cells.values().map(|cell| cell.tally.samples).sum()
+    }
+
+    pub fn masked_samples(&self) -> u64 {
+        self.cells.values().map(|cell| cell.masked.samples).sum()
+    }
+
+    /// The samples of `event`.
+    pub fn tally(&self, event: EventId) -> Tally {
+        self.sum(event, |cell| cell.tally)
+    }
+
+    /// Those of them that were taken with interrupts masked.
+    pub fn masked(&self, event: EventId) -> Tally {
+        self.sum(event, |cell| cell.masked)
+    }
+
+    fn sum(&self, event: EventId, part: impl Fn(&Cell) -> Tally) -> Tally {
+        let mut sum = Tally::default();
+        self.cells
+            .iter()
+            .filter(|((id, _), _)| *id == event)
+            .for_each(|(_, cell)| sum += part(cell));
+        sum
+    }
+
+    pub fn lost_samples(&self) -> u64 {
+        self.lost.values().fold(0, |sum, (samples, _)| sum.saturating_add(*samples))
+    }
+
+    /// The described events in their order, and then any others that have records.
+    pub fn events(&self, description: &Description) -> Vec<EventId> {
+        let others: BTreeSet<_> = self
+            .cells
+            .keys()
+            .map(|(id, _)| *id)
+            .filter(|id| !description.events.contains_key(id))
+            .collect();
+        description.events.keys().copied().chain(others).collect()
+    }
+
+    /// The event called `wanted` or, by default, the one with the most PC samples.
+    pub fn choose_event(&self, description: &Description, wanted: Option<&str>) -> Option<EventId> {
+        let mut sampled = HashMap::<EventId, (u64, u64)>::new();
+        for ((id, _), cell) in &self.cells {
+            let (with_pc, samples) = sampled.entry(*id).or_default();
+            (*with_pc, *samples) = (*with_pc + cell.with_pc, *samples + cell.tally.samples);
+        }
+        let fit = |id: EventId| {
+            let exact = wanted
+                .map_or(Some(false), |wanted| closeness(&description.event(id).name, wanted))?;
+            Some((exact, sampled.get(&id).copied().unwrap_or_default(), id))
+        };
+        self.events(description)
+            .into_iter()
+            .rev()
+            .filter_map(fit)
+            .max_by_key(|(exact, samples, _)| (*exact, *samples))
+            .map(|(.., id)| id)
+    }
+
+    /// The distinct stacks of `event`, each with its index.
+    pub fn entries(&self, event: EventId) -> impl Iterator<Item = (usize, &Entry)> {
+        self.stacks.entries.iter().enumerate().filter(move |(_, entry)| entry.key.event == event)
+    }
+
+    pub fn stack_of(&self, entry: &Entry) -> Stack<'_> {
+        self.stacks.stack_of(entry)
+    }
+
+    /// Calls `each` with the index, entry and places, innermost first, of each stack of `event`.
+    pub fn for_each_stack(
+        &self,
+        symbolizer: &mut Symbolizer<'_>,
+        event: Option<EventId>,
+        mut each: impl FnMut(&Symbolizer<'_>, usize, &Entry, &[usize]),
+    ) {
+        let mut places = Vec::new();
+        for (index, entry) in event.into_iter().flat_map(|event| self.entries(event)) {
+            symbolizer.stack(
+                entry.origin(),
+                entry.key.pc,
+                &self.stacks.stack_of(entry),
+                &mut places,
+            );
+            each(symbolizer, index, entry, &places);
+        }
+    }
+}

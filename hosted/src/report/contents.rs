@@ -1,0 +1,40 @@
+//! What every view of a report is made from.
+
+use std::time::Duration;
+
+use perfmon_core::EventId;
+
+use super::counts::Counts;
+use crate::profile::{Functions, Profile};
+use crate::trace::Damage;
+use crate::trace::description::Description;
+use crate::warnings::{self, Warning};
+
+pub struct Report<'a> {
+    pub description: &'a Description,
+    pub profile: &'a Profile,
+    pub damage: Option<&'a Damage>,
+    /// The event that the tables are of.
+    pub event: Option<EventId>,
+    pub counts: Counts,
+    pub functions: Functions,
+    pub has_elf: bool,
+    pub warnings: Vec<Warning>,
+}
+
+impl Report<'_> {
+    pub fn missed_ticks(&self) -> u64 {
+        warnings::missed_ticks(self.profile, self.description.rate(EventId::TIMER))
+    }
+
+    pub fn duration(&self) -> Option<Duration> {
+        let (first, last) = self.profile.span.filter(|_| self.description.ticks_per_second != 0)?;
+        let first = self
+            .description
+            .started
+            .filter(|_| !self.profile.is_partial)
+            .map_or(first, |start| start.min(first));
+        Some(Duration::from_nanos(self.description.nanoseconds(last - first)))
+            .filter(|duration| !duration.is_zero())
+    }
+}

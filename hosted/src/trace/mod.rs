@@ -1,0 +1,9 @@
+//! What every trace is, whatever its format: a source of records, a description and damage.
+
+mod damage;
+#[cfg(feature = "cli")]
+pub mod description;
+mod source;
+
+pub use damage::Damage;
+pub use source::{Pass, Sink, Source};
