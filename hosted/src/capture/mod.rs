@@ -94,7 +94,7 @@ pub fn capture(options: &Options) -> Result<Status> {
 
 fn take(piece: Piece<'_>, saver: &mut Saver<'_>) -> Result<()> {
     match piece {
-        Piece::Frame(frame) => return saver.save(&frame),
+        Piece::Packet(packet) => return saver.save(&packet),
         Piece::Bad(kind) => saver.count_bad(kind),
         Piece::Other(bytes) => {
             saver.console_wrote(bytes);

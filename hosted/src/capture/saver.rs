@@ -1,4 +1,4 @@
-//! Saves each run's frames to a file of its own, and keeps count.
+//! Saves each run's packets to a file of its own, and keeps count.
 
 use std::fs::File;
 use std::io::Write;
@@ -96,23 +96,23 @@ impl<'a> Saver<'a> {
         }
     }
 
-    pub fn save(&mut self, frame: &Frame<'_>) -> Result<()> {
-        if self.runs.place(frame) == Place::FirstOfRun {
+    pub fn save(&mut self, packet: &Frame<'_>) -> Result<()> {
+        if self.runs.place(packet) == Place::FirstOfRun {
             self.close();
             let path = self.path_of_next_run();
             self.open =
                 Some(Run { file: create_trace(&path)?, path, samples: 0, lost: 0, bytes: 0 });
         }
         let (Place::FirstOfRun | Place::Next, Some(run)) =
-            (self.runs.advance(frame), &mut self.open)
+            (self.runs.advance(packet), &mut self.open)
         else {
             return Ok(());
         };
         run.file
-            .write_all(frame.bytes())
+            .write_all(packet.bytes())
             .with_context(|| format!("cannot write {}", run.path.display()))?;
-        run.bytes += frame.bytes().len() as u64;
-        let Ok(decoded) = self.decoder.decode(frame, |record| {
+        run.bytes += packet.bytes().len() as u64;
+        let Ok(decoded) = self.decoder.decode(packet, |record| {
             match record.data {
                 Data::Sample(_) => {
                     run.samples += 1;
@@ -156,7 +156,7 @@ impl<'a> Saver<'a> {
                 )
             }
             (0, Some(_)) => {
-                tell("frames arrived, and none was whole; check the baud rate and flow control")
+                tell("packets arrived, and none was whole; check the baud rate and flow control")
             }
             _ => {}
         }

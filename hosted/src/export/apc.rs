@@ -1,6 +1,6 @@
 //! Writes a capture of protocol 21.
 //!
-//! Samples become perf frames. Counts and readings become block counters, which `events.xml` tells
+//! Samples become perf packets. Counts and readings become block counters, which `events.xml` tells
 //! apart by their class.
 
 use std::collections::BTreeMap;
@@ -17,7 +17,7 @@ use zerocopy::IntoBytes;
 use super::perf_records::Synth;
 use crate::formats::gator::attrs::code;
 use crate::formats::gator::wire::Writer;
-use crate::formats::gator::{CANARY, DATA_FILE, block, frame, summary, xml};
+use crate::formats::gator::{CANARY, DATA_FILE, block, packet, summary, xml};
 use crate::formats::perf::attr::pmu;
 use crate::formats::perf::{MAX_EVENTS, tracepoint};
 use crate::input::Trace;
@@ -27,7 +27,7 @@ use crate::text::clean;
 use crate::trace::description::Description;
 use crate::trace::{Damage, Pass};
 
-/// With the largest record, a frame stays under gator's 64 KiB.
+/// With the largest record, a packet stays under gator's 64 KiB.
 const FILL_BYTES: usize = 16 << 10;
 const KALLSYMS_LINES: usize = 16;
 
@@ -37,8 +37,8 @@ enum Counter {
     Gauge(String),
 }
 
-/// The frames of data, which go after the description that they give rise to.
-struct Frames {
+/// The packets of data, which go after the description that they give rise to.
+struct Packets {
     out: BufWriter<File>,
     /// Each with whether its values are readings.
     counters: IndexMap<Counter, bool>,
@@ -55,7 +55,7 @@ fn key_at(index: usize) -> i64 {
     4 + 2 * index as i64
 }
 
-impl Frames {
+impl Packets {
     fn key(&mut self, counter: Counter) -> i64 {
         let entry = self.counters.entry(counter);
         let index = entry.index();
@@ -73,7 +73,7 @@ impl Frames {
         let (index, _) = self.counters.insert_full(counter, reading);
         ensure!(index < MAX_EVENTS, "the trace has over {MAX_EVENTS} counters, the limit");
         if self.block.0.is_empty() {
-            self.block.ints(&[frame::BLOCK_COUNTER, 0]);
+            self.block.ints(&[packet::BLOCK_COUNTER, 0]);
         }
         self.block.ints(&[block::TIME, self.time as i64]);
         cpu.inspect(|cpu| _ = self.block.ints(&[block::CORE, (*cpu).into()]));
@@ -100,7 +100,7 @@ impl Frames {
         let words = std::mem::take(&mut self.perf.0);
         if !words.is_empty() {
             Writer::default()
-                .ints(&[frame::PERF, self.perf_cpu.into()])
+                .ints(&[packet::PERF, self.perf_cpu.into()])
                 .bytes(&(words.len() as u32).to_le_bytes())
                 .bytes(&words)
                 .send(&mut self.out)?;
@@ -141,12 +141,12 @@ impl Frames {
                     self.time as i64,
                     record.cpu.unwrap_or(0).into(),
                 ];
-                Writer::default().ints(&[frame::ATTRS, 0]).ints(&message).send(&mut self.out)?;
+                Writer::default().ints(&[packet::ATTRS, 0]).ints(&message).send(&mut self.out)?;
             }
             Data::External(external) => {
                 let channel = [-1, external.channel.into()];
                 Writer::default()
-                    .ints(&[frame::EXTERNAL])
+                    .ints(&[packet::EXTERNAL])
                     .ints(&channel[usize::from(!external.closed)..])
                     .bytes(external.bytes)
                     .send(&mut self.out)?;
@@ -183,7 +183,7 @@ pub fn export(
     };
     ensure!(!folder.exists() || is_capture(), "{} exists and is not a capture", folder.display());
     let (counters, block, perf, sums) = Default::default();
-    let mut frames = Frames {
+    let mut packets = Packets {
         out: BufWriter::new(tempfile::tempfile()?),
         counters,
         block,
@@ -193,27 +193,27 @@ pub fn export(
         cpus: 1,
         time: 0,
     };
-    description.events.keys().for_each(|id| _ = frames.key(Counter::Event(*id)));
+    description.events.keys().for_each(|id| _ = packets.key(Counter::Event(*id)));
     let (mut synth, filter) =
         (Synth::new(symbolizer, true), Filter::new(filter, description, trace)?);
     let damage = trace.read(Pass::Data, &mut |record| {
         if !filter.keeps(record) {
             return Ok(());
         }
-        frames.add(record, description)?;
-        synth.write(record, &mut |cpu, bytes| frames.put_perf(cpu, bytes))
+        packets.add(record, description)?;
+        synth.write(record, &mut |cpu, bytes| packets.put_perf(cpu, bytes))
     })?;
-    frames.finish()?;
+    packets.finish()?;
 
     let mut save = || {
         fs::create_dir_all(folder)?;
         let mut out = BufWriter::new(File::create(folder.join(DATA_FILE))?);
         write_summary(description, &mut out)?;
-        write_attrs(description, &synth, &mut frames, &mut out)?;
-        frames.out.rewind()?;
-        std::io::copy(frames.out.get_mut(), &mut out)?;
+        write_attrs(description, &synth, &mut packets, &mut out)?;
+        packets.out.rewind()?;
+        std::io::copy(packets.out.get_mut(), &mut out)?;
         out.flush()?;
-        write_xml(description, &frames, folder)
+        write_xml(description, &packets, folder)
     };
     save().with_context(|| format!("cannot write {}", folder.display()))?;
     Ok(damage)
@@ -222,7 +222,7 @@ pub fn export(
 fn write_summary(description: &Description, out: &mut dyn Write) -> Result<()> {
     let (mut payload, made_up) =
         (Writer::default(), format!("perfmon {}", description.arch.name()));
-    payload.ints(&[frame::SUMMARY, summary::SUMMARY]).string(CANARY).ints(&[0, 0, 0]);
+    payload.ints(&[packet::SUMMARY, summary::SUMMARY]).string(CANARY).ints(&[0, 0, 0]);
     payload
         .string(b"uname")
         .string(description.attributes.get("uname").map_or(made_up.as_bytes(), |uname| uname))
@@ -240,15 +240,15 @@ fn write_summary(description: &Description, out: &mut dyn Write) -> Result<()> {
 fn write_attrs(
     description: &Description,
     synth: &Synth<'_, '_>,
-    frames: &mut Frames,
+    packets: &mut Packets,
     out: &mut dyn Write,
 ) -> Result<()> {
     let mut payload = Writer::default();
     for (id, (event, attr)) in (1..).zip(&synth.attrs) {
-        let key = frames.key(Counter::Event(*event));
+        let key = packets.key(Counter::Event(*event));
         let format =
             description.attributes.get(&tracepoint::attribute_key(&description.event(*event).name));
-        payload.ints(&[frame::ATTRS, 0]);
+        payload.ints(&[packet::ATTRS, 0]);
         format
             .filter(|_| attr.pmu == pmu::TRACEPOINT)
             .inspect(|format| _ = payload.ints(&[code::FORMAT]).c_string(format));
@@ -264,16 +264,16 @@ fn write_attrs(
             name => format!("{start:016x} T {}\n", clean(name)),
         };
         payload
-            .ints(&[frame::ATTRS, 0, code::KALLSYMS])
+            .ints(&[packet::ATTRS, 0, code::KALLSYMS])
             .c_string(symbols.iter().map(line).collect::<String>().as_bytes())
             .send(out)?;
     }
     Ok(())
 }
 
-fn write_xml(description: &Description, frames: &Frames, folder: &Path) -> Result<()> {
+fn write_xml(description: &Description, packets: &Packets, folder: &Path) -> Result<()> {
     let (mut counters, mut events) = (Vec::new(), Vec::new());
-    for (index, (counter, reading)) in frames.counters.iter().enumerate() {
+    for (index, (counter, reading)) in packets.counters.iter().enumerate() {
         let name = match counter {
             Counter::Event(id) => description.event(*id).name.clone(),
             Counter::Gauge(name) => name.clone(),
@@ -291,7 +291,7 @@ fn write_xml(description: &Description, frames: &Frames, folder: &Path) -> Resul
     let target = xml::Target {
         name: "perfmon".into(),
         sample_rate: 997,
-        cores: frames.cpus,
+        cores: packets.cpus,
         cpuid: "0xffffffff".into(),
         local_capture: "yes".into(),
     };

@@ -48,7 +48,7 @@ pub fn open(path: &Path, choices: &Choices, notices: &mut Vec<String>) -> Result
         return Ok(Box::new(gator::Capture::open(folder_of(path), Some(file))?));
     }
     let is_core = head.starts_with(b"\x7fELF") && head.get(16..18) == Some(&[4, 0]);
-    // A stream's frames may lie in a dump, but no stream has a buffer's magic number.
+    // A stream's packets may lie in a dump, but no stream has a buffer's magic number.
     if (is_core || head.contains(&0) && !head.starts_with(&MAGIC))
         && let Some(dump) = Dump::open(&file, notices)?
     {

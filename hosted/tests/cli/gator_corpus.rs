@@ -87,16 +87,16 @@ fn a_capture_that_is_written_and_read_again_keeps_its_samples_and_counters() {
 
 #[test]
 #[ignore = "needs PERFMON_CORPUS"]
-fn the_frames_alone_are_read_in_either_protocol_and_a_cut_is_damage() {
+fn the_packets_alone_are_read_in_either_protocol_and_a_cut_is_damage() {
     for row in expected() {
-        let (frames, folder) = (
+        let (packets, folder) = (
             fs::read(corpus("gator").join(&row["capture"]).join("0000000000")).unwrap(),
             tempfile::tempdir().unwrap(),
         );
-        let path = folder.path().join("frames");
-        fs::write(&path, &frames).unwrap();
+        let path = folder.path().join("packets");
+        fs::write(&path, &packets).unwrap();
         assert_eq!(report(&path)["samples"].to_string(), row["samples"]);
-        fs::write(&path, &frames[..frames.len() / 2]).unwrap();
-        perfmon("report {}", &[&path]).ends(3, "the last frame is cut short");
+        fs::write(&path, &packets[..packets.len() / 2]).unwrap();
+        perfmon("report {}", &[&path]).ends(3, "the last packet is cut short");
     }
 }

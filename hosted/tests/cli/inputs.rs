@@ -41,7 +41,7 @@ fn each_wrong_kind_of_input_is_named() {
         ),
         (b"\x1f\x8b\x08", "gzip data"),
         (&newer, "format version 3, which is newer than this perfmon reads"),
-        (b"@perfmon:iVBGTQEBGgDFAAAA\n", "1 frame of a trace, and none is whole"),
+        (b"@perfmon:iVBGTQEBGgDFAAAA\n", "1 packet of a trace, and none is whole"),
         (br#"{"num_traces": 4000000000, "output_path_prefix": "x"}"#, "over 65536 buffers"),
     ];
     for (bytes, message) in cases {

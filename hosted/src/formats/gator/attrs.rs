@@ -1,4 +1,4 @@
-//! The messages of a perf attrs frame.
+//! The messages of a perf attrs packet.
 
 use super::wire::Reader;
 use crate::formats::perf::Attr;
@@ -47,7 +47,7 @@ pub enum Message<'a> {
     },
 }
 
-/// `None` if the message is cut short or unknown, which makes the rest of its frame unreadable.
+/// `None` if the message is cut short or unknown, which makes the rest of its packet unreadable.
 pub fn next<'a>(input: &mut Reader<'a>) -> Option<Message<'a>> {
     Some(match input.int()? {
         code::ATTR => {

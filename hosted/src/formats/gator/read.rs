@@ -15,8 +15,8 @@ use perfmon_core::record::{
 use perfmon_core::{EventId, Flags};
 
 use super::attrs::{self, Message};
-use super::wire::{Reader, for_each_frame};
-use super::{CANARY, DATA_FILE, block, frame, summary, xml};
+use super::wire::{Reader, for_each_packet};
+use super::{CANARY, DATA_FILE, block, packet, summary, xml};
 use crate::formats::kallsyms;
 use crate::formats::perf::tracepoint::{self, Format, Formats};
 use crate::formats::perf::{Attr, Converter, Header, MAX_EVENTS, NANOSECONDS, maps, names};
@@ -51,7 +51,7 @@ pub struct Capture {
     time_base: u64,
 }
 
-/// The outer error is the sink's, and `None` is a malformed frame.
+/// The outer error is the sink's, and `None` is a malformed packet.
 type Parsed = Option<Result<()>>;
 
 /// Leaves a function that returns [`Parsed`] if the sink has failed.
@@ -68,7 +68,7 @@ fn cpu_of(number: i64) -> Option<u32> {
 }
 
 impl Capture {
-    /// `data` is the file of frames, if that is what the user named.
+    /// `data` is the file of packets, if that is what the user named.
     pub fn open(folder: &Path, data: Option<File>) -> Result<Self> {
         let in_folder = || {
             open_regular(&folder.join(DATA_FILE))
@@ -88,37 +88,37 @@ impl Capture {
         if let Some(captured) = xml::read::<xml::Captured>(folder, "captured.xml")? {
             this.take_xml(captured, xml::read(folder, "events.xml")?)?;
         }
-        let mut frames = BTreeMap::<i64, u64>::new();
+        let mut packets = BTreeMap::<i64, u64>::new();
         // The data pass reports any damage.
-        for_each_frame(this.frames()?, |mut input| {
+        for_each_packet(this.packets()?, |mut input| {
             let kind = input.int().unwrap_or(0);
-            *frames.entry(kind.clamp(0, 64)).or_default() += 1;
+            *packets.entry(kind.clamp(0, 64)).or_default() += 1;
             let _malformed = match kind {
-                frame::SUMMARY => this.learn_summary(input),
-                frame::ATTRS => this.learn_attrs(input),
+                packet::SUMMARY => this.learn_summary(input),
+                packet::ATTRS => this.learn_attrs(input),
                 _ => None,
             };
             ensure!(this.keys.len() <= MAX_EVENTS, "it has over {MAX_EVENTS} events, the limit");
             Ok(())
         })?;
         ensure!(
-            frames.contains_key(&frame::SUMMARY),
-            "it is a gator capture with no summary frame"
+            packets.contains_key(&packet::SUMMARY),
+            "it is a gator capture with no summary packet"
         );
         let kinds = [
-            ("summary", frame::SUMMARY),
-            ("block_counter", frame::BLOCK_COUNTER),
-            ("external", frame::EXTERNAL),
-            ("perf_attrs", frame::ATTRS),
-            ("perf", frame::PERF),
+            ("summary", packet::SUMMARY),
+            ("block_counter", packet::BLOCK_COUNTER),
+            ("external", packet::EXTERNAL),
+            ("perf_attrs", packet::ATTRS),
+            ("perf", packet::PERF),
         ];
         this.attributes.extend(kinds.map(|(name, kind)| {
-            (format!("frames_{name}"), frames.get(&kind).unwrap_or(&0).to_string().into())
+            (format!("frames_{name}"), packets.get(&kind).unwrap_or(&0).to_string().into())
         }));
         Ok(this)
     }
 
-    fn frames(&self) -> Result<BufReader<File>> {
+    fn packets(&self) -> Result<BufReader<File>> {
         let mut file = self.file.try_clone()?;
         file.rewind()?;
         Ok(BufReader::new(file))
@@ -299,7 +299,7 @@ impl Capture {
     }
 
     fn read_block(&self, mut input: Reader<'_>, sink: Sink<'_>) -> Parsed {
-        let (_frames_cpu, mut time, mut thread, mut cpu) = (input.int()?, 0, 0, None);
+        let (_packets_cpu, mut time, mut thread, mut cpu) = (input.int()?, 0, 0, None);
         while !input.0.is_empty() {
             match (input.int()?, input.int()?) {
                 (block::TIME, value) => {
@@ -313,7 +313,7 @@ impl Capture {
         Some(Ok(()))
     }
 
-    /// Protocol 21 cuts the frame into sections with lengths.
+    /// Protocol 21 cuts the packet into sections with lengths.
     fn read_perf(
         &self,
         mut input: Reader<'_>,
@@ -369,18 +369,18 @@ impl Source for Capture {
     fn read(&mut self, _: Pass, sink: Sink<'_>) -> Result<Damage> {
         self.describe(sink)?;
         let (mut converter, mut damage, mut index) = (self.converter(), Damage::default(), 0);
-        let ended = for_each_frame(self.frames()?, |mut input| {
+        let ended = for_each_packet(self.packets()?, |mut input| {
             let parsed = match input.int() {
-                Some(frame::ATTRS) => self.read_attrs(input, sink),
-                Some(frame::BLOCK_COUNTER) => self.read_block(input, sink),
-                Some(frame::PERF) => self.read_perf(input, &mut converter, &mut damage, sink),
-                Some(frame::EXTERNAL) => read_external(input, sink),
+                Some(packet::ATTRS) => self.read_attrs(input, sink),
+                Some(packet::BLOCK_COUNTER) => self.read_block(input, sink),
+                Some(packet::PERF) => self.read_perf(input, &mut converter, &mut damage, sink),
+                Some(packet::EXTERNAL) => read_external(input, sink),
                 _ => Some(Ok(())),
             };
             index += 1;
             parsed.unwrap_or_else(|| {
                 damage.add(format_args!(
-                    "frame {index} is malformed, and the rest of it is left out"
+                    "packet {index} is malformed, and the rest of it is left out"
                 ));
                 Ok(())
             })

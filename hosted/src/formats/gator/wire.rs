@@ -1,13 +1,13 @@
-//! gator's packed integers, strings and frames.
+//! gator's packed integers, strings and packets.
 
 use std::io::{self, Read, Write};
 
 use anyhow::Result;
 
-/// Real frames stay under the largest buffer, of 16 MiB.
-const MAX_FRAME: u64 = 64 << 20;
+/// Real packets stay under the largest buffer, of 16 MiB.
+const MAX_PACKET: u64 = 64 << 20;
 
-/// `None` means that the frame ended first.
+/// `None` means that the packet ended first.
 pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
@@ -34,8 +34,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Passes on each frame's payload. Returns what ended them, if not the end of the input.
-pub fn for_each_frame(
+/// Passes on each packet's payload. Returns what ended them, if not the end of the input.
+pub fn for_each_packet(
     mut input: impl Read,
     mut each: impl FnMut(Reader<'_>) -> Result<()>,
 ) -> Result<Option<&'static str>> {
@@ -46,14 +46,14 @@ pub fn for_each_frame(
     };
     loop {
         if !take(4, &mut bytes)? {
-            return Ok((!bytes.is_empty()).then_some("the last frame is cut short"));
+            return Ok((!bytes.is_empty()).then_some("the last packet is cut short"));
         }
         let len = Reader(&bytes).le32().unwrap_or(0) as u64;
-        if len > MAX_FRAME {
-            return Ok(Some("a frame is over the limit of 64 MiB, so the rest cannot be read"));
+        if len > MAX_PACKET {
+            return Ok(Some("a packet is over the limit of 64 MiB, so the rest cannot be read"));
         }
         if !take(len, &mut bytes)? {
-            return Ok(Some("the last frame is cut short"));
+            return Ok(Some("the last packet is cut short"));
         }
         each(Reader(&bytes))?;
     }
@@ -83,7 +83,7 @@ impl Writer {
         self.bytes(crate::formats::perf::fields::until_nul(text)).bytes(&[0])
     }
 
-    /// Writes the payload as a frame, and begins another.
+    /// Writes the payload as a packet, and begins another.
     pub fn send(&mut self, out: &mut dyn Write) -> io::Result<()> {
         out.write_all(&(self.0.len() as u32).to_le_bytes())?;
         out.write_all(&std::mem::take(&mut self.0))

@@ -1,4 +1,4 @@
-//! The XML files of a capture, as far as they bear on its frames.
+//! The XML files of a capture, as far as they bear on its packets.
 
 use std::path::Path;
 

@@ -35,7 +35,7 @@ fn scan(mut input: impl Read, each: Each<'_>) -> Result<()> {
 }
 
 impl Stream {
-    /// `None` if `file` has nothing that looks like a frame.
+    /// `None` if `file` has nothing that looks like a packet.
     pub fn open(
         file: File,
         wanted: Option<u32>,
@@ -46,8 +46,8 @@ impl Stream {
         let (mut bad, mut newer) = (0, None);
         let hasher = std::hash::RandomState::new();
         scan(decoded(&file)?, &mut |piece| {
-            let frame = match piece {
-                Piece::Frame(frame) => frame,
+            let packet = match piece {
+                Piece::Packet(packet) => packet,
                 Piece::Bad(kind) => {
                     bad += 1;
                     if let DecodeErrorKind::NewerVersion(version) = kind {
@@ -57,13 +57,13 @@ impl Stream {
                 }
                 Piece::Other(_) => return Ok(()),
             };
-            if runs.advance(&frame) == Place::FirstOfRun && wanted.is_none() {
+            if runs.advance(&packet) == Place::FirstOfRun && wanted.is_none() {
                 (description, seen) = (PacketWriter::new(Vec::new(), 0), HashSet::new());
             }
-            if frame.kind() == FrameKind::Description && wanted.is_none_or(|run| run == runs.count)
+            if packet.kind() == FrameKind::Description && wanted.is_none_or(|run| run == runs.count)
             {
-                // The data pass reports a malformed frame.
-                let _ = decoder.decode(&frame, |record| {
+                // The data pass reports a malformed packet.
+                let _ = decoder.decode(&packet, |record| {
                     let new = record.data.is_description() && seen.insert(hasher.hash_one(record));
                     if new { description.write(record) } else { Ok(()) }
                 })?;
@@ -81,7 +81,7 @@ impl Stream {
         }
         match (runs.count, wanted) {
             (0, _) if bad == 0 => return Ok(None),
-            (0, _) => bail!("it holds {} of a trace, and none is whole", counted(bad, "frame")),
+            (0, _) => bail!("it holds {} of a trace, and none is whole", counted(bad, "packet")),
             (count, Some(run)) => ensure!(run <= count, "there is no run {run}: it holds {count}"),
             (1, None) => {}
             (count, None) => notices
@@ -112,21 +112,21 @@ impl Source for Stream {
         let (mut runs, mut decoder, mut damage) =
             (Runs::default(), Box::<Decoder>::default(), Damage::default());
         scan(input, &mut |piece| {
-            let Piece::Frame(frame) = piece else { return Ok(()) };
-            if runs.count == run && runs.place(&frame) == Place::FirstOfRun {
+            let Piece::Packet(packet) = piece else { return Ok(()) };
+            if runs.count == run && runs.place(&packet) == Place::FirstOfRun {
                 runs.add_damage(&mut damage);
             }
-            if runs.advance(&frame) == Place::Repeat || runs.count != run {
+            if runs.advance(&packet) == Place::Repeat || runs.count != run {
                 return Ok(());
             }
-            let decoded = decoder.decode(&frame, |record| {
+            let decoded = decoder.decode(&packet, |record| {
                 if let Data::Sample(_) = record.data {
                     runs.count_sample();
                 }
                 sink(record)
             });
             if let Err(error) = decoded? {
-                damage.add(format_args!("frame {} is {error}", frame.sequence()));
+                damage.add(format_args!("packet {} is {error}", packet.sequence()));
             }
             Ok(())
         })?;

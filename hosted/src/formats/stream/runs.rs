@@ -5,12 +5,12 @@ use perfmon_core::stream::{Frame, FrameKind};
 use crate::text::counted;
 use crate::trace::Damage;
 
-/// Where a frame stands to those before it.
+/// Where a packet stands to those before it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Place {
     FirstOfRun,
     Next,
-    /// The same frame again, as when a log has each line twice.
+    /// The same packet again, as when a log has each line twice.
     Repeat,
 }
 
@@ -19,15 +19,15 @@ pub enum Place {
 pub struct Runs {
     /// How many runs have begun.
     pub count: u32,
-    last: Option<LastFrame>,
-    missing_frames: u64,
+    last: Option<LastPacket>,
+    missing_packets: u64,
     missing_samples: u64,
-    /// The samples that the run's frames have held, wrapping as `samples_before` does.
+    /// The samples that the run's packets have held, wrapping as `samples_before` does.
     samples: u32,
 }
 
 #[derive(Clone, Copy)]
-struct LastFrame {
+struct LastPacket {
     run: u32,
     sequence: u32,
     checksum: Option<[u8; 4]>,
@@ -35,41 +35,41 @@ struct LastFrame {
 }
 
 impl Runs {
-    /// Says where `frame` stands, and changes nothing.
-    pub fn place(&self, frame: &Frame<'_>) -> Place {
-        let Some(last) = self.last.filter(|last| last.run == frame.run()) else {
+    /// Says where `packet` stands, and changes nothing.
+    pub fn place(&self, packet: &Frame<'_>) -> Place {
+        let Some(last) = self.last.filter(|last| last.run == packet.run()) else {
             return Place::FirstOfRun;
         };
-        match frame.sequence().wrapping_sub(last.sequence) as i32 {
-            0 if last.checksum == frame.bytes().last_chunk().copied() => Place::Repeat,
+        match packet.sequence().wrapping_sub(last.sequence) as i32 {
+            0 if last.checksum == packet.bytes().last_chunk().copied() => Place::Repeat,
             1.. if !last.ended => Place::Next,
             // An emulator boots the same way each time, so the run number may be the same.
             _ => Place::FirstOfRun,
         }
     }
 
-    /// Moves on to `frame`.
-    pub fn advance(&mut self, frame: &Frame<'_>) -> Place {
-        let place = self.place(frame);
+    /// Moves on to `packet`.
+    pub fn advance(&mut self, packet: &Frame<'_>) -> Place {
+        let place = self.place(packet);
         match place {
             Place::Repeat => return place,
             Place::FirstOfRun => *self = Self { count: self.count + 1, ..Self::default() },
             Place::Next => {}
         }
         let expected = self.last.map_or(0, |last| last.sequence.wrapping_add(1));
-        self.missing_frames += u64::from(frame.sequence().wrapping_sub(expected));
-        self.missing_samples += u64::from(frame.samples_before().wrapping_sub(self.samples));
-        self.samples = frame.samples_before();
-        self.last = Some(LastFrame {
-            run: frame.run(),
-            sequence: frame.sequence(),
-            checksum: frame.bytes().last_chunk().copied(),
-            ended: frame.kind() == FrameKind::End,
+        self.missing_packets += u64::from(packet.sequence().wrapping_sub(expected));
+        self.missing_samples += u64::from(packet.samples_before().wrapping_sub(self.samples));
+        self.samples = packet.samples_before();
+        self.last = Some(LastPacket {
+            run: packet.run(),
+            sequence: packet.sequence(),
+            checksum: packet.bytes().last_chunk().copied(),
+            ended: packet.kind() == FrameKind::End,
         });
         place
     }
 
-    /// Counts a sample of the last frame.
+    /// Counts a sample of the last packet.
     pub fn count_sample(&mut self) {
         self.samples = self.samples.wrapping_add(1);
     }
@@ -81,10 +81,10 @@ impl Runs {
     /// Adds what the run lacks. It is right if every sample has been counted.
     pub fn add_damage(&self, damage: &mut Damage) {
         damage.missing_samples += self.missing_samples;
-        if self.missing_frames != 0 {
-            let (frames, samples) =
-                (counted(self.missing_frames, "frame"), counted(self.missing_samples, "sample"));
-            damage.add(format_args!("{frames} missing or unreadable, with {samples}"));
+        if self.missing_packets != 0 {
+            let (packets, samples) =
+                (counted(self.missing_packets, "packet"), counted(self.missing_samples, "sample"));
+            damage.add(format_args!("{packets} missing or unreadable, with {samples}"));
         }
         if !self.has_ended() {
             damage.add("the trace is cut short: its end is missing");

@@ -1,4 +1,4 @@
-//! Picks frames out of a byte stream that they share with anything else.
+//! Picks packets out of a byte stream that they share with anything else.
 
 use anyhow::Result;
 use base64::Engine;
@@ -6,18 +6,18 @@ use perfmon_core::DecodeErrorKind;
 use perfmon_core::stream::{Frame, LINE_PREFIX, MAGIC, MAX_FRAME_BYTES};
 
 pub enum Piece<'a> {
-    Frame(Frame<'a>),
-    /// Bytes that are no part of a frame.
+    Packet(Frame<'a>),
+    /// Bytes that are no part of a packet.
     Other(&'a [u8]),
-    /// Something that starts as a frame does, and is not one that can be read.
+    /// Something that starts as a packet does, and is not one that can be read.
     Bad(DecodeErrorKind),
 }
 
 pub type Each<'a> = &'a mut dyn FnMut(Piece<'_>) -> Result<()>;
 
-/// A frame's line, with room for line breaks and colour codes.
+/// A packet's line, with room for line breaks and colour codes.
 const MAX_LINE: usize = 2 * MAX_FRAME_BYTES;
-/// Binary frames that fail their checksum may overlap. Each input byte pays for this much of that.
+/// Binary packets that fail their checksum may overlap. Each input byte pays for this much of that.
 const RETRY_CREDIT: usize = 16;
 
 #[derive(Default)]
@@ -25,14 +25,14 @@ pub struct Scanner {
     pending: Vec<u8>,
     /// How many of the first pending bytes have been passed on by [`Scanner::idle`].
     shown: usize,
-    /// A frame's line has ended up to here, but its line break may yet come.
+    /// A packet's line has ended up to here, but its line break may yet come.
     after_line: bool,
     credit: usize,
     digits: Vec<u8>,
-    frame: Vec<u8>,
+    packet: Vec<u8>,
 }
 
-/// What the bytes at a possible start of a frame turn out to be.
+/// What the bytes at a possible start of a packet turn out to be.
 enum Match {
     Taken(usize),
     NeedMore,
@@ -100,8 +100,8 @@ impl Scanner {
 
     fn binary(&mut self, bytes: &[u8], at_end: bool, each: Each<'_>) -> Result<Match> {
         let error = match Frame::parse(bytes) {
-            Ok(frame) => {
-                return each(Piece::Frame(frame)).map(|()| Match::Taken(frame.bytes().len()));
+            Ok(packet) => {
+                return each(Piece::Packet(packet)).map(|()| Match::Taken(packet.bytes().len()));
             }
             Err(error) if error.kind() == DecodeErrorKind::Truncated && !at_end => {
                 return Ok(Match::NeedMore);
@@ -111,7 +111,7 @@ impl Scanner {
         };
         each(Piece::Bad(error.kind()))?;
         let checked = if error.kind() == DecodeErrorKind::Truncated { 0 } else { error.offset() };
-        // The length may be what is damaged, so the next frame can start anywhere after the magic.
+        // The length may be what is damaged, so the next packet can start anywhere after the magic.
         let skip = if checked <= self.credit { MAGIC.len() } else { checked };
         self.credit = self.credit.saturating_sub(checked);
         Ok(Match::Taken(skip))
@@ -124,7 +124,7 @@ impl Scanner {
         let text = &text[..text.len().min(MAX_LINE)];
         let ends_here = at_end || text.len() == MAX_LINE;
         self.digits.clear();
-        self.frame.clear();
+        self.packet.clear();
         let (mut at, mut first_line) = (0, None);
         let kind = loop {
             let Some(len) = take_digits(&text[at..], &mut self.digits, ends_here) else {
@@ -132,13 +132,13 @@ impl Scanner {
             };
             at += len;
             first_line.get_or_insert(at);
-            let (from, to) = (self.frame.len() / 3 * 4, self.digits.len() / 4 * 4);
+            let (from, to) = (self.packet.len() / 3 * 4, self.digits.len() / 4 * 4);
             let decoded = base64::prelude::BASE64_STANDARD
-                .decode_vec(&self.digits[from..to], &mut self.frame);
-            let kind = match Frame::parse(&self.frame) {
+                .decode_vec(&self.digits[from..to], &mut self.packet);
+            let kind = match Frame::parse(&self.packet) {
                 _ if decoded.is_err() => DecodeErrorKind::Corrupt("not base64"),
-                Ok(frame) => {
-                    each(Piece::Frame(frame))?;
+                Ok(packet) => {
+                    each(Piece::Packet(packet))?;
                     self.after_line = true;
                     return Ok(Match::Taken(LINE_PREFIX.len() + at));
                 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use perfmon_core::record::Record;
 use perfmon_core::stream::{Encoder, MAX_FRAME_BYTES, MAX_FRAMES};
 
-/// Writes records as a stream, a whole frame at a time.
+/// Writes records as a stream, a whole packet at a time.
 pub struct PacketWriter<W> {
     encoder: Box<Encoder<Vec<u8>, MAX_FRAMES>>,
     out: W,
@@ -26,11 +26,11 @@ impl<W: Write> PacketWriter<W> {
         Ok(())
     }
 
-    /// Writes the open frame, so that a reader sees every record so far.
+    /// Writes the open packet, so that a reader sees every record so far.
     pub fn flush(&mut self) -> Result<()> {
-        let frame = self.encoder.seal();
-        self.written += frame.len() as u64;
-        Ok(self.out.write_all(frame)?)
+        let packet = self.encoder.seal();
+        self.written += packet.len() as u64;
+        Ok(self.out.write_all(packet)?)
     }
 
     /// Marks the trace as complete, and returns its sink and size.
