@@ -24,7 +24,7 @@ use crate::input::Trace;
 use crate::profile::{Filter, filter};
 use crate::symbols::Symbolizer;
 use crate::text::clean;
-use crate::trace::description::Description;
+use crate::trace::description::{Description, KernelSymbol};
 use crate::trace::{Damage, Pass};
 
 /// With the largest record, a packet stays under gator's 64 KiB.
@@ -259,7 +259,7 @@ fn write_attrs(
             .send(out)?;
     }
     for symbols in description.kernel_symbols.chunks(KALLSYMS_LINES) {
-        let line = |(start, _, name): &(u64, u64, Vec<u8>)| match &name[..] {
+        let line = |KernelSymbol { start, name, .. }: &KernelSymbol| match &name[..] {
             [] => format!("{start:016x} d data\n"),
             name => format!("{start:016x} T {}\n", clean(name)),
         };

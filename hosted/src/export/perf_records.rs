@@ -86,11 +86,12 @@ impl<'a, 'd> Synth<'a, 'd> {
             .filter(|_| self.tracepoints);
         let tracepoint = format.and_then(|format| Format::parse(format).id);
         let generic = || {
-            names::generic()
-                .find(|(name, ..)| name == if plain == "timer" { "cpu-clock" } else { plain })
+            names::generic().find(|names::Generic { name, .. }| {
+                name == if plain == "timer" { "cpu-clock" } else { plain }
+            })
         };
         let (pmu, config) = (tracepoint.map(|id| (pmu::TRACEPOINT, id)))
-            .or_else(|| generic().map(|(_, pmu, config)| (pmu, config)))
+            .or_else(|| generic().map(|names::Generic { pmu, config, .. }| (pmu, config)))
             .unwrap_or((pmu::RAW, first.event.0.into()));
         let bits_if = |wanted: bool, bits| if wanted { bits } else { 0 };
         let branches = event.flags.contains(Flags::LAST_BRANCH) || !first.branches.is_empty();

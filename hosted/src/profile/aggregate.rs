@@ -59,6 +59,13 @@ pub struct Readings {
     pub last: i64,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Lost {
+    pub samples: u64,
+    /// Records of other kinds.
+    pub others: u64,
+}
+
 #[derive(Default)]
 pub struct Profile {
     pub cells: HashMap<(EventId, Option<u32>), Cell>,
@@ -68,8 +75,8 @@ pub struct Profile {
     pub followers: HashMap<(usize, EventId), u64>,
     pub edges: HashMap<(EventId, Layout, u64, u64), Edge>,
     pub branches: u64,
-    /// Lost samples and other records. An entry of zeros is a loss of unknown size.
-    pub lost: BTreeMap<LossCause, (u64, u64)>,
+    /// An entry of zeros is a loss of unknown size.
+    pub lost: BTreeMap<LossCause, Lost>,
     /// How often sampling was slowed, and the largest factor, with 0 for a halt.
     pub throttles: u64,
     pub throttle_factors: BTreeSet<u64>,
@@ -188,7 +195,7 @@ impl Profile {
                 add(cell.count.get_or_insert(0), count.count);
             }
             Data::Loss(loss) => {
-                let (samples, others) = self.lost.entry(loss.cause).or_default();
+                let Lost { samples, others } = self.lost.entry(loss.cause).or_default();
                 add(samples, loss.samples);
                 add(others, loss.others);
             }
@@ -248,7 +255,7 @@ impl Profile {
     }
 
     pub fn lost_samples(&self) -> u64 {
-        self.lost.values().fold(0, |sum, (samples, _)| sum.saturating_add(*samples))
+        self.lost.values().fold(0, |sum, lost| sum.saturating_add(lost.samples))
     }
 
     /// The described events in their order, and then any others that have records.

@@ -169,7 +169,7 @@ fn events(report: &Report<'_>) -> Vec<String> {
 
 fn loss(report: &Report<'_>) -> String {
     let parts = report.profile.lost.iter().map(|(cause, lost)| {
-        let amount = match *lost {
+        let amount = match (lost.samples, lost.others) {
             (0, 0) => "an unknown number of samples".into(),
             (samples, 0) => counted(samples, "sample"),
             (0, others) => format!("no samples, but {}", counted(others, "other record")),
@@ -178,7 +178,9 @@ fn loss(report: &Report<'_>) -> String {
             }
         };
         let reason = match cause {
-            LossCause::Full if matches!(lost, (0, 1..)) => "a buffer was full or in use",
+            LossCause::Full if lost.samples == 0 && lost.others != 0 => {
+                "a buffer was full or in use"
+            }
             LossCause::Full => "a buffer was full",
             LossCause::Overwritten => "overwritten by newer ones",
             _ => "dropped at the source",

@@ -2,26 +2,30 @@
 
 use super::table::{Candidate, Table};
 use crate::formats::kallsyms::{parse, rank};
+use crate::trace::description::KernelSymbol;
 
 /// A function with no size is taken to end this far on at the latest.
 const MAX_FUNCTION: u64 = 1 << 20;
 
 /// Kernel functions by address.
 pub struct KernelSymbols {
-    /// Start, size and name. Data symbols have no name, and only end the function before them.
-    symbols: Vec<(u64, u64, Vec<u8>)>,
+    /// Data symbols have no name, and only end the function before them.
+    symbols: Vec<KernelSymbol>,
     table: Table<usize>,
 }
 
 impl KernelSymbols {
-    pub fn new(symbols: Vec<(u64, u64, Vec<u8>)>) -> Self {
-        let candidates = symbols.iter().enumerate().map(|(index, (start, len, name))| Candidate {
-            start: *start,
-            len: *len,
-            limit: start.saturating_add(MAX_FUNCTION),
-            rank: if name.is_empty() { u8::MAX } else { rank(name) },
-            name: index,
-        });
+    pub fn new(symbols: Vec<KernelSymbol>) -> Self {
+        let candidates =
+            symbols.iter().enumerate().map(|(index, KernelSymbol { start, len, name })| {
+                Candidate {
+                    start: *start,
+                    len: *len,
+                    limit: start.saturating_add(MAX_FUNCTION),
+                    rank: if name.is_empty() { u8::MAX } else { rank(name) },
+                    name: index,
+                }
+            });
         Self { table: Table::new(candidates.collect()), symbols }
     }
 
@@ -30,7 +34,8 @@ impl KernelSymbols {
         Self::new(
             parse(text)
                 .map(|(start, code, name)| {
-                    (start.wrapping_add(shift), 0, if code { name.into() } else { Vec::new() })
+                    let name = if code { name.into() } else { Vec::new() };
+                    KernelSymbol { start: start.wrapping_add(shift), len: 0, name }
                 })
                 .collect(),
         )
@@ -41,7 +46,7 @@ impl KernelSymbols {
     }
 
     pub fn find(&self, address: u64) -> Option<&[u8]> {
-        Some(&self.symbols[self.table.find(address)?].2[..]).filter(|name| !name.is_empty())
+        Some(&self.symbols[self.table.find(address)?].name[..]).filter(|name| !name.is_empty())
     }
 }
 

@@ -34,14 +34,14 @@ struct Listed {
 fn events(sysfs: &Sysfs) -> Vec<Listed> {
     let generic: Vec<_> = names::generic().collect();
     let mut events = Vec::new();
-    for same in generic.chunk_by(|one, other| (one.1, one.2) == (other.1, other.2)) {
-        let (name, pmu, config) = same[0].clone();
+    for same in generic.chunk_by(|one, other| (one.pmu, one.config) == (other.pmu, other.config)) {
+        let names::Generic { name, pmu, config } = same[0].clone();
         let kind = match pmu {
             pmu::HARDWARE => "hardware",
             pmu::CACHE => "cache",
             _ => "software",
         };
-        let aliases = same[1..].iter().map(|(alias, ..)| alias.clone()).collect();
+        let aliases = same[1..].iter().map(|alias| alias.name.clone()).collect();
         events.extend((!probe::lacks(&Attr::new(pmu, config))).then_some(Listed {
             name,
             kind,

@@ -35,17 +35,25 @@ const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "bra
 const OPERATIONS: [[&str; 2]; 3] =
     [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
 
-/// Every generic event's name, PMU and number, each event's shown name first.
-pub fn generic() -> impl Iterator<Item = (String, u32, u64)> {
+#[derive(Clone)]
+pub struct Generic {
+    pub name: String,
+    pub pmu: u32,
+    pub config: u64,
+}
+
+/// Every name of every generic event, each event's shown name first.
+pub fn generic() -> impl Iterator<Item = Generic> {
     let numbered = |table: &'static [&'static [&'static str]], pmu| {
         (0..).zip(table).flat_map(move |(config, names)| {
-            names.iter().map(move |name| ((*name).to_owned(), pmu, config))
+            names.iter().map(move |name| Generic { name: (*name).into(), pmu, config })
         })
     };
     let caches = (0..).zip(CACHES).flat_map(|(cache, name)| {
         (0..).zip(OPERATIONS).flat_map(move |(operation, results)| {
             (0..).zip(results).map(move |(miss, result)| {
-                (format!("{name}-{result}"), pmu::CACHE, cache | operation << 8 | miss << 16)
+                let config = cache | operation << 8 | miss << 16;
+                Generic { name: format!("{name}-{result}"), pmu: pmu::CACHE, config }
             })
         })
     });
@@ -67,14 +75,14 @@ pub fn arch(machine: &[u8]) -> Arch {
 pub fn of(attr: &Attr) -> String {
     // On a hybrid CPU the upper half says which PMU.
     let known =
-        generic().find(|(_, pmu, config)| (*pmu, *config) == (attr.pmu, attr.config & 0xffff_ffff));
+        generic().find(|event| (event.pmu, event.config) == (attr.pmu, attr.config & 0xffff_ffff));
     let name = known.map_or_else(
         || match attr.pmu {
             pmu::RAW => format!("r{:x}", attr.config),
             pmu::TRACEPOINT => format!("tracepoint-{}", attr.config),
             pmu => format!("pmu{pmu}/config={:#x}/", attr.config),
         },
-        |(name, ..)| name,
+        |event| event.name,
     );
     match (attr.has(flag::EXCLUDE_KERNEL), attr.has(flag::EXCLUDE_USER)) {
         (true, false) => name + ":u",

@@ -106,8 +106,8 @@ fn of_pmu(device: &str, sysfs: &Sysfs) -> Result<Group> {
 /// A generic event, a raw code, or an event that a PMU lists.
 fn by_name(name: &str, sysfs: &Sysfs) -> Option<Group> {
     let generic = names::generic()
-        .find(|(known, ..)| known.eq_ignore_ascii_case(name))
-        .map(|(_, pmu, config)| (pmu, config));
+        .find(|event| event.name.eq_ignore_ascii_case(name))
+        .map(|event| (event.pmu, event.config));
     let raw = || {
         let digits = name.strip_prefix(['r', 'R'])?;
         Some((pmu::RAW, u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok()?))
@@ -141,7 +141,7 @@ fn tracepoint(system: &str, name: &str, sysfs: &Sysfs) -> Result<Group> {
 
 fn known_names(sysfs: &Sysfs) -> Vec<String> {
     names::generic()
-        .map(|(name, ..)| name)
+        .map(|event| event.name)
         .chain(sysfs.pmus().iter().flat_map(|pmu| sysfs.events_of(pmu)))
         .collect()
 }

@@ -21,6 +21,14 @@ pub struct Event {
     pub flags: Flags,
 }
 
+#[derive(Clone)]
+pub struct KernelSymbol {
+    pub start: u64,
+    /// 0 if it reaches to the next.
+    pub len: u64,
+    pub name: Vec<u8>,
+}
+
 /// An index into a description's task names.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NameId(pub u32);
@@ -36,8 +44,7 @@ pub struct Description {
     pub events: IndexMap<EventId, Event>,
     pub kernel_bias: u64,
     pub kernel_build_id: Vec<u8>,
-    /// Start, size and name.
-    pub kernel_symbols: Vec<(u64, u64, Vec<u8>)>,
+    pub kernel_symbols: Vec<KernelSymbol>,
     pub attributes: BTreeMap<String, Vec<u8>>,
     pub spaces: Spaces,
     names: IndexSet<String>,
@@ -131,9 +138,11 @@ impl Builder {
                 (known.kernel_bias, known.kernel_build_id) =
                     (kernel.load_bias, kernel.build_id.into())
             }
-            Data::Symbol(symbol) => {
-                known.kernel_symbols.push((symbol.start, symbol.len, symbol.name.into()))
-            }
+            Data::Symbol(symbol) => known.kernel_symbols.push(KernelSymbol {
+                start: symbol.start,
+                len: symbol.len,
+                name: symbol.name.into(),
+            }),
             Data::Attribute(attribute) => {
                 _ = known.attributes.insert(clean(attribute.key), attribute.text.into())
             }
