@@ -13,6 +13,8 @@ use crate::text::{counted, percent};
 
 /// The share that may be late, and the points that a function's share may be off by.
 const TOLERATED_PERCENT: f64 = 5.0;
+/// Shares of a few samples differ by this many standard errors by chance.
+const STANDARD_ERRORS: f64 = 3.0;
 /// A gap that is a whole number of periods but for this fraction of one has that many.
 const GAP_SLACK: u64 = 32;
 /// With fewer gaps, the usual one is not known.
@@ -103,24 +105,44 @@ pub fn find(profile: &Profile, symbolizer: &mut Symbolizer<'_>, event: EventId) 
     Some(Late { delays, longest_time, is_timer, sees_masked_code, wiring })
 }
 
-/// The most points by which a function's share differs with the delays and without them.
+/// One function's part of the profile, by three measures.
+#[derive(Default)]
+struct Part {
+    with_delays: f64,
+    without_delays: f64,
+    on_time_samples: f64,
+}
+
+/// The most points by which the delays move a function's share.
 fn largest_shift(
     profile: &Profile,
     symbolizer: &mut Symbolizer<'_>,
     event: EventId,
     are_weighed: bool,
 ) -> f64 {
-    let (mut functions, mut all) = (HashMap::<usize, (f64, f64)>::new(), (0.0, 0.0));
+    let (mut functions, mut all) = (HashMap::<usize, Part>::new(), Part::default());
     for (index, entry) in profile.entries(event) {
-        let StackTiming { due_weight, gaps, .. } = profile.timing.of_stack(index);
+        let StackTiming { due_weight, gaps, on_time, .. } = profile.timing.of_stack(index);
         let (with, without) =
             if are_weighed { (entry.tally.weight, due_weight) } else { (gaps.ticks, gaps.count) };
         let place = symbolizer.place(entry.origin(), entry.key.pc);
-        for sums in [functions.entry(symbolizer.places[place].function).or_default(), &mut all] {
-            *sums = (sums.0 + with as f64, sums.1 + without as f64);
+        for part in [functions.entry(symbolizer.places[place].function).or_default(), &mut all] {
+            part.with_delays += with as f64;
+            part.without_delays += without as f64;
+            part.on_time_samples += on_time as f64;
         }
     }
-    let shift = |(with, without): &(f64, f64)| 100.0 * (with / all.0 - without / all.1).abs();
+    if all.on_time_samples == 0.0 {
+        return 100.0;
+    }
+    let shift = |part: &Part| {
+        let share = part.with_delays / all.with_delays;
+        let by_weighing = (share - part.without_delays / all.without_delays).abs();
+        // Where most samples are late, only the others show whether those came at the right place.
+        let chance = STANDARD_ERRORS * (share * (1.0 - share) / all.on_time_samples).sqrt();
+        let by_place = (share - part.on_time_samples / all.on_time_samples).abs() - chance;
+        100.0 * by_weighing.max(by_place)
+    };
     functions.values().map(shift).fold(0.0, f64::max)
 }
 

@@ -189,6 +189,9 @@ fn delays_of_a_source_that_sees_masked_code_matter_if_they_move_shares() {
     };
     assert_eq!(seeing([0x100, 0x200]).kinds(), NONE);
     seeing([0x200, 0x200]).warns("late", &["50.0%", "hypervisor", "this interrupt too"]);
+    // Nearly every sample is late, so that weighing them changes little.
+    pmu().samples(200, 0x200, 50).masked(true).samples(3, 0x100, 1).warns("late", &[]);
+    pmu().masked(true).samples(200, 0x200, 50).warns("late", &["100.0%"]);
 }
 
 #[test]
