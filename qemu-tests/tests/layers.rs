@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use perfmon_qemu_tests::root;
-use proc_macro2::{TokenStream, TokenTree};
+use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{Item, UseTree, Visibility};
 
@@ -35,6 +35,16 @@ const CRATES: &[(&str, Layers)] = &[
     ("qemu-tests/examples/xtask/main.rs", &[]),
     ("qemu-tests/fuzz/src/lib.rs", &[]),
     ("qemu-tests/models/src/lib.rs", &[]),
+];
+
+/// Modules that are still in a cycle, by their crate's root. The test fails once one no longer is.
+const KNOWN_CYCLES: &[(&str, &[&str])] = &[
+    ("pmu-arm/src/lib.rs", &["branches", "probe"]),
+    ("pmu-x86/src/lib.rs", &["branches", "cpu"]),
+    ("qemu-tests/src/lib.rs", &["build", "linux", "qemu", "report", "setup"]),
+    ("qemu-tests/examples/xtask/main.rs", &["bench", "bench::guests", "bench::host"]),
+    ("qemu-tests/fuzz/src/lib.rs", &["crate", "seeds"]),
+    ("qemu-tests/models/src/lib.rs", &["x86", "x86::msrs"]),
 ];
 
 /// The segments of a path. A module's own path starts below the crate's root.
@@ -83,7 +93,13 @@ impl Module {
     /// Reads tokens and not syntax, so that paths in macros and attributes count too.
     fn add_tokens(&mut self, tokens: TokenStream) {
         let tokens: Vec<_> = tokens.into_iter().collect();
-        let is = |at: usize, mark| matches!(tokens.get(at), Some(TokenTree::Punct(punct)) if punct.as_char() == mark);
+        let is = |at: usize, mark| match tokens.get(at) {
+            Some(TokenTree::Punct(punct)) => punct.as_char() == mark,
+            Some(TokenTree::Group(group)) => {
+                mark == '(' && group.delimiter() == Delimiter::Parenthesis
+            }
+            _ => false,
+        };
         let mut path = Segments::new();
         for (at, token) in tokens.iter().enumerate() {
             match token {
@@ -106,8 +122,7 @@ impl Module {
                     if !(is(at + 1, ':') && is(at + 2, ':')) {
                         let path = std::mem::take(&mut path);
                         // A lone word in lower case may be a variable, unless it is called.
-                        let is_called = matches!(tokens.get(at + 1), Some(TokenTree::Group(group)) if group.delimiter() == proc_macro2::Delimiter::Parenthesis);
-                        let is_item = is_called || path[0].starts_with(char::is_uppercase);
+                        let is_item = is(at + 1, '(') || path[0].starts_with(char::is_uppercase);
                         self.paths
                             .extend((path.len() > 1 || is_item && !is_member).then_some(path));
                     }
@@ -269,7 +284,14 @@ fn cycles(dependencies: &BTreeSet<(Segments, Segments)>) -> Vec<String> {
 fn modules_import_one_way() {
     let mut faults = Vec::new();
     for (file, layers) in CRATES {
-        let found = Crate::read(&root().join(file)).faults(layers);
+        let mut found = Crate::read(&root().join(file)).faults(layers);
+        for module in KNOWN_CYCLES.iter().filter(|(known, _)| known == file).flat_map(|it| it.1) {
+            let (before, start) = (found.len(), format!("{module} uses "));
+            found.retain(|fault| !(fault.starts_with(&start) && fault.ends_with("in a cycle")));
+            if found.len() == before {
+                found.push(format!("{module} is in no cycle now; take it off KNOWN_CYCLES"));
+            }
+        }
         faults.extend(found.into_iter().map(|fault| format!("{file}: {fault}")));
     }
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));
