@@ -93,7 +93,6 @@ impl Series {
     }
 }
 
-#[derive(Default)]
 pub struct CpuTiming {
     pub events: Vec<(EventId, Series)>,
     pub lost_samples: u64,
@@ -156,7 +155,7 @@ impl Timing {
         description: &Description,
     ) {
         self.masked += u64::from(sample.masked);
-        let cpu = self.cpus.entry(record.cpu).or_insert_with(CpuTiming::new);
+        let cpu = self.cpus.entry(record.cpu).or_default();
         let factor = cpu.factor;
         let series = cpu.series(sample.event, description);
         series.samples += 1;
@@ -202,7 +201,7 @@ impl Timing {
     }
 
     pub fn add_other(&mut self, record: &Record<'_>, description: &Description) {
-        let cpu = self.cpus.entry(record.cpu).or_insert_with(CpuTiming::new);
+        let cpu = self.cpus.entry(record.cpu).or_default();
         match record.data {
             Data::Throttle(throttle) => {
                 cpu.factor = Some(throttle.factor);
@@ -238,11 +237,21 @@ impl Series {
     }
 }
 
-impl CpuTiming {
-    fn new() -> Self {
-        Self { factor: Some(1), largest_factor: 1, ..Self::default() }
+impl Default for CpuTiming {
+    fn default() -> Self {
+        Self {
+            events: Vec::new(),
+            lost_samples: 0,
+            has_vague_loss: false,
+            largest_factor: 1,
+            gave_up: false,
+            factor: Some(1),
+            watched_since: None,
+        }
     }
+}
 
+impl CpuTiming {
     fn series(&mut self, id: EventId, description: &Description) -> &mut Series {
         let index = self.events.iter().position(|(known, _)| *known == id).unwrap_or_else(|| {
             let event = description.event(id);
