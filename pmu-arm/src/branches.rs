@@ -3,7 +3,7 @@
 use perfmon_core::Flags;
 use perfmon_core::record::Branch;
 
-use crate::probe::Cpu;
+use crate::cpu::Cpu;
 use crate::registers::{Register, Registers};
 
 mod control {

@@ -5,7 +5,7 @@ use perfmon_core::record::{Arch, Branch, Properties, SourceKind};
 use perfmon_core::{Error, EventConfig, Flags};
 
 use crate::branches;
-use crate::probe::Cpu;
+use crate::cpu::Cpu;
 use crate::registers::{CYCLE_COUNTER, Hardware, IRQ_MASK, Register, Registers};
 
 /// The PMUv3 of whichever CPU a call runs on.

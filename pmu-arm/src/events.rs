@@ -3,7 +3,7 @@
 use perfmon_core::driver::Encoding;
 use perfmon_core::{Error, Event, EventConfig, EventId, Flags};
 
-use crate::probe::Cpu;
+use crate::cpu::Cpu;
 use crate::registers::{CYCLE_COUNTER, filter};
 
 /// The common events, from 0x00 on. One string takes half the room of a table of strings.

@@ -35,6 +35,7 @@
 #![allow(clippy::precedence, reason = "bit fields read best as the manuals write them")]
 
 mod branches;
+mod cpu;
 mod driver;
 mod events;
 #[cfg(target_arch = "aarch64")]

@@ -3,59 +3,13 @@
 use perfmon_core::Error;
 
 use crate::branches;
+use crate::cpu::{Controls, Cpu};
 use crate::registers::{CYCLE_COUNTER, Register, Registers, mdcr, pmcr};
 
 /// The first version with 64-bit event counters.
 const V3P5: u32 = 6;
 
-/// What the driver knows about one CPU.
-#[derive(Debug)]
-#[repr(C)]
-pub struct Cpu {
-    /// Counters that have an event.
-    pub(crate) active: u64,
-    /// The filter for `BRBFCR_EL1` while branches are recorded, else 0.
-    pub(crate) branch_filter: u32,
-    /// Counters that overflow at 64 bits.
-    pub(crate) wide: u32,
-    /// Counters that exist and are not reserved.
-    pub(crate) owned: u32,
-    pub(crate) planned: u32,
-    pub(crate) version: u32,
-    pub(crate) event_counters: u32,
-    pub(crate) branch_depth: u32,
-    /// PMCEID0 and PMCEID1.
-    pub(crate) listed_events: [u64; 2],
-    pub(crate) at_el2: bool,
-    pub(crate) interrupts: bool,
-    found: Controls,
-    wanted: Controls,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Controls {
-    pmcr: u64,
-    mdcr: u64,
-    user_access: u64,
-}
-
 impl Cpu {
-    pub(crate) const IDLE: Self = Self {
-        active: 0,
-        branch_filter: 0,
-        wide: 0,
-        owned: 0,
-        planned: 0,
-        version: 0,
-        event_counters: 0,
-        branch_depth: 0,
-        listed_events: [0; 2],
-        at_el2: false,
-        interrupts: false,
-        found: Controls { pmcr: 0, mdcr: 0, user_access: 0 },
-        wanted: Controls { pmcr: 0, mdcr: 0, user_access: 0 },
-    };
-
     pub(crate) fn probe(
         registers: &impl Registers,
         reserved: u32,

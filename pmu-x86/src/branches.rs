@@ -3,7 +3,6 @@
 use perfmon_core::Flags;
 use perfmon_core::record::Branch;
 
-use crate::cpu::Cpu;
 use crate::identity::{Identity, Vendor, has, leaf};
 use crate::registers::{Registers, debugctl, msr, update_msr};
 
@@ -78,14 +77,14 @@ impl Branches {
 
     pub fn probe(
         registers: &impl Registers,
-        cpu: &Cpu,
+        identity: &Identity,
+        version: u32,
         capabilities: Option<u64>,
         readable: Option<fn(u32) -> bool>,
     ) -> Self {
-        let identity = &cpu.identity;
         let found = match identity.vendor {
-            Vendor::Amd if cpu.version == 2 => Self::probe_amd(registers),
-            Vendor::Intel if cpu.version < 2 => None,
+            Vendor::Amd if version == 2 => Self::probe_amd(registers),
+            Vendor::Intel if version < 2 => None,
             Vendor::Intel if has(leaf(registers, 7, 0)[3], 19) => {
                 Self::probe_architectural(registers)
             }
@@ -106,7 +105,7 @@ impl Branches {
                         to_msr,
                         format,
                         filters,
-                        restart_by_hand: cpu.version < 4,
+                        restart_by_hand: version < 4,
                         ..Self::NONE
                     };
                     // A hypervisor says "none" with format 0.

@@ -42,7 +42,7 @@ impl Cpu {
             });
         }
         cpu.x2apic = registers.read_msr(msr::APIC_BASE) >> 10 & 1 != 0;
-        cpu.branches = Branches::probe(registers, &cpu, capabilities, readable);
+        cpu.branches = Branches::probe(registers, &identity, cpu.version, capabilities, readable);
         Ok(cpu)
     }
 

@@ -7,10 +7,11 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::Arch;
 use crate::command::spelled;
-use crate::qemu::Arch;
 use crate::root;
 
+pub const ARM_LINUX: &str = "aarch64-unknown-linux-musl";
 pub const RISCV: &str = "riscv32imac-unknown-none-elf";
 /// Cargo's arguments that choose the one RISC-V guest.
 pub const RISCV_GUEST: [&str; 4] = ["--example=riscv", "--features=riscv32", "--target", RISCV];
@@ -82,7 +83,7 @@ pub fn perfmon() -> Result<PathBuf> {
 pub fn static_arm_perfmon(release: bool) -> Result<PathBuf> {
     let mut cargo = cargo();
     cargo
-        .args(["build", "--package", "perfmon-hosted", "--target", crate::linux::TARGET])
+        .args(["build", "--package", "perfmon-hosted", "--target", ARM_LINUX])
         .args(release.then_some("--release"));
     executable(cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_MUSL_LINKER", "rust-lld"))
 }

@@ -1,6 +1,7 @@
 //! Builds the guest kernels, boots them under QEMU, and reads their traces with the real
 //! `perfmon` command.
 
+mod arch;
 pub mod build;
 pub mod command;
 pub mod cost;

@@ -7,12 +7,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::Arch;
+use crate::build::ARM_LINUX;
 use crate::command::{DEADLINE, ending, output_within, text};
-use crate::qemu::Arch;
 use crate::setup::{self, Tool, announce_and_run};
 use crate::{elf, root, target};
 
-pub const TARGET: &str = "aarch64-unknown-linux-musl";
 const PACKAGES: [&str; 3] = ["linux-image-cloud-arm64", "busybox-static", "linux-perf"];
 const LIBRARIES: [&str; 2] = ["lib/aarch64-linux-gnu", "usr/lib/aarch64-linux-gnu"];
 
@@ -38,7 +38,7 @@ fn unpacked() -> PathBuf {
 /// Downloads and unpacks the guest's packages, without touching this machine's own.
 pub fn prepare() -> Result<()> {
     setup::guests(&[Arch::Aarch64])?;
-    setup::rust_targets(&[TARGET])?;
+    setup::rust_targets(&[ARM_LINUX])?;
     setup::tools(&[Tool("cpio", &["cpio"]), Tool("readelf", &["binutils"])])?;
     if unpacked().is_dir() {
         return Ok(());
@@ -95,7 +95,7 @@ pub fn compile(name: &str, into: &Path) -> Result<PathBuf> {
         "-Cforce-frame-pointers=yes",
         "-Clinker=rust-lld",
         "--target",
-        TARGET,
+        ARM_LINUX,
     ]);
     text(rustc.arg(source).arg("-o").arg(&program))?;
     Ok(program)

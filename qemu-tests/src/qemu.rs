@@ -7,51 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
+pub use crate::arch::Arch;
 use crate::build;
 use crate::command::{ending, output_within, spelled};
 use crate::report::Report;
 
 pub const DEADLINE: Duration = Duration::from_secs(180);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arch {
-    Aarch64,
-    X86_64,
-    Riscv64,
-}
-
-impl Arch {
-    /// Those that have a PMU driver, and so run the demo and the other shared guests.
-    pub const ALL: [Self; 2] = [Self::Aarch64, Self::X86_64];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Aarch64 => "aarch64",
-            Self::X86_64 => "x86_64",
-            Self::Riscv64 => "riscv64",
-        }
-    }
-
-    pub fn rust_target(self) -> &'static str {
-        match self {
-            Self::Aarch64 => "aarch64-unknown-none-softfloat",
-            Self::X86_64 => "x86_64-unknown-none",
-            Self::Riscv64 => "riscv64imac-unknown-none-elf",
-        }
-    }
-
-    pub fn emulator(self) -> String {
-        format!("qemu-system-{}", self.name())
-    }
-
-    /// QEMU's exit status when a guest passes. x86's exit device cannot give 0.
-    pub fn pass_status(self) -> i32 {
-        match self {
-            Self::Aarch64 | Self::Riscv64 => 0,
-            Self::X86_64 => 33,
-        }
-    }
-}
 
 /// How the guest's time passes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,13 +39,17 @@ pub struct Machine {
 impl Machine {
     /// Builds the guest `name`, to run with `options` on its command line.
     pub fn new(arch: Arch, name: &str, options: &str) -> Result<Self> {
+        Ok(Self::with_kernel(arch, build::guest(arch, name)?, options))
+    }
+
+    /// The same for a kernel that is already built.
+    pub fn with_kernel(arch: Arch, kernel: PathBuf, options: &str) -> Self {
         let (board, cpu) = match arch {
             Arch::Aarch64 => ("virt", "cortex-a53"),
             Arch::X86_64 => ("q35", "Skylake-Client,check=off"),
             Arch::Riscv64 => ("virt", "rv64"),
         };
-        let kernel = build::guest(arch, name)?;
-        Ok(Self {
+        Self {
             arch,
             kernel,
             board: board.into(),
@@ -92,7 +57,7 @@ impl Machine {
             cpus: 1,
             clock: Clock::Instructions,
             options: options.into(),
-        })
+        }
     }
 
     /// Adds a property of the machine, such as `gic-version=3`.

@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 
+use crate::arch::Arch;
 use crate::command::{run, spelled, text};
-use crate::qemu::Arch;
 
 /// A package manager and its arguments to install without asking.
 const MANAGERS: [(&str, &[&str]); 6] = [

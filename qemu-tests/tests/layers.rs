@@ -38,14 +38,7 @@ const CRATES: &[(&str, Layers)] = &[
 ];
 
 /// Modules that are still in a cycle, by their crate's root. The test fails once one no longer is.
-const KNOWN_CYCLES: &[(&str, &[&str])] = &[
-    ("pmu-arm/src/lib.rs", &["branches", "probe"]),
-    ("pmu-x86/src/lib.rs", &["branches", "cpu"]),
-    ("qemu-tests/src/lib.rs", &["build", "linux", "qemu", "report", "setup"]),
-    ("qemu-tests/examples/xtask/main.rs", &["bench", "bench::guests", "bench::host"]),
-    ("qemu-tests/fuzz/src/lib.rs", &["crate", "seeds"]),
-    ("qemu-tests/models/src/lib.rs", &["x86", "x86::msrs"]),
-];
+const KNOWN_CYCLES: &[(&str, &[&str])] = &[];
 
 /// The segments of a path. A module's own path starts below the crate's root.
 type Segments = Vec<String>;

@@ -72,6 +72,10 @@ fn perfmon(arguments: impl IntoIterator<Item = String>) {
     perfmon_hosted::run_command_line(["perfmon".into()].into_iter().chain(arguments));
 }
 
+fn golden(name: &str) -> String {
+    path(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../hosted/tests/golden"), name)
+}
+
 fn path(folder: &Path, name: &str) -> String {
     folder.join(name).display().to_string()
 }
@@ -121,7 +125,7 @@ fn gator(bytes: &[u8], folder: &Path) -> Vec<String> {
 fn symbols(bytes: &[u8], folder: &Path) -> Vec<String> {
     let flag = if bytes.starts_with(b"\x7fELF") { "--elf" } else { "--kallsyms" };
     let files = write(bytes, folder, &["in"]);
-    vec![seeds::golden("v1.perfmon"), "--ignore-build-id".into(), flag.into(), files.concat()]
+    vec![golden("v1.perfmon"), "--ignore-build-id".into(), flag.into(), files.concat()]
 }
 
 /// The path cannot be read or written, so the command ends once its flags have been parsed.

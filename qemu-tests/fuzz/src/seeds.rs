@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use perfmon_core::stream::{Frame, LINE_PREFIX};
 
-use crate::{COMMANDS, NEXT, Target, path, perfmon};
+use crate::{COMMANDS, NEXT, Target, golden, path, perfmon};
 
 /// Longer seeds are cut, because small inputs run faster.
 const MAX_BYTES: usize = 20_000;
@@ -22,10 +22,6 @@ const ARGUMENTS: [&str; 6] = [
     "software/config=1,period=0x10,name=x/pp",
     "sched:sched_switch:k",
 ];
-
-pub fn golden(name: &str) -> String {
-    path(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../hosted/tests/golden"), name)
-}
 
 fn read(path: impl AsRef<Path>) -> Vec<u8> {
     let mut bytes = fs::read(path).expect("a seed");

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use perfmon_qemu_tests::setup::{self, Tool};
 use perfmon_qemu_tests::{cost, linux};
 
-use super::row;
+use super::output::row;
 
 fn number_after(text: &str, label: &str) -> Result<f64> {
     let digits = text

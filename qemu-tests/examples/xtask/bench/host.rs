@@ -10,8 +10,8 @@ use perfmon_qemu_tests::report::Report;
 use perfmon_qemu_tests::setup::{self, Tool, announce_and_run};
 use perfmon_qemu_tests::{build, target};
 
+use super::output::row;
 use super::recording::{self, path};
-use super::row;
 
 const MILLION: u64 = 1_000_000;
 

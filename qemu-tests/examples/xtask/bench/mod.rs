@@ -2,6 +2,7 @@
 
 mod guests;
 mod host;
+mod output;
 mod recording;
 
 use anyhow::{Result, ensure};
@@ -27,10 +28,6 @@ const BENCHMARKS: &[Benchmark] = &[
     ("record-startup", host::record_startup),
     ("record-cpu", host::record_cpu),
 ];
-
-fn row(name: &str, value: f64, unit: &str) {
-    println!("{name}\t{}\t{unit}", (value * 100.0).round() / 100.0);
-}
 
 pub fn run(name: Option<&str>) -> Result<()> {
     let chosen: Vec<_> =

@@ -1,7 +1,7 @@
 //! Which MSRs a chip has, and what reading and writing them does.
 
 use super::chips::{Chip, Lbr};
-use super::{FIXED, State};
+use super::state::{FIXED, State};
 use crate::mask;
 
 #[derive(Clone, Copy, Debug)]

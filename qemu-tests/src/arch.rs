@@ -1,0 +1,41 @@
+//! The architectures that guests are built for.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arch {
+    Aarch64,
+    X86_64,
+    Riscv64,
+}
+
+impl Arch {
+    /// Those that have a PMU driver, and so run the demo and the other shared guests.
+    pub const ALL: [Self; 2] = [Self::Aarch64, Self::X86_64];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Aarch64 => "aarch64",
+            Self::X86_64 => "x86_64",
+            Self::Riscv64 => "riscv64",
+        }
+    }
+
+    pub fn rust_target(self) -> &'static str {
+        match self {
+            Self::Aarch64 => "aarch64-unknown-none-softfloat",
+            Self::X86_64 => "x86_64-unknown-none",
+            Self::Riscv64 => "riscv64imac-unknown-none-elf",
+        }
+    }
+
+    pub fn emulator(self) -> String {
+        format!("qemu-system-{}", self.name())
+    }
+
+    /// QEMU's exit status when a guest passes. x86's exit device cannot give 0.
+    pub fn pass_status(self) -> i32 {
+        match self {
+            Self::Aarch64 | Self::Riscv64 => 0,
+            Self::X86_64 => 33,
+        }
+    }
+}
