@@ -68,11 +68,31 @@ impl Cpu {
     }
 
     /// Tells real counters from registers that ignore writes, which CPUID cannot.
-    pub(crate) fn holds_a_value(&mut self, registers: &impl Registers, counter: u32) -> bool {
+    ///
+    /// It writes only if no counter has ever been used. To save and restore a counter that is in
+    /// use would lose its events in between, and undo the reload of an NMI that came then.
+    pub(crate) fn counters_hold_values(&self, registers: &impl Registers) -> bool {
         const PATTERN: u64 = 0x2bad_cafe;
-        self.configure(registers, counter, 0);
-        registers.write_msr(self.counter_msr(counter), PATTERN);
-        registers.read_msr(self.counter_msr(counter)) == PATTERN
+        if bits(self.owned).any(|counter| self.has_been_used(registers, counter)) {
+            return true;
+        }
+        let msr = self.counter_msr(self.owned.trailing_zeros());
+        registers.write_msr(msr, PATTERN);
+        let held = registers.read_msr(msr) == PATTERN;
+        registers.write_msr(msr, 0);
+        held
+    }
+
+    /// A counter keeps its count when an NMI takes its event away, so the count is read last.
+    fn has_been_used(&self, registers: &impl Registers, counter: u32) -> bool {
+        // A register that is not there reads as all zeros or all ones.
+        let read =
+            |msr| Some(registers.read_msr(msr)).filter(|bits| *bits != u64::MAX).unwrap_or(0);
+        let event = match counter.checked_sub(FIRST_FIXED) {
+            Some(fixed) => read(msr::FIXED_CTR_CTRL).wrapping_shr(4 * fixed) & 0xf,
+            None => read(self.select_msr + counter * self.stride),
+        };
+        event != 0 || read(self.counter_msr(counter)) != 0
     }
 
     #[inline(always)]

@@ -36,7 +36,7 @@ impl Cpu {
         if cpu.owned == 0 {
             return Err(Error::NoPmu { reason: "it has no counter that is not reserved" });
         }
-        if !cpu.holds_a_value(registers, cpu.owned.trailing_zeros()) {
+        if !cpu.counters_hold_values(registers) {
             return Err(Error::NoPmu {
                 reason: "CPUID shows counters, but they hold no value, as under an emulator",
             });

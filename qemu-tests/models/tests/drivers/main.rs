@@ -3,5 +3,6 @@
 mod any_pmu;
 mod arm;
 mod branches;
+mod probe;
 mod rig;
 mod x86;
