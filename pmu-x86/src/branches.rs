@@ -3,7 +3,9 @@
 use perfmon_core::Flags;
 use perfmon_core::record::Branch;
 
-use crate::identity::{Identity, Vendor, has, leaf};
+use crate::cpuid::{self, Feature, has, leaf};
+use crate::identity::{Identity, Vendor};
+use crate::intel;
 use crate::registers::{Registers, debugctl, msr, update_msr};
 
 const LEGACY_SELECT: u32 = 0x1c8;
@@ -12,6 +14,10 @@ const LEGACY_INFO: u32 = 0xdc0;
 const ARCH_CONTROL: u32 = 0x14ce;
 const ARCH_DEPTH: u32 = 0x14cf;
 const ARCH_INFO: u32 = 0x1200;
+const ARCH_FROM: u32 = 0x1500;
+const ARCH_TO: u32 = 0x1600;
+const AMD_FROM: u32 = 0xc001_0300;
+const AMD_TO: u32 = 0xc001_0301;
 const AMD_SELECT: u32 = 0xc000_010e;
 const AMD_CONFIG: u32 = 0xc000_010f;
 const AMD_ENABLE: u64 = 1 << 6;
@@ -40,19 +46,81 @@ pub(crate) struct Branches {
     pub restart_by_hand: bool,
 }
 
-/// Depth, first FROM and TO, and whether there is a filter. No CPUID bit tells.
-fn legacy_layout(identity: &Identity) -> Option<(u32, u32, u32, bool)> {
+struct LegacyLayout {
+    depth: u32,
+    from_msr: u32,
+    to_msr: u32,
+    filters: bool,
+}
+
+impl LegacyLayout {
+    /// At the addresses that Core 2 introduced.
+    fn core_2(depth: u32) -> Self {
+        Self { depth, from_msr: 0x40, to_msr: 0x60, filters: true }
+    }
+
+    /// At the addresses that Nehalem introduced.
+    fn nehalem(depth: u32) -> Self {
+        Self { depth, from_msr: 0x680, to_msr: 0x6c0, filters: true }
+    }
+}
+
+/// The legacy formats of `PERF_CAPABILITIES`.
+mod format {
+    pub const MASK: u32 = 0x3f;
+    pub const PACKED_32_BIT: u32 = 0;
+    pub const FLAGS: u32 = 3;
+    pub const FLAGS_AND_TSX: u32 = 4;
+    pub const INFO: u32 = 5;
+    pub const FLAGS_AND_CYCLES: u32 = 6;
+    pub const INFO_WITHOUT_TSX: u32 = 7;
+}
+
+/// Bits of EBX in the architectural records' CPUID leaf.
+const FILTERS_BY_LEVEL: u32 = 0;
+const FILTERS_BY_TYPE: u32 = 1;
+
+/// No CPUID bit tells.
+fn legacy_layout(identity: &Identity) -> Option<LegacyLayout> {
     Some(match identity.intel_model() {
-        0x0f | 0x16 | 0x17 | 0x1d => (4, 0x40, 0x60, false),
-        0x1c if identity.stepping >= 10 => (8, 0x40, 0x60, false),
-        0x26 | 0x27 | 0x35 | 0x36 => (8, 0x40, 0x60, false),
-        0x37 | 0x4a | 0x4c | 0x4d | 0x5a => (8, 0x40, 0x60, true),
-        0x57 | 0x85 => (8, 0x680, 0x6c0, true),
-        0x1a | 0x1e | 0x2e => (16, 0x680, 0x6c0, true),
-        _ if identity.is_westmere() || identity.is_sandy_bridge() => (16, 0x680, 0x6c0, true),
-        _ if identity.is_ivy_to_broadwell() => (16, 0x680, 0x6c0, true),
-        0x4e | 0x5e | 0x55 | 0x8e | 0x9e | 0xa5 | 0xa6 | 0x6a | 0x6c | 0x7d | 0x7e | 0x8c
-        | 0x8d | 0xa7 | 0x5c | 0x5f | 0x7a | 0x86 | 0x96 | 0x9c => (32, 0x680, 0x6c0, true),
+        intel::MEROM | intel::MEROM_CELERON | intel::PENRYN | intel::DUNNINGTON => {
+            LegacyLayout { filters: false, ..LegacyLayout::core_2(4) }
+        }
+        intel::BONNELL if identity.stepping >= 10 => {
+            LegacyLayout { filters: false, ..LegacyLayout::core_2(8) }
+        }
+        intel::LINCROFT | intel::PENWELL | intel::CLOVERVIEW | intel::CEDARVIEW => {
+            LegacyLayout { filters: false, ..LegacyLayout::core_2(8) }
+        }
+        intel::BAY_TRAIL
+        | intel::MERRIFIELD
+        | intel::CHERRY_TRAIL
+        | intel::AVOTON
+        | intel::MOOREFIELD => LegacyLayout::core_2(8),
+        intel::KNIGHTS_LANDING | intel::KNIGHTS_MILL => LegacyLayout::nehalem(8),
+        intel::NEHALEM_EP | intel::NEHALEM | intel::NEHALEM_EX => LegacyLayout::nehalem(16),
+        _ if identity.is_westmere() || identity.is_sandy_bridge() => LegacyLayout::nehalem(16),
+        _ if identity.is_ivy_to_broadwell() => LegacyLayout::nehalem(16),
+        intel::SKYLAKE_MOBILE
+        | intel::SKYLAKE
+        | intel::SKYLAKE_SERVER
+        | intel::KABY_LAKE_MOBILE
+        | intel::KABY_LAKE
+        | intel::COMET_LAKE
+        | intel::COMET_LAKE_MOBILE
+        | intel::ICE_LAKE_SERVER
+        | intel::ICE_LAKE_DE
+        | intel::ICE_LAKE
+        | intel::ICE_LAKE_MOBILE
+        | intel::TIGER_LAKE_MOBILE
+        | intel::TIGER_LAKE
+        | intel::ROCKET_LAKE
+        | intel::APOLLO_LAKE
+        | intel::DENVERTON
+        | intel::GEMINI_LAKE
+        | intel::SNOW_RIDGE
+        | intel::ELKHART_LAKE
+        | intel::JASPER_LAKE => LegacyLayout::nehalem(32),
         _ => return None,
     })
 }
@@ -85,17 +153,17 @@ impl Branches {
         let found = match identity.vendor {
             Vendor::Amd if version == 2 => Self::probe_amd(registers),
             Vendor::Intel if version < 2 => None,
-            Vendor::Intel if has(leaf(registers, 7, 0)[3], 19) => {
+            Vendor::Intel if Feature::ARCH_LBR.is_present(registers) => {
                 Self::probe_architectural(registers)
             }
             Vendor::Intel => {
                 legacy_layout(identity).zip(capabilities).and_then(|(layout, capabilities)| {
-                    let (depth, from_msr, to_msr, filters) = layout;
+                    let LegacyLayout { depth, from_msr, to_msr, filters } = layout;
                     // Xeon Phi reports format 1 and has format 3.
-                    let format = if matches!(identity.model, 0x57 | 0x85) {
-                        3
+                    let format = if identity.is_xeon_phi() {
+                        format::FLAGS
                     } else {
-                        capabilities as u32 & 0x3f
+                        capabilities as u32 & format::MASK
                     };
                     // Before version 4, freezing turns recording off.
                     let legacy = Self {
@@ -109,7 +177,9 @@ impl Branches {
                         ..Self::NONE
                     };
                     // A hypervisor says "none" with format 0.
-                    (format <= 7 && (format != 0 || !identity.virtualized)).then_some(legacy)
+                    (format <= format::INFO_WITHOUT_TSX
+                        && (format != format::PACKED_32_BIT || !identity.virtualized))
+                        .then_some(legacy)
                 })
             }
             _ => None,
@@ -122,31 +192,35 @@ impl Branches {
     }
 
     fn probe_architectural(registers: &impl Registers) -> Option<Self> {
-        let [depths, format, ..] = leaf(registers, 0x1c, 0);
+        let [depths, format, ..] = cpuid::read(registers, leaf::ARCH_LBR, 0);
         let depth = 8 * ((depths & 0xff).checked_ilog2()? + 1);
         Some(Self {
             kind: Kind::Architectural,
             depth,
-            from_msr: 0x1500,
-            to_msr: 0x1600,
+            from_msr: ARCH_FROM,
+            to_msr: ARCH_TO,
             format,
-            filters: has(format, 0),
+            filters: has(format, FILTERS_BY_LEVEL),
             ..Self::NONE
         })
     }
 
     fn probe_amd(registers: &impl Registers) -> Option<Self> {
-        let [features, sizes, ..] = leaf(registers, 0x8000_0022, 0);
-        let (depth, by_hand) = (sizes >> 4 & 0x3f, !has(features, 2));
+        let [_, sizes, ..] = cpuid::read(registers, leaf::AMD_PERFMON, 0);
+        let (depth, by_hand) = (sizes >> 4 & 0x3f, !Feature::AMD_LBR_FREEZE.is_present(registers));
         let amd = Self {
             kind: Kind::Amd,
             depth,
-            from_msr: 0xc001_0300,
-            to_msr: 0xc001_0301,
+            from_msr: AMD_FROM,
+            to_msr: AMD_TO,
             filters: true,
             ..Self::NONE
         };
-        has(features, 1).then_some(Self { stop_by_hand: by_hand, restart_by_hand: by_hand, ..amd })
+        Feature::AMD_LBR_V2.is_present(registers).then_some(Self {
+            stop_by_hand: by_hand,
+            restart_by_hand: by_hand,
+            ..amd
+        })
     }
 
     pub fn check(&self, flags: Flags) -> Result<(), &'static str> {
@@ -173,7 +247,7 @@ impl Branches {
             update_msr(registers, msr::DEBUGCTL, 0, debugctl::FREEZE_LBR);
         }
         if self.kind == Kind::Architectural {
-            let every_type = if has(self.format, 1) { 0x7f << 16 } else { 0 };
+            let every_type = if has(self.format, FILTERS_BY_TYPE) { 0x7f << 16 } else { 0 };
             registers.write_msr(
                 ARCH_CONTROL,
                 1 | every_type | if self.filters { recorded << 1 } else { 0 },
@@ -232,15 +306,17 @@ impl Branches {
     #[inline(always)]
     fn legacy(&self, registers: &impl Registers, index: u32) -> Option<Branch> {
         let from = Some(registers.read_msr(self.from_msr + index)).filter(|from| *from != 0)?;
-        if self.format == 0 {
+        if self.format == format::PACKED_32_BIT {
             return Some(Branch::new(from & 0xffff_ffff, from >> 32, 0, false));
         }
         let (to, flagged) = (registers.read_msr(self.to_msr + index), from >> 63 != 0);
         Some(match self.format {
-            3 => Branch::new(address(from, 1), to, 0, flagged),
-            4 => Branch::new(address(from, 3), to, 0, flagged),
-            6 => Branch::new(address(from, 1), address(to, 16), (to >> 48) as u16, flagged),
-            5 | 7 => {
+            format::FLAGS => Branch::new(address(from, 1), to, 0, flagged),
+            format::FLAGS_AND_TSX => Branch::new(address(from, 3), to, 0, flagged),
+            format::FLAGS_AND_CYCLES => {
+                Branch::new(address(from, 1), address(to, 16), (to >> 48) as u16, flagged)
+            }
+            format::INFO | format::INFO_WITHOUT_TSX => {
                 let info = registers.read_msr(LEGACY_INFO + index);
                 Branch::new(from, to, info as u16, info >> 63 != 0)
             }

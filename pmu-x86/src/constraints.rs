@@ -2,8 +2,24 @@
 //! wrong number and no fault, so a rule here errs towards fewer counters.
 
 use crate::cpu::Cpu;
+use crate::identity::family;
 
 pub(crate) const ANY: u64 = u32::MAX as u64;
+
+// Intel's event numbers. A unit mask chooses among the events of one number.
+const LONGEST_LAT_CACHE: u64 = 0x2e;
+const CPU_CLK_UNHALTED: u64 = 0x3c;
+const L1D_PEND_MISS: u64 = 0x48;
+const OFFCORE_REQUESTS_OUTSTANDING: u64 = 0x60;
+const INST_DECODED: u64 = 0x75;
+const CYCLE_ACTIVITY: u64 = 0xa3;
+const TOPDOWN: u64 = 0xa4;
+const UOPS_EXECUTED: u64 = 0xb1;
+const SNOOPQ_REQUESTS_OUTSTANDING: u64 = 0xb3;
+const INST_RETIRED: u64 = 0xc0;
+
+// AMD's.
+const RETIRED_SSE_AVX_FLOPS: u64 = 0x003;
 
 impl Cpu {
     /// After the `Counter` field of Intel's event tables, without the events that need PEBS.
@@ -14,36 +30,48 @@ impl Cpu {
         let since_lion_cove = self.version >= 6 || self.general.present > 0xff;
         match (code & 0xff, code >> 8 & 0xff) {
             _ if identity.efficiency_core => ANY,
+            // The events of the L1 data cache.
             (0x40..=0x43 | 0x4c | 0x4e | 0x51..=0x53 | 0x63, _)
                 if identity.is_nehalem() || identity.is_westmere() =>
             {
                 0b11
             }
-            (0x60 | 0xb3, _) if identity.is_westmere() => 1 << 0,
-            (0x48, 0x01) if sandy_bridge || ivy_to_broadwell || since_lion_cove => 1 << 2,
-            (0xa3, 0x02 | 0x06) if sandy_bridge => 1 << 2,
-            (0xa3, 0x08 | 0x0c) if ivy_to_broadwell => 1 << 2,
-            (0xc0, 0x01) if (3..=4).contains(&self.version) && self.general.present > 0b11 => {
+            (OFFCORE_REQUESTS_OUTSTANDING | SNOOPQ_REQUESTS_OUTSTANDING, _)
+                if identity.is_westmere() =>
+            {
+                1 << 0
+            }
+            (L1D_PEND_MISS, 0x01) if sandy_bridge || ivy_to_broadwell || since_lion_cove => 1 << 2,
+            (CYCLE_ACTIVITY, 0x02 | 0x06) if sandy_bridge => 1 << 2,
+            (CYCLE_ACTIVITY, 0x08 | 0x0c) if ivy_to_broadwell => 1 << 2,
+            (INST_RETIRED, 0x01)
+                if (3..=4).contains(&self.version) && self.general.present > 0b11 =>
+            {
                 1 << 1
             }
-            (0xa4, 0x04 | 0x08) if self.version >= 5 => 1 << 0,
-            (0x75, 0x01) if since_lion_cove => 1 << 2,
-            (0xa4, 0x10) | (0xb1, 0x01) if since_lion_cove => 1 << 3,
+            (TOPDOWN, 0x04 | 0x08) if self.version >= 5 => 1 << 0,
+            (INST_DECODED, 0x01) if since_lion_cove => 1 << 2,
+            (TOPDOWN, 0x10) | (UOPS_EXECUTED, 0x01) if since_lion_cove => 1 << 3,
             // Which events count above counter 3 differs by model. These do on all that is recent.
-            (0x2e | 0x3c | 0xc0..=0xcb, _) if self.version >= 5 => ANY,
+            (LONGEST_LAT_CACHE | CPU_CLK_UNHALTED | INST_RETIRED..=0xcb, _)
+                if self.version >= 5 =>
+            {
+                ANY
+            }
             _ => 0b1111,
         }
     }
 
     pub(crate) fn amd_counters(&self, code: u64) -> Result<u64, &'static str> {
         Ok(match (self.identity.family, code & 0xff | code >> 24 & 0xf00) {
-            (0x17.., 0x003) => {
+            (family::ZEN_1_AND_2.., RETIRED_SSE_AVX_FLOPS) => {
                 return Err("it needs two merged counters, which the driver does not set up");
             }
-            (0x15, _) if self.general.present.count_ones() < 6 => ANY,
-            (0x15, 0x000..=0x01f) => 0b11_1000,
-            (0x15, 0x0c0..=0x0cf) => ANY,
-            (0x15, _) => 0b111,
+            (family::BULLDOZER, _) if self.general.present.count_ones() < 6 => ANY,
+            // Those of the floating-point unit, and then those of retirement.
+            (family::BULLDOZER, 0x000..=0x01f) => 0b11_1000,
+            (family::BULLDOZER, 0x0c0..=0x0cf) => ANY,
+            (family::BULLDOZER, _) => 0b111,
             _ => ANY,
         })
     }

@@ -27,6 +27,16 @@ pub(crate) fn has_wrapped(count: u64, width: u32) -> bool {
 }
 
 impl Cpu {
+    #[inline]
+    pub(crate) fn control_msr(&self) -> u32 {
+        self.status_msr + 1
+    }
+
+    #[inline]
+    fn status_clear_msr(&self) -> u32 {
+        self.status_msr + 2
+    }
+
     #[inline(always)]
     pub(crate) fn bank(&self, counter: u32) -> &Bank {
         if counter >= FIRST_FIXED { &self.fixed } else { &self.general }
@@ -132,9 +142,9 @@ impl Cpu {
             return self.switch_each(registers, !select::ENABLE);
         }
         if self.shared {
-            self.foreign_control = registers.read_msr(self.status_msr + 1) & !self.owned;
+            self.foreign_control = registers.read_msr(self.control_msr()) & !self.owned;
         }
-        registers.write_msr(self.status_msr + 1, self.foreign_control);
+        registers.write_msr(self.control_msr(), self.foreign_control);
     }
 
     #[inline(always)]
@@ -143,7 +153,7 @@ impl Cpu {
             self.paused_counts = None;
             return self.switch_each(registers, u64::MAX);
         }
-        registers.write_msr(self.status_msr + 1, self.foreign_control | self.active);
+        registers.write_msr(self.control_msr(), self.foreign_control | self.active);
     }
 
     #[inline(never)]
@@ -190,11 +200,11 @@ impl Cpu {
             return;
         }
         if self.clears_when_enabled {
-            registers.write_msr(self.status_msr + 1, self.foreign_control | flags & self.owned);
+            registers.write_msr(self.control_msr(), self.foreign_control | flags & self.owned);
         }
-        registers.write_msr(self.status_msr + 2, flags);
+        registers.write_msr(self.status_clear_msr(), flags);
         if self.clears_when_enabled {
-            registers.write_msr(self.status_msr + 1, self.foreign_control);
+            registers.write_msr(self.control_msr(), self.foreign_control);
         }
     }
 

@@ -7,7 +7,8 @@ use perfmon_core::{Error, EventConfig};
 use crate::branches::Kind;
 use crate::counters::has_wrapped;
 use crate::cpu::{Cpu, Unmask};
-use crate::identity::{Vendor, leaf};
+use crate::cpuid::{self, leaf};
+use crate::identity::Vendor;
 use crate::registers::{Hardware, Registers, debugctl, lvt, msr, select, update_msr};
 
 /// For how long a late NMI is expected, in ticks: about 100 ms, as in Linux.
@@ -140,7 +141,7 @@ impl<R: Registers> Pmu for X86<R> {
         (cpu.planned, cpu.interrupts) = (plan.counters, plan.interrupts);
         bits(cpu.owned).for_each(|counter| cpu.configure(registers, counter, 0));
         if cpu.status_msr != 0 {
-            cpu.found_control = registers.read_msr(cpu.status_msr + 1);
+            cpu.found_control = registers.read_msr(cpu.control_msr());
             cpu.pause(registers);
             // Firmware may have left counter freezing on, which would stop them at each overflow.
             if cpu.identity.vendor == Vendor::Intel && !cpu.shared && !cpu.identity.virtualized {
@@ -182,7 +183,7 @@ impl<R: Registers> Pmu for X86<R> {
         }
         if cpu.status_msr != 0 {
             self.registers
-                .write_msr(cpu.status_msr + 1, cpu.foreign_control | cpu.found_control & cpu.owned);
+                .write_msr(cpu.control_msr(), cpu.foreign_control | cpu.found_control & cpu.owned);
         }
         if cpu.interrupts {
             // The kernel's own counters still need the entry, which an overflow may have masked.
@@ -302,7 +303,7 @@ impl<R: Registers> Pmu for X86<R> {
     fn ticks_per_second(&self) -> u64 {
         let from_cpuid = || {
             let [denominator, numerator, crystal, _] =
-                leaf(&self.registers, 0x15, 0).map(u64::from);
+                cpuid::read(&self.registers, leaf::TSC, 0).map(u64::from);
             (crystal * numerator).checked_div(denominator).unwrap_or(0)
         };
         self.tsc_rate.map_or_else(from_cpuid, |rate| rate())

@@ -5,26 +5,45 @@ use perfmon_core::{Error, Event, EventConfig, EventId, Flags};
 
 use crate::constraints::ANY;
 use crate::cpu::Cpu;
-use crate::identity::{Identity, Vendor, has};
+use crate::cpuid::has;
+use crate::identity::{AmdCore, Identity, Vendor, ZhaoxinCore, family};
 use crate::registers::{FIRST_FIXED, select};
 
-/// Intel's architectural events in CPUID's order, each with its code and its fixed counter.
-const ARCHITECTURAL: [(&str, u64, Option<u32>); 8] = [
-    ("unhalted_core_cycles", 0x003c, Some(1)),
-    ("instructions_retired", 0x00c0, Some(0)),
-    ("unhalted_reference_cycles", 0x013c, Some(2)),
-    ("llc_references", 0x4f2e, None),
-    ("llc_misses", 0x412e, None),
-    ("branch_instructions_retired", 0x00c4, None),
-    ("branch_misses_retired", 0x00c5, None),
-    ("topdown_slots", 0x01a4, Some(3)),
+/// The events that have a name. Intel's architectural ones come first, in CPUID's order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Named {
+    Cycles,
+    Instructions,
+    ReferenceCycles,
+    CacheReferences,
+    CacheMisses,
+    Branches,
+    BranchMisses,
+    TopdownSlots,
+    FrontendStalls,
+    BackendStalls,
+}
+
+const NAMES: [(&str, Named); 10] = [
+    ("unhalted_core_cycles", Named::Cycles),
+    ("instructions_retired", Named::Instructions),
+    ("unhalted_reference_cycles", Named::ReferenceCycles),
+    ("llc_references", Named::CacheReferences),
+    ("llc_misses", Named::CacheMisses),
+    ("branch_instructions_retired", Named::Branches),
+    ("branch_misses_retired", Named::BranchMisses),
+    ("topdown_slots", Named::TopdownSlots),
+    ("stalled_cycles_frontend", Named::FrontendStalls),
+    ("stalled_cycles_backend", Named::BackendStalls),
 ];
-const STALLS: [&str; 2] = ["stalled_cycles_frontend", "stalled_cycles_backend"];
+
+const INST_RETIRED_PREC_DIST: u64 = 0x01c0;
+const BR_MISP_EXEC_ANY: u64 = 0x7f89;
 const ABSENT: &str = "this CPU does not have the event";
 
 /// The names that [`Event::Named`] takes. A CPU has only some of them.
 pub fn event_names() -> impl Iterator<Item = &'static str> {
-    ARCHITECTURAL.iter().map(|(name, ..)| *name).chain(STALLS)
+    NAMES.iter().map(|(name, _)| *name)
 }
 
 /// Begins a raw event from the number and unit mask in the vendor's tables. AMD's numbers have up
@@ -70,23 +89,81 @@ impl Raw {
 
 /// Haswell and Broadwell cannot count `INST_RETIRED.PREC_DIST` over a short period.
 pub(crate) fn has_period_erratum(identity: &Identity, select: u64) -> bool {
-    select & 0xffff == 0x01c0 && (identity.is_haswell() || identity.is_broadwell())
+    select & 0xffff == INST_RETIRED_PREC_DIST && (identity.is_haswell() || identity.is_broadwell())
 }
 
-/// The position of `event` among [`event_names`].
-fn position(event: Event) -> Result<usize, &'static str> {
-    Ok(match event {
-        Event::Cycles => 0,
-        Event::Instructions => 1,
-        Event::CacheReferences => 3,
-        Event::CacheMisses => 4,
-        Event::Branches => 5,
-        Event::BranchMisses => 6,
-        Event::Named(name) => event_names()
-            .position(|known| known.eq_ignore_ascii_case(name))
-            .ok_or("x86 has no event of this name")?,
-        _ => return Err("the PMU does not count this"),
-    })
+impl Named {
+    fn of(event: Event) -> Result<Self, &'static str> {
+        Ok(match event {
+            Event::Cycles => Self::Cycles,
+            Event::Instructions => Self::Instructions,
+            Event::CacheReferences => Self::CacheReferences,
+            Event::CacheMisses => Self::CacheMisses,
+            Event::Branches => Self::Branches,
+            Event::BranchMisses => Self::BranchMisses,
+            Event::Named(name) => NAMES
+                .iter()
+                .find_map(|(known, named)| known.eq_ignore_ascii_case(name).then_some(*named))
+                .ok_or("x86 has no event of this name")?,
+            _ => return Err("the PMU does not count this"),
+        })
+    }
+
+    /// The fixed counter for it, on Intel and Zhaoxin.
+    fn fixed_counter(self) -> Option<u32> {
+        match self {
+            Self::Instructions => Some(0),
+            Self::Cycles => Some(1),
+            Self::ReferenceCycles => Some(2),
+            Self::TopdownSlots => Some(3),
+            _ => None,
+        }
+    }
+
+    fn architectural_code(self) -> Option<u64> {
+        Some(match self {
+            Self::Cycles => 0x003c,
+            Self::Instructions => 0x00c0,
+            Self::ReferenceCycles => 0x013c,
+            Self::CacheReferences => 0x4f2e,
+            Self::CacheMisses => 0x412e,
+            Self::Branches => 0x00c4,
+            Self::BranchMisses => 0x00c5,
+            Self::TopdownSlots => 0x01a4,
+            Self::FrontendStalls | Self::BackendStalls => return None,
+        })
+    }
+
+    /// A general counter counts cycles under a code of its own, so they take the fixed counter.
+    fn zhaoxin_code(self, core: ZhaoxinCore) -> Option<u64> {
+        Some(match (self, core) {
+            (Self::Branches, ZhaoxinCore::ZxD) => 0x0700,
+            (Self::Branches, ZhaoxinCore::ZxE) => 0x0028,
+            (Self::BranchMisses, ZhaoxinCore::ZxD) => 0x0709,
+            (Self::BranchMisses, ZhaoxinCore::ZxE) => 0x0029,
+            _ => return None,
+        })
+    }
+
+    fn amd_code(self, core: AmdCore) -> Option<u64> {
+        Some(match (self, core) {
+            (Self::Cycles, _) => 0x76,
+            (Self::Instructions, _) => 0xc0,
+            (Self::ReferenceCycles, AmdCore::Zen4OrLater) => raw(0x120, 0x01).0,
+            (Self::CacheReferences, AmdCore::BeforeZen) => 0x077d,
+            (Self::CacheReferences, _) => 0xff60,
+            (Self::CacheMisses, AmdCore::BeforeZen) => 0x077e,
+            (Self::CacheMisses, _) => 0x0964,
+            (Self::Branches, _) => 0xc2,
+            (Self::BranchMisses, _) => 0xc3,
+            (Self::FrontendStalls, AmdCore::BeforeZen) => 0xd0,
+            (Self::FrontendStalls, AmdCore::Zen1) => 0x0287,
+            (Self::FrontendStalls, _) => 0xa9,
+            (Self::BackendStalls, AmdCore::BeforeZen) => 0xd1,
+            (Self::BackendStalls, AmdCore::Zen1) => 0x0187,
+            _ => return None,
+        })
+    }
 }
 
 impl Cpu {
@@ -111,70 +188,45 @@ impl Cpu {
         if let Event::Raw(code) = event {
             return Ok(Encoding::new(checked(code, select::RAW)?, self.intel_counters(code)));
         }
-        let index = position(event)?;
-        let (_, code, fixed) = *ARCHITECTURAL.get(index).ok_or(ABSENT)?;
-        let listed = has(self.architectural, index as u32);
-        let Identity { vendor, family, model, .. } = self.identity;
-        let code = match (vendor, index) {
-            (Vendor::Zhaoxin, 2..) => match (family, model, index) {
-                (7, 0x3b, 5) => Some(0x0028),
-                (7, 0x3b, 6) => Some(0x0029),
-                (7, 0x1b, 5) => Some(0x0700),
-                (7, 0x1b, 6) => Some(0x0709),
-                _ => None,
-            },
-            // A general counter counts Zhaoxin's cycles under another code.
-            (Vendor::Zhaoxin, 0) => None,
+        let named = Named::of(event)?;
+        let architectural = named.architectural_code().ok_or(ABSENT)?;
+        let listed = has(self.architectural, named as u32);
+        let code = if self.identity.vendor == Vendor::Zhaoxin && named != Named::Instructions {
+            named.zhaoxin_code(self.identity.zhaoxin_core())
+        } else if named == Named::BranchMisses && !listed && self.identity.is_nehalem() {
             // Erratum AAJ80: executed mispredictions stand in for retired ones.
-            (_, 6) if !listed && self.identity.is_nehalem() => Some(0x7f89),
-            _ => listed.then_some(code),
-        };
-        let fixed = fixed.filter(|fixed| has(self.fixed.present, *fixed));
-        let fixed_bit = fixed.map_or(0, |fixed| 1 << (FIRST_FIXED + fixed));
-        // On a general counter, reference cycles tick at another rate.
-        let general = if code.is_none() || index == 2 && fixed.is_some() {
-            0
-        } else if index == 7 {
-            1
+            Some(BR_MISP_EXEC_ANY)
         } else {
-            ANY
+            listed.then_some(architectural)
+        };
+        let fixed = named.fixed_counter().filter(|fixed| has(self.fixed.present, *fixed));
+        let fixed_bit = fixed.map_or(0, |fixed| 1 << (FIRST_FIXED + fixed));
+        let general = match named {
+            _ if code.is_none() => 0,
+            // On a general counter, reference cycles tick at another rate.
+            Named::ReferenceCycles if fixed.is_some() => 0,
+            Named::TopdownSlots => 1 << 0,
+            _ => ANY,
         };
         if fixed_bit | general == 0 {
             return Err(ABSENT);
         }
         let mut encoding = Encoding::new(code.unwrap_or(0), fixed_bit | general);
         encoding.id = match fixed {
-            _ if index == 7 => None,
+            _ if named == Named::TopdownSlots => None,
             Some(fixed) => Some(EventId::fixed(fixed as u16 + 1)),
-            None => Some(EventId::architectural(index as u16)),
+            None => Some(EventId::architectural(named as u16)),
         };
         Ok(encoding)
     }
 
     fn encode_amd(&self, event: Event) -> Result<Encoding, &'static str> {
-        let (zen, family) = (self.identity.zen(), self.identity.family);
+        let extended = self.identity.family >= family::K10;
         let code = match event {
-            Event::Raw(code) => checked(
-                code,
-                select::RAW | if family >= 0x10 { select::AMD_EXTENDED_EVENT } else { 0 },
-            )?,
-            named => match (position(named)?, zen) {
-                (0, _) => 0x76,
-                (1, _) => 0xc0,
-                (2, 4) => raw(0x120, 0x01).0,
-                (3, 0) => 0x077d,
-                (3, _) => 0xff60,
-                (4, 0) => 0x077e,
-                (4, _) => 0x0964,
-                (5, _) => 0xc2,
-                (6, _) => 0xc3,
-                (8, 0) => 0xd0,
-                (8, 1) => 0x0287,
-                (8, _) => 0xa9,
-                (9, 0) => 0xd1,
-                (9, 1) => 0x0187,
-                _ => return Err(ABSENT),
-            },
+            Event::Raw(code) => {
+                checked(code, select::RAW | if extended { select::AMD_EXTENDED_EVENT } else { 0 })?
+            }
+            _ => Named::of(event)?.amd_code(self.identity.amd_core()).ok_or(ABSENT)?,
         };
         Ok(Encoding::new(code, self.amd_counters(code)?))
     }

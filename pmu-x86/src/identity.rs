@@ -1,5 +1,7 @@
 //! Who made the CPU and which model it is, for what CPUID does not enumerate.
 
+use crate::cpuid::{self, Feature, core_type, leaf};
+use crate::intel;
 use crate::registers::Registers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,14 +24,31 @@ pub(crate) struct Identity {
     pub efficiency_core: bool,
 }
 
-/// A leaf above the maximum answers with another leaf's data, so it is not asked.
-pub(crate) fn leaf(registers: &impl Registers, leaf: u32, subleaf: u32) -> [u32; 4] {
-    let [maximum, ..] = registers.cpuid(leaf & 0x8000_0000, 0);
-    if leaf <= maximum { registers.cpuid(leaf, subleaf) } else { [0; 4] }
+/// AMD's families.
+pub(crate) mod family {
+    pub const K7: u32 = 6;
+    pub const K10: u32 = 0x10;
+    pub const BULLDOZER: u32 = 0x15;
+    pub const ZEN_1_AND_2: u32 = 0x17;
+    pub const HYGON_DHYANA: u32 = 0x18;
+    pub const ZEN_3_AND_4: u32 = 0x19;
 }
 
-pub(crate) fn has(word: u32, bit: u32) -> bool {
-    word >> bit & 1 != 0
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AmdCore {
+    BeforeZen,
+    Zen1,
+    Zen2,
+    Zen3,
+    Zen4OrLater,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ZhaoxinCore {
+    ZxC,
+    ZxD,
+    ZxE,
+    Other,
 }
 
 impl Identity {
@@ -43,25 +62,25 @@ impl Identity {
     };
 
     pub fn read(registers: &impl Registers) -> Self {
-        let [_, first, third, second] = registers.cpuid(0, 0);
+        let [_, first, third, second] = registers.cpuid(leaf::VENDOR, 0);
         let vendor = match [first, second, third].map(u32::to_le_bytes).as_flattened() {
             b"GenuineIntel" => Vendor::Intel,
             b"AuthenticAMD" | b"HygonGenuine" => Vendor::Amd,
             b"CentaurHauls" | b"  Shanghai  " => Vendor::Zhaoxin,
             _ => Vendor::Other,
         };
-        let [signature, _, features, _] = leaf(registers, 1, 0);
+        let [signature, ..] = cpuid::read(registers, leaf::SIGNATURE, 0);
         let base_family = signature >> 8 & 0xf;
         let family = base_family + if base_family == 0xf { signature >> 20 & 0xff } else { 0 };
         let model = signature >> 4 & 0xf | if family >= 6 { signature >> 12 & 0xf0 } else { 0 };
-        let [core, ..] = if vendor == Vendor::Intel { leaf(registers, 0x1a, 0) } else { [0; 4] };
         Self {
             vendor,
             family,
             model,
             stepping: signature & 0xf,
-            virtualized: has(features, 31),
-            efficiency_core: core >> 24 == 0x20,
+            virtualized: Feature::HYPERVISOR.is_present(registers),
+            efficiency_core: vendor == Vendor::Intel
+                && core_type(registers) == core_type::EFFICIENCY,
         }
     }
 
@@ -71,37 +90,61 @@ impl Identity {
     }
 
     pub fn is_nehalem(&self) -> bool {
-        matches!(self.intel_model(), 0x1a | 0x1e | 0x1f | 0x2e)
+        matches!(
+            self.intel_model(),
+            intel::NEHALEM_EP | intel::NEHALEM | intel::HAVENDALE | intel::NEHALEM_EX
+        )
     }
 
     pub fn is_westmere(&self) -> bool {
-        matches!(self.intel_model(), 0x25 | 0x2c | 0x2f)
+        matches!(self.intel_model(), intel::WESTMERE | intel::WESTMERE_EP | intel::WESTMERE_EX)
     }
 
     pub fn is_sandy_bridge(&self) -> bool {
-        matches!(self.intel_model(), 0x2a | 0x2d)
+        matches!(self.intel_model(), intel::SANDY_BRIDGE | intel::SANDY_BRIDGE_SERVER)
     }
 
     pub fn is_ivy_to_broadwell(&self) -> bool {
-        matches!(self.intel_model(), 0x3a | 0x3e) || self.is_haswell() || self.is_broadwell()
+        matches!(self.intel_model(), intel::IVY_BRIDGE | intel::IVY_BRIDGE_SERVER)
+            || self.is_haswell()
+            || self.is_broadwell()
     }
 
     pub fn is_haswell(&self) -> bool {
-        matches!(self.intel_model(), 0x3c | 0x3f | 0x45 | 0x46)
+        matches!(
+            self.intel_model(),
+            intel::HASWELL | intel::HASWELL_SERVER | intel::HASWELL_MOBILE | intel::CRYSTAL_WELL
+        )
     }
 
     pub fn is_broadwell(&self) -> bool {
-        matches!(self.intel_model(), 0x3d | 0x47 | 0x4f | 0x56)
+        matches!(
+            self.intel_model(),
+            intel::BROADWELL | intel::BROADWELL_H | intel::BROADWELL_SERVER | intel::BROADWELL_DE
+        )
     }
 
-    /// Zen's generation, with later ones as the last that is known, or 0 before Zen.
-    pub fn zen(&self) -> u32 {
+    pub fn is_xeon_phi(&self) -> bool {
+        matches!(self.intel_model(), intel::KNIGHTS_LANDING | intel::KNIGHTS_MILL)
+    }
+
+    pub fn amd_core(&self) -> AmdCore {
         match (self.family, self.model) {
-            (..0x17, _) => 0,
-            (0x17, 0x00..=0x2f | 0x50..=0x5f) | (0x18, _) => 1,
-            (0x17, _) => 2,
-            (0x19, 0x00..=0x0f | 0x20..=0x5f) => 3,
-            _ => 4,
+            (..family::ZEN_1_AND_2, _) => AmdCore::BeforeZen,
+            (family::ZEN_1_AND_2, 0x00..=0x2f | 0x50..=0x5f) => AmdCore::Zen1,
+            (family::HYGON_DHYANA, _) => AmdCore::Zen1,
+            (family::ZEN_1_AND_2, _) => AmdCore::Zen2,
+            (family::ZEN_3_AND_4, 0x00..=0x0f | 0x20..=0x5f) => AmdCore::Zen3,
+            _ => AmdCore::Zen4OrLater,
+        }
+    }
+
+    pub fn zhaoxin_core(&self) -> ZhaoxinCore {
+        match (self.vendor, self.family, self.model) {
+            (Vendor::Zhaoxin, 6, 0x0f) if self.stepping >= 0xe => ZhaoxinCore::ZxC,
+            (Vendor::Zhaoxin, 7, 0x1b) => ZhaoxinCore::ZxD,
+            (Vendor::Zhaoxin, 7, 0x3b) => ZhaoxinCore::ZxE,
+            _ => ZhaoxinCore::Other,
         }
     }
 }

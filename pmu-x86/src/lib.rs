@@ -47,11 +47,13 @@ mod branches;
 mod constraints;
 mod counters;
 mod cpu;
+mod cpuid;
 mod driver;
 mod events;
 #[cfg(target_arch = "x86_64")]
 mod hardware;
 mod identity;
+mod intel;
 #[cfg(target_arch = "x86_64")]
 mod nmi_timer;
 mod probe;
