@@ -6,32 +6,98 @@ use perfmon_core::{Error, Event, EventConfig, EventId, Flags};
 use crate::cpu::Cpu;
 use crate::registers::{CYCLE_COUNTER, filter};
 
-/// The common events, from 0x00 on. One string takes half the room of a table of strings.
-const NAMES: &str = "sw_incr l1i_cache_refill l1i_tlb_refill l1d_cache_refill l1d_cache \
-    l1d_tlb_refill ld_retired st_retired inst_retired exc_taken exc_return cid_write_retired \
-    pc_write_retired br_immed_retired br_return_retired unaligned_ldst_retired br_mis_pred \
-    cpu_cycles br_pred mem_access l1i_cache l1d_cache_wb l2d_cache l2d_cache_refill l2d_cache_wb \
-    bus_access memory_error inst_spec ttbr_write_retired bus_cycles chain l1d_cache_allocate \
-    l2d_cache_allocate br_retired br_mis_pred_retired stall_frontend stall_backend l1d_tlb l1i_tlb \
-    l2i_cache l2i_cache_refill l3d_cache_allocate l3d_cache_refill l3d_cache l3d_cache_wb \
-    l2d_tlb_refill l2i_tlb_refill l2d_tlb l2i_tlb remote_access ll_cache ll_cache_miss dtlb_walk \
-    itlb_walk ll_cache_rd ll_cache_miss_rd remote_access_rd l1d_cache_lmiss_rd op_retired op_spec \
-    stall stall_slot_backend stall_slot_frontend stall_slot";
-
 const SW_INCR: u64 = 0x00;
+const L1D_CACHE_REFILL: u64 = 0x03;
+const L1D_CACHE: u64 = 0x04;
+const INST_RETIRED: u64 = 0x08;
+const PC_WRITE_RETIRED: u64 = 0x0c;
+const BR_MIS_PRED: u64 = 0x10;
 const CPU_CYCLES: u64 = 0x11;
 const CHAIN: u64 = 0x1e;
+const BR_RETIRED: u64 = 0x21;
+const BR_MIS_PRED_RETIRED: u64 = 0x22;
+
+/// The common events, by Arm's names.
+const COMMON_EVENTS: [(u64, &str); 64] = [
+    (SW_INCR, "sw_incr"),
+    (0x01, "l1i_cache_refill"),
+    (0x02, "l1i_tlb_refill"),
+    (L1D_CACHE_REFILL, "l1d_cache_refill"),
+    (L1D_CACHE, "l1d_cache"),
+    (0x05, "l1d_tlb_refill"),
+    (0x06, "ld_retired"),
+    (0x07, "st_retired"),
+    (INST_RETIRED, "inst_retired"),
+    (0x09, "exc_taken"),
+    (0x0a, "exc_return"),
+    (0x0b, "cid_write_retired"),
+    (PC_WRITE_RETIRED, "pc_write_retired"),
+    (0x0d, "br_immed_retired"),
+    (0x0e, "br_return_retired"),
+    (0x0f, "unaligned_ldst_retired"),
+    (BR_MIS_PRED, "br_mis_pred"),
+    (CPU_CYCLES, "cpu_cycles"),
+    (0x12, "br_pred"),
+    (0x13, "mem_access"),
+    (0x14, "l1i_cache"),
+    (0x15, "l1d_cache_wb"),
+    (0x16, "l2d_cache"),
+    (0x17, "l2d_cache_refill"),
+    (0x18, "l2d_cache_wb"),
+    (0x19, "bus_access"),
+    (0x1a, "memory_error"),
+    (0x1b, "inst_spec"),
+    (0x1c, "ttbr_write_retired"),
+    (0x1d, "bus_cycles"),
+    (CHAIN, "chain"),
+    (0x1f, "l1d_cache_allocate"),
+    (0x20, "l2d_cache_allocate"),
+    (BR_RETIRED, "br_retired"),
+    (BR_MIS_PRED_RETIRED, "br_mis_pred_retired"),
+    (0x23, "stall_frontend"),
+    (0x24, "stall_backend"),
+    (0x25, "l1d_tlb"),
+    (0x26, "l1i_tlb"),
+    (0x27, "l2i_cache"),
+    (0x28, "l2i_cache_refill"),
+    (0x29, "l3d_cache_allocate"),
+    (0x2a, "l3d_cache_refill"),
+    (0x2b, "l3d_cache"),
+    (0x2c, "l3d_cache_wb"),
+    (0x2d, "l2d_tlb_refill"),
+    (0x2e, "l2i_tlb_refill"),
+    (0x2f, "l2d_tlb"),
+    (0x30, "l2i_tlb"),
+    (0x31, "remote_access"),
+    (0x32, "ll_cache"),
+    (0x33, "ll_cache_miss"),
+    (0x34, "dtlb_walk"),
+    (0x35, "itlb_walk"),
+    (0x36, "ll_cache_rd"),
+    (0x37, "ll_cache_miss_rd"),
+    (0x38, "remote_access_rd"),
+    (0x39, "l1d_cache_lmiss_rd"),
+    (0x3a, "op_retired"),
+    (0x3b, "op_spec"),
+    (0x3c, "stall"),
+    (0x3d, "stall_slot_backend"),
+    (0x3e, "stall_slot_frontend"),
+    (0x3f, "stall_slot"),
+];
+
+/// The first PMU version with 16-bit event numbers. Those before have 10 bits.
+const V3P1: u32 = 4;
 /// Fuchsia numbers the events up to this one, as their code plus one.
 const LAST_IN_FUCHSIA: u64 = 0x20;
 
 /// The names that [`Event::Named`] takes. A CPU has only some of them.
 pub fn event_names() -> impl Iterator<Item = &'static str> {
-    NAMES.split(' ').filter(|name| *name != "chain").chain(["cycle_counter"])
+    let countable = COMMON_EVENTS.iter().filter(|(code, _)| *code != CHAIN);
+    countable.map(|(_, name)| *name).chain(["cycle_counter"])
 }
 
 fn code_of(name: &str) -> Option<u64> {
-    let mut names = NAMES.as_bytes().split(|byte| *byte == b' ');
-    names.position(|known| known.eq_ignore_ascii_case(name.as_bytes())).map(|code| code as u64)
+    COMMON_EVENTS.iter().find_map(|(code, known)| known.eq_ignore_ascii_case(name).then_some(*code))
 }
 
 impl Cpu {
@@ -52,7 +118,6 @@ impl Cpu {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn encode(&self, config: &EventConfig) -> Result<Encoding, Error> {
         let EventConfig { event, flags, .. } = *config;
         let refuse = |reason| Error::Unsupported { event, reason };
@@ -63,16 +128,16 @@ impl Cpu {
         };
         let code = match event {
             _ if cycles => CPU_CYCLES,
-            Event::Instructions => 0x08,
-            Event::Branches => either(0x21, 0x0c),
-            Event::BranchMisses => either(0x22, 0x10),
-            Event::CacheReferences => 0x04,
-            Event::CacheMisses => 0x03,
+            Event::Instructions => INST_RETIRED,
+            Event::Branches => either(BR_RETIRED, PC_WRITE_RETIRED),
+            Event::BranchMisses => either(BR_MIS_PRED_RETIRED, BR_MIS_PRED),
+            Event::CacheReferences => L1D_CACHE,
+            Event::CacheMisses => L1D_CACHE_REFILL,
             Event::Named(name) => code_of(name).ok_or(refuse("Arm has no event of this name"))?,
             Event::Raw(code) => code,
             _ => return Err(refuse("the PMU does not count this")),
         };
-        if code >> if self.version >= 4 { 16 } else { 10 } != 0 {
+        if code >> if self.version >= V3P1 { 16 } else { 10 } != 0 {
             return Err(refuse("the number is too large for this PMU's event field"));
         }
         if code == CHAIN {

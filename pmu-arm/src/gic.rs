@@ -12,7 +12,7 @@ use aarch64_cpu::registers::{
 };
 use perfmon_core::Error;
 
-// Offsets in the distributor. From `IGROUPR` on they hold for a redistributor's second frame too.
+// Offsets in the distributor. From `IGROUPR` on they hold for a redistributor's second page too.
 const GICD_CTLR: usize = 0;
 const GICD_TYPER: usize = 4;
 const IGROUPR: usize = 0x80;
@@ -24,7 +24,8 @@ const IROUTER: usize = 0x6000;
 
 const GICC_CTLR: usize = 0;
 const GICR_TYPER: usize = 8;
-const FRAME_BYTES: usize = 0x1_0000;
+/// A redistributor has two pages of registers, or four if it has virtual LPIs.
+const PAGE_BYTES: usize = 0x1_0000;
 
 const PPIS: Range<usize> = 16..32;
 /// The PMU's priority. It is not 0, so that routing on one CPU does not demote another's SPI.
@@ -195,7 +196,7 @@ impl Gic {
 
     /// The base of the registers for this CPU's SGIs and PPIs.
     fn private_registers(&self) -> Result<usize, RouteError> {
-        const HAS_VIRTUAL_FRAMES: u64 = 1 << 1;
+        const HAS_VIRTUAL_LPIS: u64 = 1 << 1;
         const LAST: u64 = 1 << 4;
         let Version::V3 { redistributors: mut base } = self.version else {
             return Ok(self.distributor);
@@ -204,12 +205,12 @@ impl Gic {
         loop {
             let kind: u64 = Mmio(base + GICR_TYPER).read();
             if kind >> 32 == affinity {
-                return Ok(base + FRAME_BYTES);
+                return Ok(base + PAGE_BYTES);
             }
             if kind & LAST != 0 {
                 return Err(RouteError::NoRedistributor);
             }
-            base += FRAME_BYTES * if kind & HAS_VIRTUAL_FRAMES != 0 { 4 } else { 2 };
+            base += PAGE_BYTES * if kind & HAS_VIRTUAL_LPIS != 0 { 4 } else { 2 };
         }
     }
 
