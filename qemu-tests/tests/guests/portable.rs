@@ -24,5 +24,6 @@ fn the_timer_source_profiles_a_32_bit_risc_v_kernel() -> Result<()> {
     assert_near!(report.percent("light", "self"), 25, 1);
     assert_near!(report.percent("boot", "total"), 100, 1);
     assert_eq!((report.number("lost"), report.number("cut_stacks")), (0, 0));
+    assert_eq!(report.count("timer"), report.number("samples"), "a tick was missed");
     Ok(())
 }

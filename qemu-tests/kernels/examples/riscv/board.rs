@@ -10,7 +10,8 @@ const TIME: *const u32 = 0x200_bff8 as _;
 const ALARM: *mut u32 = 0x200_4000 as _;
 
 pub const CLOCK_HZ: u64 = 10_000_000;
-const TICK_HZ: u64 = 10_000;
+/// In ticks of the clock.
+pub const TICK_PERIOD: u64 = 1_000;
 
 global_asm!(
     ".section .text.boot",
@@ -58,9 +59,10 @@ pub fn now() -> u64 {
     unsafe { TIME.read_volatile() }.into()
 }
 
+/// At a multiple of the period, so that the tick does not drift.
 fn set_alarm() {
     // SAFETY: the machine has its first CPU's alarm there.
-    unsafe { ALARM.write_volatile((now() + CLOCK_HZ / TICK_HZ) as u32) }
+    unsafe { ALARM.write_volatile((now() + 1).next_multiple_of(TICK_PERIOD) as u32) }
 }
 
 pub fn stacks() -> Range<usize> {

@@ -10,9 +10,9 @@ mod shared;
 use perfmon_core::unwind::{FramePointers, StackBounds, StackMemory};
 use perfmon_core::{Config, Context, Controller, Error, Event, Flags, Storage, Timer};
 
+const TIMER: Timer = Timer::new(board::now, || board::CLOCK_HZ).period(|| board::TICK_PERIOD);
 static STORAGE: Storage<Timer, 1, 64> = Storage::new();
-static PROFILER: Controller<Timer, 1, 64> =
-    Controller::new(Timer::new(board::now, || board::CLOCK_HZ), &STORAGE);
+static PROFILER: Controller<Timer, 1, 64> = Controller::new(TIMER, &STORAGE);
 
 fn on_tick(pc: usize, frame_pointer: usize) {
     // SAFETY: every stack lies in this range, and all of it is mapped.
