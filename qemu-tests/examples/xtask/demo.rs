@@ -61,8 +61,9 @@ pub fn run(options: &Options) -> Result<()> {
     setup::guests(&[*arch])?;
     let guest_options = format!("mode={} pages={buffer_pages}", mode.to_lowercase());
     let mut machine = Machine::new(*arch, "demo", &guest_options)?.cpus((*cpus).into());
-    // Where CPUs take turns on one clock, each one's counter also counts the others' turns.
-    if *cpus > 1 {
+    // On one clock CPUs take turns. An Arm CPU's counter then counts the others' turns too, which
+    // leaves its shares true, but x86's NMI timer stands still while its first CPU waits.
+    if *cpus > 1 && *arch == Arch::X86_64 {
         machine = machine.clock(Clock::Parallel);
     }
     if *kvm {

@@ -12,10 +12,25 @@ fn on_both(options: &str, check: impl Fn(Arch, Boot) -> Result<()>) -> Result<()
 }
 
 #[test]
+fn the_demos_see_their_masked_work_and_give_no_warning() -> Result<()> {
+    for arch in Arch::ALL {
+        let boot = Machine::new(arch, "demo", "")?.run()?;
+        let report = boot.report(&[])?;
+        let masked = 100.0 * report.number("masked") as f64 / report.number("samples") as f64;
+        assert!((10.0..50.0).contains(&masked), "{arch:?}: {masked}");
+        assert_near!(report.percent("hash_under_lock", "total"), masked, 1);
+        assert_near!(boot.report(&["--masked"])?.percent("hash_under_lock", "total"), 100, 2);
+        assert_eq!(report.list("warnings").count(), 0, "{:#}", report.0);
+    }
+    Ok(())
+}
+
+#[test]
 fn the_demo_samples_four_cpus_with_stacks() -> Result<()> {
     for arch in Arch::ALL {
-        let report =
-            Machine::new(arch, "demo", "")?.cpus(4).clock(Clock::Parallel).run()?.report(&[])?;
+        // As `cargo xtask demo` runs them.
+        let clock = if arch == Arch::X86_64 { Clock::Parallel } else { Clock::Instructions };
+        let report = Machine::new(arch, "demo", "")?.cpus(4).clock(clock).run()?.report(&[])?;
         assert_eq!(
             report.list("cpus").filter(|cpu| cpu.number("samples") >= 100).count(),
             4,

@@ -26,7 +26,7 @@ fn on_overflow(trap: Trap) {
     PROFILER.interrupt(board::cpu(), trap.context().stack(trap.frames(board::stacks(0))));
 }
 
-/// Where there is no PMU, the samples are taken here.
+/// Where there is no PMU, the NMI timer's samples are taken here.
 fn on_tick(trap: Trap) {
     PROFILER.tick(board::cpu(), trap.context().stack(trap.frames(board::stacks(0))));
 }
@@ -61,9 +61,9 @@ fn main() -> Verdict {
 }
 
 fn profile_work(cpu: usize) -> Verdict {
+    // An FIQ on Arm and an NMI on x86, so that code which masks interrupts is sampled too.
+    board::enable_unmaskable_sampling();
     PROFILER.start(cpu)?;
-    board::enable_overflow_interrupt();
-    board::start_ticks(9_973);
     let checksum = work::run(cpu, drain_if_free);
     PROFILER.stop(cpu);
     println!("demo: CPU {cpu} finished with checksum {checksum:08x}");

@@ -15,7 +15,7 @@ pub fn run(seed: usize, between: fn()) -> u32 {
     let mut checksum = 0_u32;
     for _ in 0..ROUNDS {
         make_text(&mut text, &mut random);
-        for step in [compress, hash, sort] {
+        for step in [compress, hash_under_lock, sort] {
             checksum = checksum.rotate_left(5) ^ step(&text);
             between();
         }
@@ -39,6 +39,15 @@ fn compress(text: &[u8]) -> u32 {
     let mut packed = [0; 2 * TEXT_BYTES];
     let len = Compressor::compress_stack(SliceReader::new(text), SliceWriter::new(&mut packed));
     len.expect("the output has room") as u32
+}
+
+/// Interrupts are masked, as under a kernel's spin lock.
+#[inline(never)]
+fn hash_under_lock(text: &[u8]) -> u32 {
+    board::mask_interrupts();
+    let digest = hash(text);
+    board::unmask_interrupts();
+    digest
 }
 
 #[inline(never)]

@@ -12,6 +12,7 @@ use aarch64_cpu::registers::{
     VBAR_EL1, VBAR_EL2, Writeable,
 };
 pub use gic::gic;
+pub use interrupts::enable_overflow_interrupt as enable_unmaskable_sampling;
 pub use interrupts::{
     Trap, Wiring, enable_overflow_interrupt, mask_all_interrupts, mask_interrupts,
     route_overflow_interrupt, serve_fiq, serve_irq, unmask_interrupts,
