@@ -58,7 +58,7 @@ impl Cpu {
     }
 
     /// Lets recording go on. The overflow flags are clear, or it would freeze again at once.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn unpause_branches(&self, registers: &impl Registers) {
         forget(registers);
         registers.write(Register::Brbfcr, self.branch_filter.into());
@@ -93,7 +93,7 @@ impl Cpu {
     }
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn forget(registers: &impl Registers) {
     registers.isb();
     registers.invalidate_branches();

@@ -75,7 +75,7 @@ impl<R: Registers> Pmu for Arm<R> {
 
     const IDLE: Cpu = Cpu::IDLE;
 
-    #[inline(always)]
+    #[inline]
     fn cycle_counter(&self) -> Option<u32> {
         (self.reserved >> CYCLE_COUNTER == 0).then_some(CYCLE_COUNTER)
     }
@@ -143,7 +143,7 @@ impl<R: Registers> Pmu for Arm<R> {
         if cpu.wide.wrapping_shr(counter) & 1 != 0 { 64 } else { 32 }
     }
 
-    #[inline(always)]
+    #[inline]
     fn load(&self, cpu: &mut Cpu, counter: u32, distance: u64) -> u64 {
         // Half of the range is kept for the events between an overflow and its interrupt.
         let wide = counter >= CYCLE_COUNTER || cpu.wide >> counter & 1 != 0;
@@ -155,19 +155,19 @@ impl<R: Registers> Pmu for Arm<R> {
         value
     }
 
-    #[inline(always)]
+    #[inline]
     fn read(&self, _: &Cpu, counter: u32) -> u64 {
         self.registers.read(Register::Counter(counter))
     }
 
-    #[inline(always)]
+    #[inline]
     fn pause(&self, cpu: &mut Cpu) {
         // Not PMCR.E, which would stop the reserved counters too.
         self.registers.write(Register::PmcntenClr, cpu.active);
         self.registers.isb();
     }
 
-    #[inline(always)]
+    #[inline]
     fn resume(&self, cpu: &mut Cpu) {
         if self.brbe && cpu.branch_filter != 0 {
             cpu.unpause_branches(&self.registers);
@@ -176,7 +176,7 @@ impl<R: Registers> Pmu for Arm<R> {
         self.registers.write(Register::PmcntenSet, cpu.active);
     }
 
-    #[inline(always)]
+    #[inline]
     fn enter(&self, cpu: &mut Cpu) -> u64 {
         let active = cpu.active;
         self.pause(cpu);
@@ -201,7 +201,7 @@ impl<R: Registers> Pmu for Arm<R> {
         self.registers.isb();
     }
 
-    #[inline(always)]
+    #[inline]
     fn branches(&self, cpu: &mut Cpu, depth: u32, each: impl FnMut(Branch)) {
         if self.brbe {
             cpu.read_branches(&self.registers, depth, each);
@@ -215,7 +215,7 @@ impl<R: Registers> Pmu for Arm<R> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn now(&self) -> u64 {
         self.registers.read(Register::Cntvct)
     }

@@ -268,7 +268,7 @@ impl Branches {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn switch(&self, registers: &impl Registers, on: bool) {
         let (msr, bit) = match self.kind {
             Kind::Legacy => (msr::DEBUGCTL, debugctl::LBR),
@@ -303,7 +303,7 @@ impl Branches {
     }
 
     /// `None` ends the list.
-    #[inline(always)]
+    #[inline]
     fn legacy(&self, registers: &impl Registers, index: u32) -> Option<Branch> {
         let from = Some(registers.read_msr(self.from_msr + index)).filter(|from| *from != 0)?;
         if self.format == format::PACKED_32_BIT {
@@ -324,7 +324,7 @@ impl Branches {
         })
     }
 
-    #[inline(always)]
+    #[inline]
     fn architectural(&self, registers: &impl Registers, age: u32) -> Option<Branch> {
         let from = Some(registers.read_msr(self.from_msr + age)).filter(|from| *from != 0)?;
         let (to, info) =
@@ -338,7 +338,7 @@ impl Branches {
     }
 
     /// `None` is an entry that is empty, of a wrong path, or spoilt by erratum 1452.
-    #[inline(always)]
+    #[inline]
     fn amd(&self, registers: &impl Registers, age: u32) -> Option<Branch> {
         let to = Some(registers.read_msr(self.to_msr + 2 * age))
             .filter(|to| to >> 61 & 0b101 == 0b100)?;

@@ -14,14 +14,14 @@ const ERRATUM_PERIOD: u64 = 128;
 const IMMINENT: u64 = 512;
 
 /// The `RDPMC` index of `counter`.
-#[inline(always)]
+#[inline]
 pub(crate) fn pmc_index(counter: u32) -> u32 {
     counter & (FIRST_FIXED - 1) | (counter & FIRST_FIXED) << 25
 }
 
 /// With no status register, a counter that was loaded with a negative value has overflowed once
 /// its top bit is clear.
-#[inline(always)]
+#[inline]
 pub(crate) fn has_wrapped(count: u64, width: u32) -> bool {
     count.wrapping_shr(width.wrapping_sub(1)) & 1 == 0
 }
@@ -37,19 +37,19 @@ impl Cpu {
         self.status_msr + 2
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn bank(&self, counter: u32) -> &Bank {
         if counter >= FIRST_FIXED { &self.fixed } else { &self.general }
     }
 
-    #[inline(always)]
+    #[inline]
     fn counter_msr(&self, counter: u32) -> u32 {
         self.bank(counter)
             .counter_msr
             .wrapping_add((counter % FIRST_FIXED).wrapping_mul(self.stride))
     }
 
-    #[inline(always)]
+    #[inline]
     fn write_select(&self, registers: &impl Registers, counter: u32, value: u64) {
         registers.write_msr(self.select_msr.wrapping_add(counter.wrapping_mul(self.stride)), value);
     }
@@ -130,13 +130,13 @@ impl Cpu {
         value
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn count(&self, registers: &impl Registers, counter: u32) -> u64 {
         let known = self.paused_counts.as_ref().and_then(|counts| counts.get(counter as usize));
         known.copied().unwrap_or_else(|| registers.read_pmc(pmc_index(counter)))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn pause(&mut self, registers: &impl Registers) {
         if self.status_msr == 0 {
             return self.switch_each(registers, !select::ENABLE);
@@ -147,7 +147,7 @@ impl Cpu {
         registers.write_msr(self.control_msr(), self.foreign_control);
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn resume(&mut self, registers: &impl Registers) {
         if self.status_msr == 0 {
             self.paused_counts = None;
@@ -168,7 +168,7 @@ impl Cpu {
     }
 
     /// Which of the paused counters have overflowed. It also notes what there is to clear.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn overflows(&mut self, registers: &impl Registers) -> u64 {
         if self.status_msr == 0 {
             return self.overflows_by_sign(registers);
@@ -194,7 +194,7 @@ impl Cpu {
     }
 
     /// Clears `flags` of the status while the counters are paused.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn clear_status(&self, registers: &impl Registers, flags: u64) {
         if flags == 0 {
             return;
@@ -208,7 +208,7 @@ impl Cpu {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn route(&self, registers: &impl Registers, entry: u32) {
         if self.x2apic {
             registers.write_msr(msr::X2APIC_LVT_PC, entry.into());

@@ -100,7 +100,7 @@ impl<R: Registers> X86<R> {
         (cpu.late_nmis, cpu.late_since) = (nmis, self.now());
     }
 
-    #[inline(always)]
+    #[inline]
     fn unmask_if(&self, cpu: &Cpu, when: Unmask) {
         if cpu.unmask == when {
             cpu.route(&self.registers, lvt::NMI);
@@ -200,7 +200,7 @@ impl<R: Registers> Pmu for X86<R> {
         cpu.load(&self.registers, counter, distance)
     }
 
-    #[inline(always)]
+    #[inline]
     fn read(&self, cpu: &Cpu, counter: u32) -> u64 {
         cpu.count(&self.registers, counter)
     }
@@ -283,7 +283,7 @@ impl<R: Registers> Pmu for X86<R> {
 
     fn unhold(&self, _: &mut Cpu) {}
 
-    #[inline(always)]
+    #[inline]
     fn branches(&self, cpu: &mut Cpu, depth: u32, each: impl FnMut(Branch)) {
         cpu.branches.read(&self.registers, depth, each);
     }
@@ -295,7 +295,7 @@ impl<R: Registers> Pmu for X86<R> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn now(&self) -> u64 {
         self.registers.timestamp()
     }
