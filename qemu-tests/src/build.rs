@@ -43,7 +43,7 @@ pub fn guest_cargo() -> Command {
 pub fn executable(cargo: &mut Command) -> Result<PathBuf> {
     static BUILT: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
     let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-    let key = spelled(cargo);
+    let key = format!("{} in {:?}", spelled(cargo), cargo.get_current_dir());
     if let Some(path) = built.get(&key) {
         return Ok(path.clone());
     }

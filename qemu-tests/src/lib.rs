@@ -10,6 +10,7 @@ pub mod elf;
 pub mod linux;
 pub mod qemu;
 pub mod readers;
+pub mod releases;
 pub mod report;
 pub mod setup;
 
