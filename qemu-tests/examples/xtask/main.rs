@@ -3,6 +3,7 @@
 mod bench;
 mod demo;
 mod fuzz;
+mod semver;
 mod test;
 
 use clap::Parser;
@@ -26,8 +27,10 @@ enum Task {
     },
     /// Fuzz one kind of input
     Fuzz(fuzz::Options),
-    /// Run rustfmt, clippy and rustdoc on all code, for every target
+    /// Run rustfmt, clippy and rustdoc on all code, for every target, and then `semver`
     Lint,
+    /// Check that the published crates break no program written for a release
+    Semver,
 }
 
 fn main() -> std::process::ExitCode {
@@ -36,7 +39,8 @@ fn main() -> std::process::ExitCode {
         Task::Test { full } => test::test(full),
         Task::Bench { name } => bench::run(name.as_deref()),
         Task::Fuzz(options) => fuzz::fuzz(&options),
-        Task::Lint => test::lint(),
+        Task::Lint => test::lint().and_then(|()| semver::check()),
+        Task::Semver => semver::check(),
     };
     result.map_or_else(
         |error| {
