@@ -2,8 +2,10 @@
 
 use core::fmt;
 
-use crate::record::BufferMode;
-use crate::{Error, Event, Flags, linked};
+use crate::error::Error;
+use crate::format::event::{Event, Flags, MAX_EVENTS};
+use crate::format::record::BufferMode;
+use crate::linked;
 
 /// One event of a [`Config`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +111,7 @@ impl Options {
 
 impl Config {
     /// The most events that one configuration holds.
-    pub const MAX_EVENTS: usize = 32;
+    pub const MAX_EVENTS: usize = MAX_EVENTS;
     /// The most frames that a kernel's sample holds.
     pub const MAX_STACK_DEPTH: u32 = 128;
     /// The most branches that a kernel's sample holds.

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::{Config, Event, Flags};
+use crate::format::event::{Event, Flags, MAX_EVENTS};
 
 /// Why a configuration or a controller refused a request. Its text names the cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub enum Error {
     NoPmu { reason: &'static str },
     /// The configuration has no events, or none was given to the controller.
     NoEvents,
-    /// `event` would be one more than [`Config::MAX_EVENTS`].
+    /// `event` would be one more than [`Config::MAX_EVENTS`](crate::Config::MAX_EVENTS).
     TooManyEvents { event: Event },
     /// `event` is configured already, perhaps under another name.
     Duplicate { event: Event },
@@ -53,7 +53,7 @@ impl fmt::Display for Error {
             Self::NoPmu { reason } => write!(f, "no usable PMU: {reason}"),
             Self::NoEvents => f.write_str("no events are configured"),
             Self::TooManyEvents { event } => {
-                write!(f, "{event}: too many events; the limit is {}", Config::MAX_EVENTS)
+                write!(f, "{event}: too many events; the limit is {MAX_EVENTS}")
             }
             Self::Duplicate { event } => write!(f, "{event}: this event is configured already"),
             Self::SecondTimebase { event } => write!(f, "{event}: there is a timebase already"),
@@ -93,61 +93,3 @@ impl fmt::Display for Error {
 }
 
 impl core::error::Error for Error {}
-
-/// Why bytes could not be decoded, and where.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DecodeError {
-    offset: usize,
-    kind: DecodeErrorKind,
-}
-
-/// What kind of [`DecodeError`] it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DecodeErrorKind {
-    /// The bytes are good as far as they go, and end too soon.
-    Truncated,
-    /// The bytes cannot be what a writer wrote. The text says what is wrong.
-    Corrupt(&'static str),
-    /// The bytes are of this format version, which is newer than this decoder.
-    NewerVersion(u32),
-}
-
-impl DecodeError {
-    pub(crate) const fn truncated(offset: usize) -> Self {
-        Self { offset, kind: DecodeErrorKind::Truncated }
-    }
-
-    pub(crate) const fn corrupt(offset: usize, what: &'static str) -> Self {
-        Self { offset, kind: DecodeErrorKind::Corrupt(what) }
-    }
-
-    pub(crate) const fn newer(offset: usize, version: u32) -> Self {
-        Self { offset, kind: DecodeErrorKind::NewerVersion(version) }
-    }
-
-    /// The offset of the bad record or field, from the start of its buffer or frame.
-    pub const fn offset(&self) -> usize {
-        self.offset
-    }
-
-    /// Whether the bytes were cut short, wrong or too new.
-    pub const fn kind(&self) -> DecodeErrorKind {
-        self.kind
-    }
-}
-
-impl fmt::Display for DecodeError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let offset = self.offset;
-        match self.kind {
-            DecodeErrorKind::Truncated => write!(f, "cut short at offset {offset:#x}"),
-            DecodeErrorKind::Corrupt(what) => write!(f, "corrupt at offset {offset:#x}: {what}"),
-            DecodeErrorKind::NewerVersion(version) => {
-                write!(f, "format version {version} is newer than this perfmon reads; upgrade it")
-            }
-        }
-    }
-}
-
-impl core::error::Error for DecodeError {}

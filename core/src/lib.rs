@@ -46,31 +46,24 @@
 )]
 #![allow(clippy::precedence, reason = "bit fields read best as the manuals write them")]
 
-pub mod buffer;
 mod config;
-mod context;
-mod controller;
-mod counters;
-pub mod driver;
+mod control;
+mod cpu;
 mod error;
-mod event;
-mod fallback;
+mod format;
 mod linked;
-mod pack;
-pub mod record;
-mod session;
-mod store;
-pub mod stream;
-mod timer;
-pub mod unwind;
+mod ring;
+mod source;
 
 pub use config::{Config, EventConfig, Mode};
-pub use context::{Context, Outcome};
-pub use controller::{Controller, Drain, DrainStatus, Fault, Storage, Trace};
-pub use counters::Counters;
-pub use error::{DecodeError, DecodeErrorKind, Error};
-pub use event::{Event, EventId, Flags};
-pub use fallback::OrTimer;
-pub use record::BufferMode;
-pub use stream::Format;
-pub use timer::Timer;
+pub use control::{Controller, Counters, Drain, DrainStatus, Fault, Storage, Trace};
+pub use error::Error;
+pub use format::error::{DecodeError, DecodeErrorKind};
+pub use format::event::{Event, EventId, Flags};
+pub use format::record::BufferMode;
+pub use format::stream::Format;
+pub use format::{buffer, record, stream};
+pub use source::context::{Context, Outcome};
+pub use source::fallback::OrTimer;
+pub use source::timer::Timer;
+pub use source::{driver, unwind};

@@ -7,7 +7,7 @@
 
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::record::BufferMode;
+use crate::format::record::BufferMode;
 
 pub(crate) struct Feature(AtomicBool);
 

@@ -2,28 +2,30 @@
 
 #![allow(dead_code, missing_docs, unused_imports, clippy::precedence)]
 
-#[path = "../src/buffer"]
-mod buffer {
-    pub mod layout;
+#[path = "../src/format"]
+mod format {
+    pub mod buffer {
+        pub mod layout;
+    }
+
+    pub mod record {
+        pub use perfmon_core::BufferMode;
+    }
 }
 
 #[path = "../src/linked.rs"]
 mod linked;
 
-mod record {
-    pub use perfmon_core::BufferMode;
-}
-
-#[path = "../src/store"]
-mod store {
-    mod out;
-    mod ring;
+#[path = "../src/ring"]
+mod ring {
+    mod memory;
+    mod reservation;
     mod word;
     mod writer;
 
     use loom::sync::atomic::AtomicU32;
-    pub(crate) use out::Out;
-    pub(crate) use ring::{Memory, Page, Ring};
+    pub(crate) use memory::{Memory, Page, Ring};
+    pub(crate) use reservation::Out;
     pub(crate) use word::Word;
     pub(crate) use writer::Writer;
 

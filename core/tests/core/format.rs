@@ -3,11 +3,11 @@
 use std::convert::Infallible;
 
 use perfmon_core::record::*;
-use perfmon_core::stream::{Decoder, Encoder, Frame, FrameFull, FrameKind, MAX_FRAME_BYTES};
+use perfmon_core::stream::{Decoder, Encoder, MAX_PACKET_BYTES, Packet, PacketFull, PacketKind};
 use perfmon_core::{DecodeError, DecodeErrorKind, EventId};
 
-/// A frame of run 9 and CPU 3.
-fn frame(version: u8, kind: u8, [sequence, samples]: [u8; 2], records: &[u8]) -> Vec<u8> {
+/// A packet of run 9 and CPU 3.
+fn packet(version: u8, kind: u8, [sequence, samples]: [u8; 2], records: &[u8]) -> Vec<u8> {
     let header = [version, kind, records.len() as u8, 0, 9, 0, 0, 0, sequence, 0, 0, 0, samples];
     let covered = [b"\x89PFM", &header[..], &[0, 0, 0, 3, 0], records].concat();
     let checksum = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC).checksum(&covered);
@@ -15,8 +15,8 @@ fn frame(version: u8, kind: u8, [sequence, samples]: [u8; 2], records: &[u8]) ->
 }
 
 fn decoded(records: &[u8]) -> Result<Vec<String>, DecodeError> {
-    let (bytes, mut found) = (frame(2, 2, [0, 0], records), Vec::new());
-    let Ok(result) = Box::<Decoder>::default().decode(&Frame::parse(&bytes)?, |record| {
+    let (bytes, mut found) = (packet(2, 2, [0, 0], records), Vec::new());
+    let Ok(result) = Box::<Decoder>::default().decode(&Packet::parse(&bytes)?, |record| {
         found.push(format!("{record:?}"));
         Ok::<(), Infallible>(())
     });
@@ -58,18 +58,18 @@ fn each_sample_has_only_the_fields_that_changed() {
         (1..).zip(data).map(|(index, data)| Record::new(Some(3), 10 * index, data)).collect();
     let mut encoder = Encoder::<_, 8>::new([0; 200], 9);
     records.iter().for_each(|record| encoder.push(record).unwrap());
-    assert_eq!(encoder.seal(), frame(2, 2, [0, 0], &bytes.concat()));
+    assert_eq!(encoder.seal(), packet(2, 2, [0, 0], &bytes.concat()));
     let expected = records.iter().map(|record| format!("{record:?}")).collect();
     assert_eq!(decoded(&bytes.concat()), Ok(expected));
 
-    // One note of the description marks its frame, and the first tag of data does not.
+    // One note of the description marks its packet, and the first tag of data does not.
     encoder.push(&Record::new(Some(3), 0, Exec::new(4))).unwrap();
     encoder.push(&Record::new(Some(3), 0, Exit::new(4))).unwrap();
-    assert_eq!(encoder.seal(), frame(2, 1, [1, 6], &[8, 0, 1, 4, 42, 0, 1, 4]));
+    assert_eq!(encoder.seal(), packet(2, 1, [1, 6], &[8, 0, 1, 4, 42, 0, 1, 4]));
     encoder.push(&Record::new(Some(3), 0, Count::new(EventId(1), 2))).unwrap();
-    assert_eq!(encoder.seal(), frame(2, 2, [2, 6], &[32, 0, 2, 1, 2]));
+    assert_eq!(encoder.seal(), packet(2, 2, [2, 6], &[32, 0, 2, 1, 2]));
     assert_eq!(encoder.seal(), []);
-    assert_eq!(encoder.end(), frame(2, 3, [3, 6], &[]));
+    assert_eq!(encoder.end(), packet(2, 3, [3, 6], &[]));
 }
 
 #[test]
@@ -92,22 +92,23 @@ fn frames_that_repeat_their_callers_are_told_by_distance_and_length() {
         let bytes: Vec<_> = start.chain(packed).collect();
         let mut encoder = Encoder::<_, 8>::new([0; 200], 9);
         encoder.push(&record).unwrap();
-        assert_eq!(encoder.seal(), frame(2, 2, [0, 0], &bytes));
+        assert_eq!(encoder.seal(), packet(2, 2, [0, 0], &bytes));
         assert_eq!(decoded(&bytes), Ok(vec![format!("{record:?}")]));
     }
 }
 
 #[test]
 fn the_envelope_is_read_and_a_newer_one_is_named() {
-    for (code, kind) in [(1, FrameKind::Description), (2, FrameKind::Data), (3, FrameKind::End)] {
-        let bytes = frame(1, code, [5, 6], &[]);
-        let found = Frame::parse(&bytes).unwrap();
+    for (code, kind) in [(1, PacketKind::Description), (2, PacketKind::Data), (3, PacketKind::End)]
+    {
+        let bytes = packet(1, code, [5, 6], &[]);
+        let found = Packet::parse(&bytes).unwrap();
         assert_eq!((found.kind(), found.run(), found.cpu()), (kind, 9, Some(3)));
         assert_eq!((found.sequence(), found.samples_before()), (5, 6));
     }
-    let error = Frame::parse(&frame(3, 2, [0, 0], &[])).unwrap_err();
+    let error = Packet::parse(&packet(3, 2, [0, 0], &[])).unwrap_err();
     assert_eq!((error.offset(), error.kind()), (4, DecodeErrorKind::NewerVersion(3)));
-    assert_eq!(MAX_FRAME_BYTES, 22 + 65_535 + 4);
+    assert_eq!(MAX_PACKET_BYTES, 22 + 65_535 + 4);
 }
 
 #[test]
@@ -128,7 +129,7 @@ fn a_record_past_a_limit_is_corrupt_at_its_offset() {
         &[0x90, 1, 0],
         &[0x90, 0, 0x84, 0x40],
         &[0x90, 0, 6, 2, 0],
-        // A repeat is too long, and one reaches past the outermost frame.
+        // A repeat is too long, and one reaches past the outermost packet.
         &[0x90, 0, 8, 2, 0, 0, 2],
         &[0x90, 0, 8, 2, 0, 1, 1],
         &[0xc0, 0x81, 8],
@@ -141,7 +142,7 @@ fn a_record_past_a_limit_is_corrupt_at_its_offset() {
 
 #[test]
 #[cfg_attr(miri, ignore = "too slow")]
-fn the_encoder_refuses_what_no_frame_can_hold() {
+fn the_encoder_refuses_what_no_packet_can_hold() {
     let (branches, text) = ([Branch::default(); 1025], vec![0; 65_536]);
     let push =
         |cpu, data| Encoder::<_, 0>::new(vec![0; 1 << 17], 0).push(&Record::new(cpu, 0, data));
@@ -152,11 +153,11 @@ fn the_encoder_refuses_what_no_frame_can_hold() {
     };
     assert_eq!(
         [1024, 1025].map(|count| push(None, with_branches(count))),
-        [Ok(()), Err(FrameFull)]
+        [Ok(()), Err(PacketFull)]
     );
     // The tag, the time and two lengths take 8 bytes.
     let marker = |len| push(None, Marker::new(&text[..len]).into());
-    assert_eq!([65_527, 65_528].map(marker), [Ok(()), Err(FrameFull)]);
-    assert_eq!(push(Some(65_536), with_branches(0)), Err(FrameFull));
-    assert_eq!(FrameFull.to_string(), "a record is too large for a frame");
+    assert_eq!([65_527, 65_528].map(marker), [Ok(()), Err(PacketFull)]);
+    assert_eq!(push(Some(65_536), with_branches(0)), Err(PacketFull));
+    assert_eq!(PacketFull.to_string(), "a record is too large for a packet");
 }

@@ -15,7 +15,7 @@ mod timer;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use perfmon_core::record::{Data, Record};
-use perfmon_core::stream::{Decoder, Frame, FrameKind};
+use perfmon_core::stream::{Decoder, Packet, PacketKind};
 use perfmon_core::{BufferMode, Config, Controller, Event, Flags, Timer};
 
 const PAGES: usize = 2;
@@ -55,15 +55,15 @@ const fn rounds(natively: u64, under_miri: u64) -> u64 {
 fn decode(mut bytes: &[u8], mut each: impl FnMut(&Record<'_>)) {
     let mut decoder = Box::<Decoder>::default();
     for sequence in 0.. {
-        let frame = Frame::parse(bytes).unwrap();
-        assert_eq!(frame.sequence(), sequence);
-        let Ok(decoded) = decoder.decode(&frame, |record| {
+        let packet = Packet::parse(bytes).unwrap();
+        assert_eq!(packet.sequence(), sequence);
+        let Ok(decoded) = decoder.decode(&packet, |record| {
             each(record);
             Ok::<(), std::convert::Infallible>(())
         });
         decoded.unwrap();
-        bytes = &bytes[frame.bytes().len()..];
-        if frame.kind() == FrameKind::End {
+        bytes = &bytes[packet.bytes().len()..];
+        if packet.kind() == PacketKind::End {
             return assert_eq!(bytes, []);
         }
     }

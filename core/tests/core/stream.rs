@@ -1,7 +1,7 @@
 use base64::Engine;
 use fastrand::Rng;
 use perfmon_core::record::*;
-use perfmon_core::stream::{Encoder, Frame, FrameFull, LINE_PREFIX, MAX_FRAMES};
+use perfmon_core::stream::{Encoder, LINE_PREFIX, MAX_FRAMES, Packet, PacketFull};
 use perfmon_core::unwind::{Frames, Unwind};
 use perfmon_core::{Context, DecodeErrorKind, EventId, Flags, Format};
 
@@ -82,14 +82,14 @@ fn any_records_come_back_as_they_were() {
 #[cfg_attr(miri, ignore = "too slow")]
 fn a_frame_that_is_cut_or_changed_anywhere_is_not_taken() {
     let stream = encode::<2>(&[Record::new(None, 1, Marker::new(b"text"))]);
-    let frame = Frame::parse(&stream).unwrap().bytes();
+    let frame = Packet::parse(&stream).unwrap().bytes();
     for at in 0..frame.len() {
-        assert_eq!(Frame::parse(&frame[..at]).unwrap_err().kind(), DecodeErrorKind::Truncated);
+        assert_eq!(Packet::parse(&frame[..at]).unwrap_err().kind(), DecodeErrorKind::Truncated);
         for bit in 0..8 {
             let mut changed = stream.clone();
             changed[at] ^= 1 << bit;
             assert!(!matches!(
-                Frame::parse(&changed).map_err(|error| error.kind()),
+                Packet::parse(&changed).map_err(|error| error.kind()),
                 Ok(_) | Err(DecodeErrorKind::NewerVersion(_))
             ));
         }
@@ -102,7 +102,7 @@ fn the_deepest_stack_fits_and_a_deeper_one_is_refused() {
     let (frames, mut sample) = ([Address::new(1); MAX_FRAMES + 1], Sample::default());
     let mut encoder = Encoder::<_, 0>::new(vec![0; 1 << 17], 0);
     sample.stack.frames = &frames;
-    assert_eq!(encoder.push(&Record::new(None, 0, sample)), Err(FrameFull));
+    assert_eq!(encoder.push(&Record::new(None, 0, sample)), Err(PacketFull));
     sample.stack.frames = &frames[1..];
     encoder.push(&Record::new(None, 0, sample)).unwrap();
     let mut stream = encoder.seal().to_vec();

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::ring::Pin;
+use super::memory::Pin;
 use super::{AtomicU32, Memory, Page, Ring, Word, Writer};
-use crate::buffer::layout::*;
-use crate::record::BufferMode;
+use crate::format::buffer::layout::*;
+use crate::format::record::BufferMode;
 
 /// Room for three samples, so that five wrap around.
 const CAPACITY: usize = header::WORDS + 3 * SAMPLE + 2;

@@ -1,0 +1,104 @@
+//! Counting with no buffer and no interrupt.
+
+use core::fmt;
+use core::marker::PhantomData;
+
+use crate::config::EventConfig;
+use crate::cpu::{encode, pick_counter};
+use crate::error::Error;
+use crate::format::event::{Event, Flags};
+use crate::source::driver::{Plan, Pmu};
+
+#[derive(Clone, Copy, Default)]
+struct Counter {
+    total: u64,
+    last: u64,
+    mask: u64,
+    number: u32,
+}
+
+/// `N` running counters on this CPU, with 64-bit totals. Dropping it stops them.
+///
+/// With no interrupt, a wrap is noticed by the next read: read a 32-bit counter at least once
+/// every 2³² events. It takes a driver of its own, so reserve its counters in the driver of a
+/// [`Controller`](crate::Controller) that runs beside it, and the others in this one.
+pub struct Counters<P: Pmu, const N: usize> {
+    pmu: P,
+    cpu: P::Cpu,
+    counters: [Counter; N],
+    /// The counters are those of one CPU.
+    not_send: PhantomData<*const ()>,
+}
+
+impl<P: Pmu, const N: usize> Counters<P, N> {
+    /// Starts counting `events` at the privilege `levels`: [`Flags::OS`], [`Flags::USER`] or both.
+    pub fn start(pmu: P, events: [Event; N], levels: Flags) -> Result<Self, Error> {
+        let mut cpu = pmu.probe()?;
+        let mut choices = [(0, 0); N];
+        for (choice, event) in choices.iter_mut().zip(events) {
+            let encoding = encode(&pmu, &cpu, &EventConfig::new(event, 0, levels)?)?;
+            *choice = (encoding.counters, encoding.select);
+        }
+        let (mut counters, mut plan) = ([Counter::default(); N], Plan::default());
+        // The events with the fewest choices choose first.
+        while let Some(((counter, (allowed, _)), event)) =
+            (counters.iter_mut().zip(choices).zip(events))
+                .filter(|((counter, _), _)| counter.mask == 0)
+                .min_by_key(|((_, (allowed, _)), _)| allowed.count_ones())
+        {
+            counter.number = pick_counter(allowed & !plan.counters)
+                .ok_or(Error::NoCounter { event, counters: allowed.count_ones() })?;
+            counter.mask = u64::MAX;
+            plan.counters |= 1 << counter.number;
+        }
+        pmu.begin(&mut cpu, plan);
+        for (counter, (_, select)) in counters.iter_mut().zip(choices) {
+            pmu.program(&mut cpu, counter.number, select);
+            counter.mask >>= u64::BITS - pmu.width(&cpu, counter.number);
+            counter.last = pmu.load(&mut cpu, counter.number, u64::MAX);
+        }
+        pmu.resume(&mut cpu);
+        Ok(Self { pmu, cpu, counters, not_send: PhantomData })
+    }
+
+    /// The totals since the start, in the order of the events.
+    #[inline(always)]
+    pub fn read(&mut self) -> [u64; N] {
+        // Not `map`, which is not always inlined.
+        let mut totals = [0; N];
+        for (index, counter) in self.counters.iter_mut().enumerate() {
+            let value = self.pmu.read(&self.cpu, counter.number);
+            let elapsed = value.wrapping_sub(core::mem::replace(&mut counter.last, value));
+            counter.total = counter.total.wrapping_add(elapsed & counter.mask);
+            totals.get_mut(index).into_iter().for_each(|total| *total = counter.total);
+        }
+        totals
+    }
+
+    /// Runs `work`, and returns its result with what it counted.
+    #[inline(always)]
+    pub fn measure<T>(&mut self, work: impl FnOnce() -> T) -> (T, [u64; N]) {
+        let before = self.read();
+        let result = core::hint::black_box(core::hint::black_box(work)());
+        let mut counts = self.read();
+        counts
+            .iter_mut()
+            .zip(before)
+            .for_each(|(count, before)| *count = count.wrapping_sub(before));
+        (result, counts)
+    }
+}
+
+impl<P: Pmu, const N: usize> Drop for Counters<P, N> {
+    fn drop(&mut self) {
+        self.pmu.pause(&mut self.cpu);
+        self.counters.iter().for_each(|counter| self.pmu.release(&mut self.cpu, counter.number));
+        self.pmu.end(&mut self.cpu);
+    }
+}
+
+impl<P: Pmu, const N: usize> fmt::Debug for Counters<P, N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Counters").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,233 @@
+//! Finds out why no samples arrive.
+
+use core::fmt;
+use core::hint::black_box;
+
+use super::Controller;
+use crate::config::Config;
+use crate::error::Error;
+use crate::format::buffer::RawRecord;
+use crate::format::buffer::layout::kind;
+use crate::format::event::{Event, Flags};
+use crate::format::record::{Data, SourceKind};
+use crate::ring::Snapshot;
+use crate::source::driver::Pmu;
+
+/// What [`Controller::self_test`] found wrong. Its text says what to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// Collection could not start, as when there is no PMU.
+    Start(Error),
+    /// The counter does not move.
+    CounterStuck,
+    /// The counter overflows, but the kernel never calls the controller.
+    #[non_exhaustive]
+    NoInterrupt {
+        /// What has to be routed where.
+        wiring: &'static str,
+    },
+    /// No interrupt came, and the caller has interrupts masked.
+    Masked,
+    /// One interrupt came, and no other.
+    OneInterrupt,
+    /// Samples arrive, but none while the kernel has interrupts masked.
+    Blind,
+    /// Masked code is sampled, but the handler does not say which samples those are.
+    MaskNotReported,
+    /// Samples arrive, but their call stacks do not follow the calls.
+    NoFramePointers,
+    /// Call stacks start in the handler, and not in the interrupted code.
+    HandlerFrames,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Start(error) => error.fmt(f),
+            Self::CounterStuck => f.write_str(
+                "the counter does not move: firmware or a hypervisor may forbid counting here",
+            ),
+            Self::NoInterrupt { wiring } => write!(f, "the handler is never called: {wiring}"),
+            Self::Masked => f.write_str(
+                "interrupts are masked and no sample came: unmask them and test again. If that \
+                 passes, the source cannot see masked code",
+            ),
+            Self::OneInterrupt => f.write_str(
+                "only one interrupt came: the handler has to end the interrupt, and rearm a timer",
+            ),
+            Self::Blind => f.write_str(
+                "masked code is not sampled, so a profile would be false: use an interrupt that \
+                 the kernel does not mask, such as an FIQ, an NMI or the M-mode timer",
+            ),
+            Self::MaskNotReported => f.write_str(
+                "samples do not say rightly whether interrupts were masked: use Context::masked",
+            ),
+            Self::HandlerFrames => f.write_str(
+                "call stacks start in the handler: give the interrupted code's frame pointer, or \
+                 use the driver's interrupted_frames",
+            ),
+            Self::NoFramePointers => f.write_str(
+                "call stacks are missing: build with -C force-frame-pointers=yes, and give the \
+                 handler's Context the interrupted frame pointer and its stack's bounds",
+            ),
+        }
+    }
+}
+
+impl core::error::Error for Fault {}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Start(error)
+    }
+}
+
+const RATE: u32 = 200_000;
+/// Spins between looks at the buffer, and the most looks: 300 million spins, which is longer than
+/// three ticks of an 18 Hz timer on the fastest CPU.
+const SPINS: u32 = 100_000;
+const LOOKS: u32 = 3_000;
+/// The samples to pass on, and to fail on. Some land outside the spinning function, and one that
+/// lands in `start` has no stack.
+const SAMPLES_TO_PASS: u32 = 3;
+const SAMPLES_TO_FAIL: u32 = 12;
+/// One page holds the samples to fail on at this depth.
+const STACK_DEPTH: u32 = 32;
+/// The spinning function calls itself, so its stack starts with at least this many equal addresses.
+const REPEATS: usize = 4;
+
+/// What the samples so far show.
+#[derive(Default)]
+struct Findings {
+    samples: u32,
+    masked: u32,
+    count: u64,
+    /// The handler gives a way to walk stacks.
+    walks: bool,
+    /// The fewest frames that came before the repeated one.
+    extra_frames: Option<usize>,
+}
+
+impl Findings {
+    fn result(&self) -> Result<(), Fault> {
+        match self.extra_frames {
+            Some(1..) => Err(Fault::HandlerFrames),
+            None if self.walks => Err(Fault::NoFramePointers),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
+    /// Checks on `cpu` that counting, the interrupt and, if the handler gives any, call stacks
+    /// work, and names the first that does not.
+    ///
+    /// Call it with interrupts enabled, before [`create`](Self::create): it discards the last trace
+    /// and its configuration. It takes three samples' time, or up to a second to find a fault.
+    /// [`self_test_masking`](Self::self_test_masking) also finds out whether masked code is seen.
+    pub fn self_test(&self, cpu: usize) -> Result<(), Fault> {
+        let (event, rate) = match self.properties(cpu)?.source {
+            SourceKind::Timer => (Event::Timer, 1),
+            _ => (Event::Cycles, RATE),
+        };
+        let mut config = Config::with_event(event, rate, Flags::OS | Flags::STACK)?;
+        config.set_stack_depth(STACK_DEPTH)?;
+        self.create(1, &config)?;
+        self.start(cpu)?;
+        let found = self.spin_until(cpu, |found| {
+            found.samples >= if found.result().is_ok() { SAMPLES_TO_PASS } else { SAMPLES_TO_FAIL }
+        });
+        self.stop(cpu);
+
+        match found.samples {
+            2.. => found.result(),
+            1 => Err(Fault::OneInterrupt),
+            0 if event != Event::Timer && self.findings(cpu).count < rate.into() => {
+                Err(Fault::CounterStuck)
+            }
+            0 if self.pmu.interrupts_masked() => Err(Fault::Masked),
+            0 => Err(Fault::NoInterrupt {
+                wiring: self
+                    .with_session(cpu, |_, session| Ok(self.pmu.wiring(&session.hardware)))?,
+            }),
+        }
+    }
+
+    /// Like [`self_test`](Self::self_test), and then checks that code which masks interrupts is
+    /// sampled. If it is not, a profile gives its time to the code that unmasks them.
+    ///
+    /// `with_interrupts_masked` runs its argument with interrupts masked in the kernel's own way,
+    /// as its spin locks do.
+    pub fn self_test_masking(
+        &self,
+        cpu: usize,
+        with_interrupts_masked: impl FnOnce(&mut dyn FnMut()),
+    ) -> Result<(), Fault> {
+        self.self_test(cpu)?;
+        self.start(cpu)?;
+        let (mut before, mut after) = Default::default();
+        with_interrupts_masked(&mut || {
+            before = self.findings(cpu);
+            let goal = before.samples + SAMPLES_TO_PASS;
+            after = self.spin_until(cpu, |found| found.samples >= goal);
+        });
+        self.stop(cpu);
+        match after.samples - before.samples {
+            0 => Err(Fault::Blind),
+            samples if after.masked - before.masked != samples => Err(Fault::MaskNotReported),
+            _ => Ok(()),
+        }
+    }
+
+    /// Spins until the buffer shows `enough`, or the time is up.
+    fn spin_until(&self, cpu: usize, enough: impl Fn(&Findings) -> bool) -> Findings {
+        for _ in 0..LOOKS {
+            spin_under(black_box(REPEATS + 1));
+            if enough(&self.findings(cpu)) {
+                break;
+            }
+        }
+        self.findings(cpu)
+    }
+
+    fn findings(&self, cpu: usize) -> Findings {
+        let mut found = Findings::default();
+        let Some(snapshot) = self.cpus.get(cpu).and_then(|state| Snapshot::new(state.ring()))
+        else {
+            return found;
+        };
+        found.walks = (snapshot.buffer().raw_records().flatten())
+            .any(|(_, record)| matches!(record, RawRecord::Extension { kind: kind::STACK, .. }));
+        for record in snapshot.buffer().records().flatten() {
+            match record.data {
+                Data::Sample(sample) => {
+                    let repeats =
+                        |frames: &[_]| frames.iter().all(|frame| Some(frame) == frames.first());
+                    let extra = sample.stack.frames.windows(REPEATS).position(repeats);
+                    found.extra_frames = found.extra_frames.into_iter().chain(extra).min();
+                    found.samples += 1;
+                    found.masked += u32::from(sample.masked);
+                }
+                Data::Total(total) => found.count = total.count,
+                _ => {}
+            }
+        }
+        found
+    }
+}
+
+/// The loop has operators alone, so that it calls nothing even in a debug build.
+#[inline(never)]
+fn spin_under(calls: usize) {
+    if calls != 0 {
+        spin_under(calls - 1);
+        // Keeps the call from becoming a jump.
+        return black_box(());
+    }
+    let (mut noise, mut left) = (black_box(1_u32), SPINS);
+    while left != 0 {
+        (noise, left) = (noise << 1 ^ noise >> 7, left - 1);
+    }
+    black_box(noise);
+}

@@ -1,0 +1,242 @@
+//! A checked view of one buffer.
+
+use core::fmt;
+
+use zerocopy::FromBytes;
+use zerocopy::IntoBytes;
+use zerocopy::little_endian::U32;
+
+use super::decode::Records;
+use super::layout::{self, CatalogHeader, Descriptor, Gap, Load, TotalWords, header, load_pair};
+use super::raw::{RawRecords, Segment, u32_at, u64_at};
+use crate::format::error::DecodeError;
+use crate::format::event::EventId;
+use crate::format::record::{Arch, Total};
+use crate::ring::Word;
+
+const HEADER_BYTES: usize = header::WORDS * 4;
+
+/// One CPU's buffer, or the catalog of names, borrowed for reading.
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer<'a> {
+    pub(crate) cpu: Option<u32>,
+    pub(crate) arch: Arch,
+    pub(crate) flags: u32,
+    pub(crate) ticks_per_second: u64,
+    pub(crate) description: &'a [u8],
+    pub(crate) segments: [Segment<'a>; 2],
+    pub(crate) started_at: u64,
+    pub(crate) before: Gap,
+    pub(crate) after: Gap,
+    pub(crate) stop: Option<Stop<'a>>,
+}
+
+/// What the last stop left in the descriptor.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stop<'a> {
+    pub time: u64,
+    enabled: u64,
+    totals: Totals<'a>,
+}
+
+/// A CPU that resumes writes its totals again, so a live buffer's are never borrowed as bytes.
+#[derive(Clone, Copy)]
+pub(crate) enum Totals<'a> {
+    Stored(&'a [TotalWords<U32>]),
+    Live(&'a [TotalWords<Word>]),
+}
+
+impl fmt::Debug for Totals<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Totals")
+    }
+}
+
+impl Stop<'_> {
+    /// Only a `foreign` buffer has stored totals.
+    #[inline(always)]
+    pub fn take_total(&mut self, foreign: bool) -> Option<Total> {
+        fn take<W: Load>(totals: &mut &[TotalWords<W>], enabled: u64) -> Option<Total> {
+            let words = totals.split_off_first().filter(|words| words.event.load() != 0)?;
+            let event = EventId(words.event.load() as u16);
+            Some(Total::new(event, load_pair(&words.count), enabled, load_pair(&words.running)))
+        }
+        match &mut self.totals {
+            Totals::Stored(totals) => foreign.then(|| take(totals, self.enabled))?,
+            Totals::Live(totals) => take(totals, self.enabled),
+        }
+    }
+}
+
+impl<'a> Buffer<'a> {
+    pub(crate) fn of_records(records: Segment<'a>) -> Self {
+        Self {
+            cpu: None,
+            arch: Arch::Unknown,
+            flags: 0,
+            ticks_per_second: 0,
+            description: &[],
+            segments: [records, Segment::default()],
+            started_at: 0,
+            before: Gap::NONE,
+            after: Gap::NONE,
+            stop: None,
+        }
+    }
+
+    /// Reads Fuchsia's header and records, such as a `.cpuperf` file, as those of `cpu`.
+    ///
+    /// If `bytes` ends before the header says, the records are read as far as they go and end
+    /// with [`Truncated`](crate::DecodeErrorKind::Truncated).
+    pub fn from_fuchsia(cpu: u32, bytes: &'a [u8]) -> Result<Self, DecodeError> {
+        let end = capture_end(bytes)?;
+        let records = segment(bytes, HEADER_BYTES, end);
+        Ok(Self { cpu: Some(cpu), ..Self::of_records(records) }.with_header(|at| u32_at(bytes, at)))
+    }
+
+    /// Reads a copy of a kernel's memory that starts with [`DESCRIPTOR_MAGIC`] or
+    /// [`CATALOG_MAGIC`]. The kernel need not have stopped collecting, and `bytes` may go on
+    /// past the buffer.
+    ///
+    /// [`DESCRIPTOR_MAGIC`]: super::DESCRIPTOR_MAGIC
+    /// [`CATALOG_MAGIC`]: super::CATALOG_MAGIC
+    pub fn from_memory(bytes: &'a [u8]) -> Result<Self, DecodeError> {
+        let cut = DecodeError::truncated(bytes.len());
+        let (catalog, names) = CatalogHeader::<U32>::ref_from_prefix(bytes).map_err(|_| cut)?;
+        let magic = catalog.magic.as_bytes();
+        if magic != layout::CATALOG_MAGIC && magic != layout::DESCRIPTOR_MAGIC {
+            return Err(DecodeError::corrupt(0, "no magic number"));
+        }
+        match catalog.version.get() {
+            layout::VERSION => {}
+            // The magic number is also a constant in the kernel's image, with anything after it.
+            version @ 2..256 => return Err(DecodeError::newer(16, version)),
+            _ => return Err(DecodeError::corrupt(16, "an impossible version")),
+        }
+        if magic == layout::CATALOG_MAGIC {
+            let end = (catalog.words.get() as usize).saturating_mul(4);
+            return Ok(Self::of_records(segment(names, 0, end)));
+        }
+
+        let (descriptor, bytes) = Descriptor::<U32>::ref_from_prefix(bytes).map_err(|_| cut)?;
+        let (tail, head) = (descriptor.tail.get(), capture_end(bytes)? / 4);
+        let ranges = descriptor.ranges(tail, head);
+        let capacity = (descriptor.capacity.get() as usize).min(layout::MAX_PAGES * 1024);
+        let description = descriptor.description.get(..descriptor.description_words.get() as usize);
+        let sound = |range: &core::ops::Range<usize>| {
+            header::WORDS <= range.start && range.start <= range.end && range.end <= capacity
+        };
+        let Some(description) = description.filter(|_| ranges.iter().all(sound)) else {
+            return Err(DecodeError::corrupt(32, "positions outside the buffer"));
+        };
+        let segments = ranges.map(|range| segment(bytes, range.start * 4, range.end * 4));
+        let stopped = descriptor.status.get() == layout::status::STOPPED;
+        let totals = stopped.then_some(Totals::Stored(&descriptor.totals));
+        let buffer = Self::described(descriptor, tail, description.as_bytes(), segments, totals);
+        Ok(buffer.with_header(|at| u32_at(bytes, at)))
+    }
+
+    pub(crate) fn described<W: Load>(
+        descriptor: &Descriptor<W>,
+        tail: u32,
+        description: &'a [u8],
+        segments: [Segment<'a>; 2],
+        totals: Option<Totals<'a>>,
+    ) -> Self {
+        let (time, enabled) = (load_pair(&descriptor.stopped_at), load_pair(&descriptor.enabled));
+        Self {
+            cpu: Some(descriptor.cpu.load()),
+            description,
+            segments,
+            started_at: load_pair(&descriptor.started_at),
+            before: descriptor.before(tail),
+            after: descriptor.lost.load(),
+            stop: totals.map(|totals| Stop { time, enabled, totals }),
+            ..Self::of_records(Segment::default())
+        }
+    }
+
+    /// Adds the notes that describe the records. Not a stable interface.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn described_by(self, description: &'a [u8]) -> Self {
+        Self { description, ..self }
+    }
+
+    pub(crate) fn description_only(self) -> Self {
+        let Self { cpu, description, started_at, .. } = self;
+        Self { cpu, description, started_at, ..Self::of_records(Segment::default()) }
+    }
+
+    /// Fills in what Fuchsia's header says. `word_at` reads it by byte offset.
+    pub(crate) fn with_header(self, word_at: impl Fn(usize) -> u32) -> Self {
+        let word = |index: usize| word_at(index * 4);
+        let rate = header::TICKS_PER_SECOND;
+        Self {
+            arch: Arch::from_code((word(header::VERSION_AND_ARCH) >> 16).into()),
+            flags: word(header::FLAGS),
+            ticks_per_second: u64::from(word(rate)) | u64::from(word(rate + 1)) << 32,
+            ..self
+        }
+    }
+
+    /// The CPU, or `None` for the catalog.
+    pub fn cpu(&self) -> Option<u32> {
+        self.cpu
+    }
+
+    /// The architecture that the header gives.
+    pub fn arch(&self) -> Arch {
+        self.arch
+    }
+
+    /// The clock rate that the header gives. It may be 0.
+    pub fn ticks_per_second(&self) -> u64 {
+        self.ticks_per_second
+    }
+
+    /// Whether a record was ever dropped for lack of room.
+    pub fn filled_up(&self) -> bool {
+        self.flags & header::FLAG_FULL != 0
+    }
+
+    /// Whether the CPU had stopped collecting, so that the records end with its totals.
+    pub fn is_stopped(&self) -> bool {
+        self.stop.is_some()
+    }
+
+    /// The bytes of the records: the older run, then the run that wrapped around, if any.
+    pub fn record_bytes(&self) -> [&'a [u8]; 2] {
+        self.segments.map(|segment| segment.bytes)
+    }
+
+    /// The records as they are stored, with their offsets from Fuchsia's header.
+    pub fn raw_records(&self) -> RawRecords<'a> {
+        RawRecords(self.segments)
+    }
+
+    /// The description, then the records with each sample put together, then the totals.
+    pub fn records(&self) -> Records<'a> {
+        Records::new(*self)
+    }
+}
+
+/// Checks Fuchsia's header and returns where it says that the records end.
+fn capture_end(bytes: &[u8]) -> Result<usize, DecodeError> {
+    if bytes.len() < HEADER_BYTES {
+        return Err(DecodeError::truncated(bytes.len()));
+    }
+    if let version @ 1.. = u32_at(bytes, 0) & 0xffff {
+        return Err(DecodeError::newer(0, version));
+    }
+    let end = u64_at(bytes, header::CAPTURE_END * 4);
+    if end < HEADER_BYTES as u64 || end > (layout::MAX_PAGES * layout::PAGE_SIZE) as u64 {
+        return Err(DecodeError::corrupt(header::CAPTURE_END * 4, "an impossible end of capture"));
+    }
+    Ok(end as usize)
+}
+
+fn segment(bytes: &[u8], start: usize, end: usize) -> Segment<'_> {
+    let present = bytes.get(start..end.min(bytes.len())).unwrap_or_default();
+    Segment { bytes: present, offset: start, cut: present.len() < end - start }
+}

@@ -1,0 +1,22 @@
+//! The stream: what leaves the machine, and what a `.perfmon` file holds.
+//!
+//! It is a series of checksummed packets, each of one CPU's records as packed differences. A packet
+//! needs no other to be decoded, so damage costs the packets that it touches.
+
+mod decode;
+mod encode;
+mod packet;
+mod shape;
+mod writer;
+
+pub use decode::{Decoder, MAX_BRANCHES, MAX_FRAMES};
+#[doc(hidden)]
+pub use encode::{Encoder, PacketFull};
+pub use packet::{LINE_PREFIX, MAGIC, MAX_PACKET_BYTES, Packet, PacketKind, VERSION};
+pub use writer::Format;
+
+// Older names, from before "frame" meant a stack frame alone.
+#[doc(hidden)]
+pub use encode::PacketFull as FrameFull;
+pub use packet::{MAX_PACKET_BYTES as MAX_FRAME_BYTES, Packet as Frame, PacketKind as FrameKind};
+pub(crate) use writer::PacketWriter;

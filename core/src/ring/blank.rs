@@ -1,0 +1,46 @@
+//! Shared memory as a kernel's static starts out: all zeros.
+
+use super::{AtomicU32, Word};
+use crate::format::buffer::layout::{
+    BeforeTail, DESCRIPTION_WORDS, Descriptor, Missing, TotalWords,
+};
+
+impl Word {
+    pub const fn zero() -> Self {
+        Self(AtomicU32::new(0))
+    }
+
+    pub const fn zeros<const N: usize>() -> [Self; N] {
+        [const { Self::zero() }; N]
+    }
+}
+
+impl Descriptor<Word> {
+    pub const fn new() -> Self {
+        const fn missing() -> Missing<Word> {
+            Missing { samples: Word::zeros(), others: Word::zeros() }
+        }
+        const fn total() -> TotalWords<Word> {
+            TotalWords { event: Word::zero(), count: Word::zeros(), running: Word::zeros() }
+        }
+        Self {
+            magic: Word::zeros(),
+            version: Word::zero(),
+            cpu: Word::zero(),
+            capacity: Word::zero(),
+            status: Word::zero(),
+            tail: Word::zero(),
+            wrap: Word::zero(),
+            due: Word::zero(),
+            description_words: Word::zero(),
+            started_at: Word::zeros(),
+            stopped_at: Word::zeros(),
+            enabled: Word::zeros(),
+            lost: missing(),
+            before_tail: [const { BeforeTail { overwritten: missing(), task: Word::zeros() } }; 2],
+            reserved: Word::zeros(),
+            totals: [const { total() }; 32],
+            description: Word::zeros::<DESCRIPTION_WORDS>(),
+        }
+    }
+}

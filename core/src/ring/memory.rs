@@ -1,0 +1,116 @@
+//! One CPU's buffer as its readers see it.
+//!
+//! There is one writer, which owns the head. It writes outside `tail..head` only, and publishes
+//! whole groups of records: a TIME record and those that it dates. A record never wraps around the
+//! end, so the records are at most two runs of words.
+//!
+//! A reader *pins* the ring by counting itself into the tail word. The tail moves only by a
+//! compare-and-swap that expects no other reader, so pinned records stay as they are. Nobody
+//! waits: a flight recorder that finds its tail pinned counts the new sample as lost instead.
+//! A sequence lock was rejected because the reader would have to copy and might never finish.
+
+use core::ops::Range;
+
+use super::Word;
+use crate::format::buffer::layout::{Descriptor, Gap, Missing, PAGE_WORDS, header, status, tail};
+
+/// The descriptor, then Fuchsia's header and the records. A memory dump is searched for this.
+#[repr(C)]
+pub(crate) struct Memory<W: ?Sized = [Page]> {
+    pub descriptor: Descriptor<Word>,
+    pub pages: W,
+}
+
+pub(crate) type Page = [Word; PAGE_WORDS];
+
+/// Two registers, so that passing it takes no stack.
+pub(crate) type Ring<'a> = &'a Memory;
+
+impl Memory {
+    #[inline(always)]
+    pub fn words(&self) -> &[Word] {
+        self.pages.as_flattened()
+    }
+
+    /// Keeps readers out, if there is none now.
+    pub fn lock(&self) -> bool {
+        let word = self.descriptor.tail.acquire();
+        word < tail::READER && self.descriptor.tail.replace(word, word | tail::LOCKED)
+    }
+
+    /// Lets readers in again, with the records as they were.
+    pub fn unlock(&self) {
+        self.descriptor.tail.publish(self.descriptor.tail.acquire() & !tail::LOCKED);
+    }
+
+    pub fn set_header(&self, index: usize, value: u32) {
+        if let Some(word) = self.words().get(index) {
+            word.set(value);
+        }
+    }
+
+    #[inline(always)]
+    pub fn publish_head(&self, head: usize) {
+        if let Some(end) = self.words().get(header::CAPTURE_END) {
+            end.publish(head as u32 * 4);
+        }
+    }
+
+    /// Moves the tail to `position` if the tail word is still `word`. `gap` is what then lies
+    /// before it; it is written to the entry that no reader uses, and takes effect with the move.
+    pub fn move_tail(&self, word: u32, position: usize, gap: Gap) -> bool {
+        let moved = (word & !tail::POSITION ^ tail::SIDE) | position as u32;
+        let side = self.descriptor.side(moved);
+        side.overwritten.store(gap);
+        Word::set_pair(&side.task, gap.task);
+        self.descriptor.tail.replace(word, moved)
+    }
+
+    /// Holds the records still. `None` if there are none, or the buffer is being set up.
+    #[inline(never)]
+    pub fn pin(&self) -> Option<Pin<'_>> {
+        // A pin on an empty ring would make its CPU's first start fail, though a drain only looked.
+        if self.descriptor.status.acquire() == status::EMPTY {
+            return None;
+        }
+        let count_in = |word| (word < tail::LOCKED - tail::READER).then(|| word + tail::READER);
+        let tail = self.descriptor.tail.update(count_in)?;
+        // Before the head, so that a stopped buffer is seen with its last records.
+        let status = self.descriptor.status.acquire();
+        let head = self.words().get(header::CAPTURE_END).map_or(0, Word::acquire) as usize / 4;
+        let ranges = self.descriptor.ranges(tail, head);
+        let pin = Pin { ring: self, tail, ranges, stopped: status == status::STOPPED };
+        (status != status::EMPTY).then_some(pin)
+    }
+}
+
+impl Missing<Word> {
+    pub fn store(&self, gap: Gap) {
+        Word::set_pair(&self.samples, gap.samples);
+        Word::set_pair(&self.others, gap.others);
+    }
+}
+
+/// While this lives, no word in its ranges and no word of the description is written.
+pub(crate) struct Pin<'a> {
+    pub(super) ring: Ring<'a>,
+    pub(super) tail: u32,
+    pub(super) ranges: [Range<usize>; 2],
+    pub(super) stopped: bool,
+}
+
+impl Pin<'_> {
+    /// Gives the records before `position` back to the writer; `task` runs from there on. It fails
+    /// if another reader needs them. Only one party may consume, and not from a flight recorder.
+    pub fn consume(self, position: usize, task: u64) -> bool {
+        let alone = self.tail & !tail::LOCKED | tail::READER;
+        self.ring.move_tail(alone, position, Gap { task, ..Gap::NONE })
+    }
+}
+
+impl Drop for Pin<'_> {
+    #[inline(never)]
+    fn drop(&mut self) {
+        self.ring.descriptor.tail.update(|word| Some(word - tail::READER));
+    }
+}

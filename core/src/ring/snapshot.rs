@@ -1,0 +1,58 @@
+//! Shared words as plain bytes, while nobody can write them.
+
+#![allow(unsafe_code)]
+
+use super::memory::Pin;
+use super::{Catalog, Ring, Word};
+use crate::format::buffer::layout::Load;
+use crate::format::buffer::{Buffer, Segment, Totals};
+
+/// # Safety
+/// Every write to `words` has happened before this call, and there is none while the result lives.
+unsafe fn as_bytes(words: &[Word]) -> &[u8] {
+    // SAFETY: a `Word` is an initialised `u32`, bytes need no alignment, and the caller promises
+    // that they do not change.
+    unsafe { core::slice::from_raw_parts(words.as_ptr().cast(), size_of_val(words)) }
+}
+
+/// A ring's records as they were at one moment.
+pub(crate) struct Snapshot<'a>(Pin<'a>);
+
+impl<'a> Snapshot<'a> {
+    pub fn new(ring: Ring<'a>) -> Option<Self> {
+        ring.pin().map(Self)
+    }
+
+    #[inline]
+    pub fn buffer(&self) -> Buffer<'_> {
+        let Pin { ring, tail, ranges, stopped } = &self.0;
+        let (descriptor, words) = (&ring.descriptor, ring.words());
+        let segments = ranges.each_ref().map(|range| {
+            let words = words.get(range.clone()).unwrap_or_default();
+            // SAFETY: the words lie before the head, which the pin read with acquire ordering, and
+            // after the tail, which cannot move while the pin is borrowed.
+            Segment::whole(unsafe { as_bytes(words) }, range.start * 4)
+        });
+        let description =
+            descriptor.description.get(..descriptor.description_words.load() as usize);
+        // SAFETY: the description is written only under the ring's lock, which excludes pins.
+        let description = unsafe { as_bytes(description.unwrap_or_default()) };
+        let totals = stopped.then_some(Totals::Live(&descriptor.totals));
+        Buffer::described(descriptor, *tail, description, segments, totals)
+            .with_header(|offset| words.get(offset / 4).map_or(0, Word::load))
+    }
+
+    /// See [`Pin::consume`].
+    pub fn consume(self, position: usize, task: u64) -> bool {
+        self.0.consume(position, task)
+    }
+}
+
+impl Catalog {
+    /// The entries from word `start` on.
+    pub fn buffer(&self, start: usize) -> Buffer<'_> {
+        let words = self.published().get(start..).unwrap_or_default();
+        // SAFETY: the catalog only grows, so published words are never written again.
+        Buffer::of_records(Segment::whole(unsafe { as_bytes(words) }, start * 4))
+    }
+}

@@ -1,0 +1,64 @@
+//! Exclusive access that is never waited for.
+//!
+//! A lock would deadlock when an NMI lands on its holder. Whoever fails to claim leaves word for
+//! the holder and returns.
+
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::marker::PhantomData;
+use core::ops::{Deref, DerefMut};
+use core::sync::atomic::{AtomicBool, Ordering, compiler_fence};
+
+#[repr(C)]
+pub(crate) struct TryLock<T> {
+    taken: AtomicBool,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the value is reached through `Guard` alone, of which there is at most one, so it
+// moves between CPUs but is never shared.
+unsafe impl<T: Send> Sync for TryLock<T> {}
+
+impl<T> TryLock<T> {
+    pub const fn new(value: T) -> Self {
+        Self { taken: AtomicBool::new(false), value: UnsafeCell::new(value) }
+    }
+
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+        if self.taken.swap(true, Ordering::Acquire) {
+            return None;
+        }
+        Some(Guard(self, PhantomData))
+    }
+}
+
+pub(crate) struct Guard<'a, T>(&'a TryLock<T>, PhantomData<&'a mut T>);
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: `taken` is set for as long as `self` lives, so no other reference exists.
+        unsafe { &*self.0.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: as in `deref`, and `self` is borrowed exclusively.
+        unsafe { &mut *self.0.value.get() }
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.taken.store(false, Ordering::Release);
+        // The holder looks for word from an interrupt next. That must not move above the release.
+        compiler_fence(Ordering::SeqCst);
+    }
+}

@@ -1,0 +1,173 @@
+//! The seam between the controller and a source of overflow interrupts.
+//!
+//! A kernel needs this only to write a driver of its own. The controller does all the arithmetic
+//! (periods, skid, totals, rotation and throttling), so a driver only moves bits to and from
+//! registers.
+
+use crate::config::EventConfig;
+use crate::error::Error;
+use crate::format::event::{EventId, Flags};
+use crate::format::record::{Branch, Properties};
+
+/// How a driver counts one event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Encoding {
+    /// The driver's own bits, which come back in [`Pmu::program`].
+    pub select: u64,
+    /// A bit for each counter that can count it and is not reserved. Higher ones are tried first.
+    pub counters: u64,
+    /// The id that Fuchsia gives the event, if any.
+    pub id: Option<EventId>,
+    /// The lowest rate that the hardware can sample it at.
+    pub min_rate: u32,
+}
+
+impl Encoding {
+    /// An event with no id of its own, which can be sampled at any rate.
+    pub const fn new(select: u64, counters: u64) -> Self {
+        Self { select, counters, id: None, min_rate: 1 }
+    }
+}
+
+/// What a collection is going to use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Plan {
+    /// A bit for each counter that will be programmed.
+    pub counters: u64,
+    /// Whether overflows interrupt.
+    pub interrupts: bool,
+    /// Where to record branches: [`Flags::OS`], [`Flags::USER`], both, or nowhere.
+    pub branches: Flags,
+}
+
+/// A source of counts and overflow interrupts.
+///
+/// One value serves all CPUs, and what differs between them lives in [`Cpu`](Self::Cpu). Every
+/// call is about the CPU that it runs on. Counters are numbered from 0 to 63 as the driver likes.
+///
+/// Calls come in this order: [`probe`](Self::probe), [`begin`](Self::begin), then
+/// [`program`](Self::program) and [`load`](Self::load) for each counter, and
+/// [`resume`](Self::resume). An interrupt is [`enter`](Self::enter), `read` and `load` for each
+/// overflow, and [`leave`](Self::leave). The end is [`pause`](Self::pause),
+/// [`release`](Self::release) for each counter, and [`end`](Self::end).
+///
+/// All but `probe`, `properties` and `encode` may run in an NMI: they must not panic, lock or wait.
+pub trait Pmu {
+    /// What the driver knows about one CPU.
+    type Cpu: Send;
+
+    /// A CPU that has not been probed. Make it all zero bytes, or the kernel's buffers will take
+    /// up room in its image.
+    const IDLE: Self::Cpu;
+
+    /// The counter that [`Event::Cycles`](crate::Event::Cycles) gets when it is alone, if that is
+    /// the same on every CPU. The interrupt's shortest path is then compiled for it.
+    fn cycle_counter(&self) -> Option<u32> {
+        None
+    }
+
+    /// Finds out what this CPU has. It leaves no counter changed.
+    fn probe(&self) -> Result<Self::Cpu, Error>;
+
+    /// What the probe found.
+    fn properties(&self, cpu: &Self::Cpu) -> Properties;
+
+    /// How to count `event`, or why that is impossible.
+    fn encode(&self, cpu: &Self::Cpu, event: &EventConfig) -> Result<Encoding, Error>;
+
+    /// Stops and clears every counter that is not reserved, whatever state it is in.
+    fn begin(&self, cpu: &mut Self::Cpu, plan: Plan);
+
+    /// Gives a free counter an event. It counts from the next `resume`.
+    fn program(&self, cpu: &mut Self::Cpu, counter: u32, select: u64);
+
+    /// Takes a paused counter's event away, with any overflow that it has flagged.
+    fn release(&self, cpu: &mut Self::Cpu, counter: u32);
+
+    /// Leaves the hardware quiet for its next owner.
+    fn end(&self, cpu: &mut Self::Cpu);
+
+    /// The number of bits after which `counter` wraps.
+    fn width(&self, cpu: &Self::Cpu, counter: u32) -> u32;
+
+    /// Sets a paused counter to overflow after `distance` events, or as near to that as it can,
+    /// and returns the value that it now reads as.
+    fn load(&self, cpu: &mut Self::Cpu, counter: u32, distance: u64) -> u64;
+
+    /// The counter's value. Bits above its width are ignored.
+    fn read(&self, cpu: &Self::Cpu, counter: u32) -> u64;
+
+    /// Stops the programmed counters.
+    fn pause(&self, cpu: &mut Self::Cpu);
+
+    /// Lets the programmed counters count.
+    fn resume(&self, cpu: &mut Self::Cpu);
+
+    /// Begins an interrupt: pauses, then returns and clears the programmed counters' overflows.
+    fn enter(&self, cpu: &mut Self::Cpu) -> u64;
+
+    /// Ends an interrupt: resumes, ready for the next one.
+    fn leave(&self, cpu: &mut Self::Cpu) {
+        self.resume(cpu);
+    }
+
+    /// Whether an interrupt that found no overflow is still ours, because it comes late for one
+    /// that has been served. This may be called on an [`IDLE`](Self::IDLE) CPU.
+    fn is_late(&self, _cpu: &mut Self::Cpu) -> bool {
+        false
+    }
+
+    /// What [`hold`](Self::hold) needs to know, between `begin` and `end`. It is never 0.
+    fn token(&self, cpu: &Self::Cpu) -> u64;
+
+    /// An interrupt has landed inside another call, which has the `Cpu`. Keeps it from firing
+    /// again at once, leaves its overflows flagged, and says whether there are any.
+    fn hold(&self, token: u64) -> bool;
+
+    /// Undoes [`hold`](Self::hold).
+    fn unhold(&self, cpu: &mut Self::Cpu);
+
+    /// Passes on up to `depth` branches, newest first, between `enter` and `leave`.
+    fn branches(&self, _cpu: &mut Self::Cpu, _depth: u32, _each: impl FnMut(Branch)) {}
+
+    /// Drops the recorded branches, because another task is about to run.
+    fn forget_branches(&self, _cpu: &mut Self::Cpu) {}
+
+    /// The kernel's timer has ticked `ticks` times. Says whether that made a counter overflow.
+    fn tick(&self, _cpu: &mut Self::Cpu, _ticks: u32, _user: bool) -> bool {
+        false
+    }
+
+    /// The event to collect in place of `event`.
+    fn substitute(&self, _cpu: &Self::Cpu, event: EventConfig) -> EventConfig {
+        event
+    }
+
+    /// The time. It must not go backwards, and should agree between CPUs.
+    fn now(&self) -> u64;
+
+    /// The rate of [`now`](Self::now), or 0 if unknown.
+    fn ticks_per_second(&self) -> u64;
+
+    /// Whether the caller has ordinary interrupts masked, if the driver can tell. The self-test
+    /// asks when no interrupt has come.
+    fn interrupts_masked(&self) -> bool {
+        false
+    }
+
+    /// What a kernel has to do for overflow interrupts to reach the controller.
+    fn wiring(&self, cpu: &Self::Cpu) -> &'static str;
+}
+
+/// The numbers of the bits that are set in `mask`, lowest first. Not a stable interface.
+#[doc(hidden)]
+#[inline(always)]
+pub fn bits(mut mask: u64) -> impl Iterator<Item = u32> {
+    core::iter::from_fn(move || {
+        let bit = (mask != 0).then(|| mask.trailing_zeros());
+        mask &= mask.wrapping_sub(1);
+        bit
+    })
+}
