@@ -2,7 +2,8 @@
 //!
 //! A kernel needs this only to write a driver of its own. The controller does all the arithmetic
 //! (periods, skid, totals, rotation and throttling), so a driver only moves bits to and from
-//! registers.
+//! registers. [`impl_source!`](crate::impl_source) makes it fit for a
+//! [`Profiler`](crate::Profiler).
 
 use crate::config::EventConfig;
 use crate::error::Error;
@@ -47,13 +48,52 @@ pub struct Plan {
 /// One value serves all CPUs, and what differs between them lives in [`Cpu`](Self::Cpu). Every
 /// call is about the CPU that it runs on. Counters are numbered from 0 to 63 as the driver likes.
 ///
-/// Calls come in this order: [`probe`](Self::probe), [`begin`](Self::begin), then
-/// [`program`](Self::program) and [`load`](Self::load) for each counter, and
-/// [`resume`](Self::resume). An interrupt is [`enter`](Self::enter), `read` and `load` for each
-/// overflow, and [`leave`](Self::leave). The end is [`pause`](Self::pause),
-/// [`release`](Self::release) for each counter, and [`end`](Self::end).
+/// A driver has to write the eleven methods of the middle column. The others have defaults that
+/// suit 64-bit counters with an edge-triggered interrupt.
 ///
-/// All but `probe`, `properties` and `encode` may run in an NMI: they must not panic, lock or wait.
+/// | When | Required | Optional |
+/// |---|---|---|
+/// | Finding out | [`probe`], [`properties`], [`encode`] | [`width`], [`cycle_counter`], [`substitute`] |
+/// | At the start | [`program`] and [`load`] for each counter, then [`resume`] | [`begin`] before them |
+/// | In an interrupt | [`enter`], then [`read`] and [`load`] for each overflow | [`leave`] after them, [`is_late`] |
+/// | At the stop | [`pause`], then [`release`] for each counter | [`end`] after them |
+/// | For the time | [`now`] | [`ticks_per_second`] |
+/// | In an interrupt that lands inside another call | | [`token`], [`hold`], [`unhold`] |
+/// | For last branches | | [`branches`], [`forget_branches`] |
+/// | For counting in software | | [`tick`] |
+/// | For the self-test | | [`wiring`], [`interrupts_masked`] |
+///
+/// # Duties
+/// All but the first and the last row may run in an NMI, so they must not panic, lock or wait. A
+/// driver that breaks a rule gives a wrong profile, and never undefined behaviour.
+///
+/// [`probe`]: Self::probe
+/// [`properties`]: Self::properties
+/// [`encode`]: Self::encode
+/// [`width`]: Self::width
+/// [`cycle_counter`]: Self::cycle_counter
+/// [`substitute`]: Self::substitute
+/// [`program`]: Self::program
+/// [`load`]: Self::load
+/// [`resume`]: Self::resume
+/// [`begin`]: Self::begin
+/// [`enter`]: Self::enter
+/// [`read`]: Self::read
+/// [`leave`]: Self::leave
+/// [`is_late`]: Self::is_late
+/// [`pause`]: Self::pause
+/// [`release`]: Self::release
+/// [`end`]: Self::end
+/// [`now`]: Self::now
+/// [`ticks_per_second`]: Self::ticks_per_second
+/// [`token`]: Self::token
+/// [`hold`]: Self::hold
+/// [`unhold`]: Self::unhold
+/// [`branches`]: Self::branches
+/// [`forget_branches`]: Self::forget_branches
+/// [`tick`]: Self::tick
+/// [`wiring`]: Self::wiring
+/// [`interrupts_masked`]: Self::interrupts_masked
 pub trait Pmu {
     /// What the driver knows about one CPU.
     type Cpu: Send;
@@ -62,51 +102,64 @@ pub trait Pmu {
     /// up room in its image.
     const IDLE: Self::Cpu;
 
-    /// The counter that [`Event::Cycles`](crate::Event::Cycles) gets when it is alone, if that is
-    /// the same on every CPU. The interrupt's shortest path is then compiled for it.
-    fn cycle_counter(&self) -> Option<u32> {
-        None
-    }
+    // Finding out.
 
     /// Finds out what this CPU has. It leaves no counter changed.
     fn probe(&self) -> Result<Self::Cpu, Error>;
 
-    /// What the probe found.
+    /// What the probe found. Start from `Properties::default()`.
     fn properties(&self, cpu: &Self::Cpu) -> Properties;
 
     /// How to count `event`, or why that is impossible.
     fn encode(&self, cpu: &Self::Cpu, event: &EventConfig) -> Result<Encoding, Error>;
 
+    /// The number of bits after which `counter` wraps.
+    fn width(&self, _cpu: &Self::Cpu, _counter: u32) -> u32 {
+        u64::BITS
+    }
+
+    /// The counter that [`Event::Cycles`](crate::Event::Cycles) gets when it is alone, if that is
+    /// the same on every CPU. The interrupt's fast path is then compiled for it.
+    fn cycle_counter(&self) -> Option<u32> {
+        None
+    }
+
+    /// The event to collect in place of `event`.
+    fn substitute(&self, _cpu: &Self::Cpu, event: EventConfig) -> EventConfig {
+        event
+    }
+
+    // Starting and stopping.
+
     /// Stops and clears every counter that is not reserved, whatever state it is in.
-    fn begin(&self, cpu: &mut Self::Cpu, plan: Plan);
+    fn begin(&self, _cpu: &mut Self::Cpu, _plan: Plan) {}
 
     /// Gives a free counter an event. It counts from the next `resume`.
     fn program(&self, cpu: &mut Self::Cpu, counter: u32, select: u64);
-
-    /// Takes a paused counter's event away, with any overflow that it has flagged.
-    fn release(&self, cpu: &mut Self::Cpu, counter: u32);
-
-    /// Leaves the hardware quiet for its next owner.
-    fn end(&self, cpu: &mut Self::Cpu);
-
-    /// The number of bits after which `counter` wraps.
-    fn width(&self, cpu: &Self::Cpu, counter: u32) -> u32;
 
     /// Sets a paused counter to overflow after `distance` events, or as near to that as it can,
     /// and returns the value that it now reads as.
     fn load(&self, cpu: &mut Self::Cpu, counter: u32, distance: u64) -> u64;
 
-    /// The counter's value. Bits above its width are ignored.
-    fn read(&self, cpu: &Self::Cpu, counter: u32) -> u64;
+    /// Lets the programmed counters count.
+    fn resume(&self, cpu: &mut Self::Cpu);
 
     /// Stops the programmed counters.
     fn pause(&self, cpu: &mut Self::Cpu);
 
-    /// Lets the programmed counters count.
-    fn resume(&self, cpu: &mut Self::Cpu);
+    /// Takes a paused counter's event away, with any overflow that it has flagged.
+    fn release(&self, cpu: &mut Self::Cpu, counter: u32);
+
+    /// Leaves the hardware quiet for its next owner.
+    fn end(&self, _cpu: &mut Self::Cpu) {}
+
+    // The interrupt.
 
     /// Begins an interrupt: pauses, then returns and clears the programmed counters' overflows.
     fn enter(&self, cpu: &mut Self::Cpu) -> u64;
+
+    /// The counter's value. Bits above its width are ignored.
+    fn read(&self, cpu: &Self::Cpu, counter: u32) -> u64;
 
     /// Ends an interrupt: resumes, ready for the next one.
     fn leave(&self, cpu: &mut Self::Cpu) {
@@ -119,15 +172,33 @@ pub trait Pmu {
         false
     }
 
+    // The time.
+
+    /// The time. It must not go backwards, and should agree between CPUs.
+    fn now(&self) -> u64;
+
+    /// The rate of [`now`](Self::now), or 0 if unknown.
+    fn ticks_per_second(&self) -> u64 {
+        0
+    }
+
+    // An interrupt that lands inside another call, which has the `Cpu`.
+
     /// What [`hold`](Self::hold) needs to know, between `begin` and `end`. It is never 0.
-    fn token(&self, cpu: &Self::Cpu) -> u64;
+    fn token(&self, _cpu: &Self::Cpu) -> u64 {
+        1
+    }
 
-    /// An interrupt has landed inside another call, which has the `Cpu`. Keeps it from firing
-    /// again at once, leaves its overflows flagged, and says whether there are any.
-    fn hold(&self, token: u64) -> bool;
+    /// Keeps the interrupt from firing again at once, leaves its overflows flagged, and says
+    /// whether there are any. A level-triggered interrupt needs this, or it would never end.
+    fn hold(&self, _token: u64) -> bool {
+        true
+    }
 
-    /// Undoes [`hold`](Self::hold).
-    fn unhold(&self, cpu: &mut Self::Cpu);
+    /// Undoes [`hold`](Self::hold), once the overflows have been served.
+    fn unhold(&self, _cpu: &mut Self::Cpu) {}
+
+    // Last branches.
 
     /// Passes on up to `depth` branches, newest first, between `enter` and `leave`.
     fn branches(&self, _cpu: &mut Self::Cpu, _depth: u32, _each: impl FnMut(Branch)) {}
@@ -135,35 +206,30 @@ pub trait Pmu {
     /// Drops the recorded branches, because another task is about to run.
     fn forget_branches(&self, _cpu: &mut Self::Cpu) {}
 
+    // Counting in software.
+
     /// The kernel's timer has ticked `ticks` times. Says whether that made a counter overflow.
     fn tick(&self, _cpu: &mut Self::Cpu, _ticks: u32, _user: bool) -> bool {
         false
     }
 
-    /// The event to collect in place of `event`.
-    fn substitute(&self, _cpu: &Self::Cpu, event: EventConfig) -> EventConfig {
-        event
+    // The self-test.
+
+    /// What a kernel has to do for overflow interrupts to reach the controller.
+    fn wiring(&self, _cpu: &Self::Cpu) -> &'static str {
+        "route the counters' interrupt to this CPU, and call `interrupt` from its handler"
     }
-
-    /// The time. It must not go backwards, and should agree between CPUs.
-    fn now(&self) -> u64;
-
-    /// The rate of [`now`](Self::now), or 0 if unknown.
-    fn ticks_per_second(&self) -> u64;
 
     /// Whether the caller has ordinary interrupts masked, if the driver can tell. The self-test
     /// asks when no interrupt has come.
     fn interrupts_masked(&self) -> bool {
         false
     }
-
-    /// What a kernel has to do for overflow interrupts to reach the controller.
-    fn wiring(&self, cpu: &Self::Cpu) -> &'static str;
 }
 
 /// The numbers of the bits that are set in `mask`, lowest first. Not a stable interface.
 #[doc(hidden)]
-#[inline(always)]
+#[inline]
 pub fn bits(mut mask: u64) -> impl Iterator<Item = u32> {
     core::iter::from_fn(move || {
         let bit = (mask != 0).then(|| mask.trailing_zeros());

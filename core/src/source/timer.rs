@@ -124,12 +124,6 @@ impl Pmu for Timer {
         *cpu = Self::IDLE;
     }
 
-    fn end(&self, _: &mut TickCounter) {}
-
-    fn width(&self, _: &TickCounter, _: u32) -> u32 {
-        64
-    }
-
     #[inline]
     fn load(&self, cpu: &mut TickCounter, _: u32, distance: u64) -> u64 {
         cpu.value = distance.wrapping_neg();
@@ -159,8 +153,6 @@ impl Pmu for Timer {
     fn hold(&self, _: u64) -> bool {
         false
     }
-
-    fn unhold(&self, _: &mut TickCounter) {}
 
     #[inline]
     fn tick(&self, cpu: &mut TickCounter, ticks: u32, user: bool) -> bool {
