@@ -5,7 +5,6 @@ use core::fmt;
 use crate::error::Error;
 use crate::format::event::{Event, Flags, MAX_EVENTS};
 use crate::format::record::BufferMode;
-use crate::linked;
 
 /// One event of a [`Config`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,12 +20,7 @@ pub struct EventConfig {
 }
 
 impl EventConfig {
-    #[inline(always)]
     pub(crate) fn new(event: Event, rate: u32, mut flags: Flags) -> Result<Self, Error> {
-        linked::STACKS.use_if(flags.contains(Flags::STACK));
-        linked::BRANCHES.use_if(flags.contains(Flags::LAST_BRANCH));
-        linked::NAMED_EVENTS.use_if(matches!(event, Event::Named(_)));
-        linked::OTHER_EVENTS.use_if(!matches!(event, Event::Cycles));
         if !Flags::all().contains(flags) {
             return Err(Error::UnknownFlags { event, bits: flags.bits() & !Flags::all().bits() });
         }
@@ -40,16 +34,6 @@ impl EventConfig {
             flags |= Flags::PC;
         }
         Ok(Self { event, rate, flags })
-    }
-
-    /// The same, but the compiler sees which events this kernel never asks for.
-    #[inline(always)]
-    pub(crate) fn as_linked(self) -> Self {
-        let named = matches!(self.event, Event::Named(_));
-        let feature = if named { linked::NAMED_EVENTS.is_used() } else { true };
-        let event =
-            if feature && linked::OTHER_EVENTS.is_used() { self.event } else { Event::Cycles };
-        Self { event, flags: self.flags.as_linked(), ..self }
     }
 }
 
@@ -98,7 +82,16 @@ impl Options {
         (ticks_per_second / 1000).saturating_mul(self.commit_millis.into())
     }
 
-    pub const ZERO: Self = Self {
+    const DEFAULT: Self = Self {
+        stack_depth: 32,
+        branch_depth: 32,
+        max_sample_rate: 100_000,
+        commit_percent: 25,
+        commit_millis: 100,
+        ..Self::ZERO
+    };
+
+    const ZERO: Self = Self {
         buffer_mode: BufferMode::Linear,
         multiplex: false,
         stack_depth: 0,
@@ -122,19 +115,10 @@ impl Config {
 
     /// A configuration with no events.
     pub const fn new() -> Self {
-        let options = Options {
-            stack_depth: 32,
-            branch_depth: 32,
-            max_sample_rate: 100_000,
-            commit_percent: 25,
-            commit_millis: 100,
-            ..Options::ZERO
-        };
-        Self { events: heapless::Vec::new(), options }
+        Self { events: heapless::Vec::new(), options: Options::DEFAULT }
     }
 
     /// A configuration with one event. See [`add_event`](Self::add_event).
-    #[inline(always)]
     pub fn with_event(event: Event, rate: u32, flags: Flags) -> Result<Self, Error> {
         let mut config = Self::new();
         config.add_event(event, rate, flags)?;
@@ -147,14 +131,8 @@ impl Config {
     /// The configuration is left as it was if it is full, if it has this event already, if
     /// `flags` asks for a second timebase or has an unknown bit, or if `rate` is 0 and `flags`
     /// has more than [`Flags::OS`] and [`Flags::USER`].
-    #[inline(always)]
     pub fn add_event(&mut self, event: Event, rate: u32, flags: Flags) -> Result<(), Error> {
-        self.add(EventConfig::new(event, rate, flags)?)
-    }
-
-    #[inline]
-    fn add(&mut self, added: EventConfig) -> Result<(), Error> {
-        let EventConfig { event, flags, .. } = added;
+        let added = EventConfig::new(event, rate, flags)?;
         for held in &self.events {
             if held.event.is_same(event) {
                 return Err(Error::Duplicate { event });
@@ -168,13 +146,21 @@ impl Config {
 
     /// Removes every event and restores the default limits.
     pub fn reset(&mut self) {
-        *self = Self::new();
+        self.events.clear();
+        self.options = Options::DEFAULT;
+    }
+
+    /// Like `clone_from`, with no copy on the stack.
+    pub(crate) fn copy_from(&mut self, other: &Self) {
+        self.events.clear();
+        let _ = self.events.extend_from_slice(&other.events);
+        self.options = other.options;
     }
 
     /// The events, in the order in which they were added.
     #[inline]
     pub fn events(&self) -> &[EventConfig] {
-        self.events.get(..linked::events(self.events.len())).unwrap_or_default()
+        &self.events
     }
 
     /// Whether any event is sampled.
@@ -183,9 +169,7 @@ impl Config {
     }
 
     /// Chooses what happens when a buffer fills. The default is [`BufferMode::Linear`].
-    #[inline(always)]
     pub fn set_buffer_mode(&mut self, mode: BufferMode) {
-        linked::use_mode(mode);
         self.options.buffer_mode = mode;
     }
 
@@ -198,9 +182,7 @@ impl Config {
     ///
     /// They change at each [`Controller::tick`](crate::Controller::tick), and their totals are
     /// then estimates. The timebase always keeps its counter.
-    #[inline(always)]
     pub fn set_multiplexing(&mut self, allowed: bool) {
-        linked::MULTIPLEXING.use_if(allowed);
         self.options.multiplex = allowed;
     }
 

@@ -43,6 +43,12 @@ pub enum Error {
     Busy,
     /// Only a trace in [`BufferMode::Stream`](crate::BufferMode::Stream) can be drained.
     NotStreaming,
+    /// The [`Profiler`](crate::Profiler) has not been lent any memory.
+    NoMemory,
+    /// The [`Profiler`](crate::Profiler) has been lent memory already.
+    HasMemory,
+    /// The lent memory has `bytes` bytes, and one page for each CPU takes `needed`.
+    TooLittleMemory { bytes: usize, needed: usize },
     /// There is no room left for names, in the catalog or in the CPU's buffer.
     CatalogFull,
 }
@@ -87,6 +93,11 @@ impl fmt::Display for Error {
             Self::Started { cpu } => write!(f, "CPU {cpu} is started already"),
             Self::Busy => f.write_str("the trace is being read, or another call is under way"),
             Self::NotStreaming => f.write_str("only a trace in stream mode can be drained"),
+            Self::NoMemory => f.write_str("the profiler has not been lent any memory"),
+            Self::HasMemory => f.write_str("the profiler has memory already; reclaim that first"),
+            Self::TooLittleMemory { bytes, needed } => {
+                write!(f, "{bytes} bytes of memory are too few: these CPUs need {needed}")
+            }
             Self::CatalogFull => f.write_str("no room is left for names"),
         }
     }

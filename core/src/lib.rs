@@ -2,13 +2,13 @@
 //!
 //! ```
 //! use perfmon_core::record::Data;
-//! use perfmon_core::{Config, Context, Controller, Event, Flags, Storage, Timer};
+//! use perfmon_core::{Config, Context, Event, Flags, Profiler, Timer};
 //!
-//! // One CPU and 16 pages. With a PMU, use `perfmon_pmu_arm::Arm` or `perfmon_pmu_x86::X86`.
-//! static STORAGE: Storage<Timer, 1, 16> = Storage::new();
-//! static PROFILER: Controller<Timer, 1, 16> = Controller::new(Timer::new(|| 0, || 0), &STORAGE);
+//! static PROFILER: Profiler = Profiler::new();
 //!
-//! PROFILER.create(16, &Config::with_event(Event::Timer, 1, Flags::PC)?)?;
+//! // One CPU. With a PMU, the source is `perfmon_pmu_arm::Arm` or `perfmon_pmu_x86::X86`.
+//! PROFILER.lend(Timer::new(|| 0, || 0), 1, vec![0; 1 << 20].leak())?;
+//! PROFILER.create(&Config::with_event(Event::Timer, 1, Flags::PC)?)?;
 //! PROFILER.start(0)?;
 //! PROFILER.tick(0, Context::new(0x1234)); // In the interrupt handler.
 //! PROFILER.stop(0);
@@ -16,10 +16,11 @@
 //! // Print the trace for `perfmon capture` or `perfmon report`...
 //! PROFILER.write_text(|line| print!("{line}"));
 //! // ...or read it in place.
-//! let trace = PROFILER.trace();
-//! let pc = trace.reader().flatten().find_map(|record| match record.data {
-//!     Data::Sample(sample) => sample.pc,
-//!     _ => None,
+//! let mut pc = None;
+//! PROFILER.for_each_record(0, |record| {
+//!     if let Data::Sample(sample) = record.data {
+//!         pc = sample.pc;
+//!     }
 //! });
 //! assert_eq!(pc, Some(0x1234));
 //! # Ok::<(), perfmon_core::Error>(())
@@ -28,11 +29,12 @@
 //! | To | Use |
 //! |---|---|
 //! | Say what to collect | [`Config`], [`Event`], [`Flags`] |
-//! | Collect it | [`Storage`], [`Controller`], and a driver, [`Timer`] or [`OrTimer`] |
+//! | Collect it | A [`Profiler`] with a driver, [`Timer`] or [`OrTimer`] |
+//! | Do the same in static memory | [`Storage`], [`Controller`] |
 //! | Describe the interrupted code | [`Context`], [`unwind`] |
-//! | Find out why nothing arrives | [`Controller::self_test`] |
-//! | Send the trace away | [`Controller::write_text`], [`Controller::write_trace`], [`Drain`] |
-//! | Read it | [`Controller::trace`], [`buffer`], [`stream`], [`record`] |
+//! | Find out why nothing arrives | [`Profiler::self_test_masking`] |
+//! | Send the trace away | [`Profiler::write_text`], [`Profiler::write_trace`], [`Drain`] |
+//! | Read it | [`Profiler::for_each_record`], [`Controller::trace`], [`buffer`], [`stream`], [`record`] |
 //! | Only count | [`Counters`] |
 //! | Support other hardware | [`driver`] |
 //!
@@ -51,12 +53,15 @@ mod control;
 mod cpu;
 mod error;
 mod format;
-mod linked;
 mod ring;
 mod source;
 
 pub use config::{Config, EventConfig, Mode};
-pub use control::{Controller, Counters, Drain, DrainStatus, Fault, Storage, Trace};
+pub use control::{
+    Controller, Counters, Drain, DrainStatus, Fault, LendError, Profiler, Source, Storage, Trace,
+};
+#[doc(hidden)]
+pub use control::{Driver, Installed, Loan};
 pub use error::Error;
 pub use format::error::{DecodeError, DecodeErrorKind};
 pub use format::event::{Event, EventId, Flags};

@@ -5,16 +5,18 @@
 #[path = "../src/format"]
 mod format {
     pub mod buffer {
+        pub mod encode;
         pub mod layout;
     }
 
-    pub mod record {
-        pub use perfmon_core::BufferMode;
-    }
-}
+    pub mod pack;
 
-#[path = "../src/linked.rs"]
-mod linked;
+    pub mod event {
+        pub use perfmon_core::EventId;
+    }
+
+    pub use perfmon_core::record;
+}
 
 #[path = "../src/ring"]
 mod ring {
@@ -24,10 +26,6 @@ mod ring {
     mod writer;
 
     use loom::sync::atomic::AtomicU32;
-    pub(crate) use memory::{Memory, Page, Ring};
-    pub(crate) use reservation::Out;
-    pub(crate) use word::Word;
-    pub(crate) use writer::Writer;
 
     #[path = "../../tests/loom/checks.rs"]
     mod checks;

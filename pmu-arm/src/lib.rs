@@ -53,3 +53,6 @@ pub use gic::{Gic, RouteError};
 #[cfg(target_arch = "aarch64")]
 pub use hardware::{frames, interrupted, interrupted_frames};
 pub use registers::Hardware;
+
+#[cfg(target_arch = "aarch64")]
+perfmon_core::impl_source!(Arm);

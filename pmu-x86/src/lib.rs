@@ -67,3 +67,6 @@ pub use hardware::{interrupted, interrupted_frames, interrupted_with_flags};
 #[cfg(target_arch = "x86_64")]
 pub use nmi_timer::NmiTimer;
 pub use registers::Hardware;
+
+#[cfg(target_arch = "x86_64")]
+perfmon_core::impl_source!(X86);

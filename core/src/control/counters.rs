@@ -4,9 +4,9 @@ use core::fmt;
 use core::marker::PhantomData;
 
 use crate::config::EventConfig;
-use crate::cpu::{encode, pick_counter};
 use crate::error::Error;
 use crate::format::event::{Event, Flags};
+use crate::source::assign::{Assignment, assign, encode};
 use crate::source::driver::{Plan, Pmu};
 
 #[derive(Clone, Copy, Default)]
@@ -34,27 +34,19 @@ impl<P: Pmu, const N: usize> Counters<P, N> {
     /// Starts counting `events` at the privilege `levels`: [`Flags::OS`], [`Flags::USER`] or both.
     pub fn start(pmu: P, events: [Event; N], levels: Flags) -> Result<Self, Error> {
         let mut cpu = pmu.probe()?;
-        let mut choices = [(0, 0); N];
-        for (choice, event) in choices.iter_mut().zip(events) {
+        let (mut assignments, mut selects) = ([Assignment::new(0, false); N], [0; N]);
+        for ((assignment, select), event) in assignments.iter_mut().zip(&mut selects).zip(events) {
             let encoding = encode(&pmu, &cpu, &EventConfig::new(event, 0, levels)?)?;
-            *choice = (encoding.counters, encoding.select);
+            (*assignment, *select) = (Assignment::new(encoding.counters, false), encoding.select);
         }
-        let (mut counters, mut plan) = ([Counter::default(); N], Plan::default());
-        // The events with the fewest choices choose first.
-        while let Some(((counter, (allowed, _)), event)) =
-            (counters.iter_mut().zip(choices).zip(events))
-                .filter(|((counter, _), _)| counter.mask == 0)
-                .min_by_key(|((_, (allowed, _)), _)| allowed.count_ones())
-        {
-            counter.number = pick_counter(allowed & !plan.counters)
-                .ok_or(Error::NoCounter { event, counters: allowed.count_ones() })?;
-            counter.mask = u64::MAX;
-            plan.counters |= 1 << counter.number;
-        }
-        pmu.begin(&mut cpu, plan);
-        for (counter, (_, select)) in counters.iter_mut().zip(choices) {
+        assign(&mut assignments, events.into_iter(), false)?;
+        let used = assignments.iter().fold(0, |used, assignment| used | assignment.bit());
+        pmu.begin(&mut cpu, Plan { counters: used, ..Plan::default() });
+        let mut counters = [Counter::default(); N];
+        for ((counter, assignment), select) in counters.iter_mut().zip(assignments).zip(selects) {
+            counter.number = assignment.counter;
             pmu.program(&mut cpu, counter.number, select);
-            counter.mask >>= u64::BITS - pmu.width(&cpu, counter.number);
+            counter.mask = u64::MAX.wrapping_shr(pmu.width(&cpu, counter.number).wrapping_neg());
             counter.last = pmu.load(&mut cpu, counter.number, u64::MAX);
         }
         pmu.resume(&mut cpu);

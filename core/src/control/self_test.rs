@@ -3,17 +3,14 @@
 use core::fmt;
 use core::hint::black_box;
 
-use super::Controller;
-use crate::config::Config;
+use super::engine::Engine;
 use crate::error::Error;
 use crate::format::buffer::RawRecord;
 use crate::format::buffer::layout::kind;
 use crate::format::event::{Event, Flags};
 use crate::format::record::{Data, SourceKind};
-use crate::ring::Snapshot;
-use crate::source::driver::Pmu;
 
-/// What [`Controller::self_test`] found wrong. Its text says what to do.
+/// What [`Profiler::self_test`](crate::Profiler::self_test) found wrong. Its text says what to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fault {
@@ -119,22 +116,19 @@ impl Findings {
     }
 }
 
-impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
-    /// Checks on `cpu` that counting, the interrupt and, if the handler gives any, call stacks
-    /// work, and names the first that does not.
-    ///
-    /// Call it with interrupts enabled, before [`create`](Self::create): it discards the last trace
-    /// and its configuration. It takes three samples' time, or up to a second to find a fault.
-    /// [`self_test_masking`](Self::self_test_masking) also finds out whether masked code is seen.
+impl dyn Engine + '_ {
     pub fn self_test(&self, cpu: usize) -> Result<(), Fault> {
         let (event, rate) = match self.properties(cpu)?.source {
             SourceKind::Timer => (Event::Timer, 1),
             _ => (Event::Cycles, RATE),
         };
-        let mut config = Config::with_event(event, rate, Flags::OS | Flags::STACK)?;
-        config.set_stack_depth(STACK_DEPTH)?;
-        self.create(1, &config)?;
-        self.start(cpu)?;
+        // Made in its place, because a configuration would fill a small stack.
+        let mut request = self.buffers().discard_trace(1, self.now())?;
+        request.config.reset();
+        request.config.add_event(event, rate, Flags::OS | Flags::STACK)?;
+        request.config.set_stack_depth(STACK_DEPTH)?;
+        drop(request);
+        self.start(cpu, false)?;
         let found = self.spin_until(cpu, |found| {
             found.samples >= if found.result().is_ok() { SAMPLES_TO_PASS } else { SAMPLES_TO_FAIL }
         });
@@ -146,26 +140,18 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
             0 if event != Event::Timer && self.findings(cpu).count < rate.into() => {
                 Err(Fault::CounterStuck)
             }
-            0 if self.pmu.interrupts_masked() => Err(Fault::Masked),
-            0 => Err(Fault::NoInterrupt {
-                wiring: self
-                    .with_session(cpu, |_, session| Ok(self.pmu.wiring(&session.hardware)))?,
-            }),
+            0 if self.interrupts_masked() => Err(Fault::Masked),
+            0 => Err(Fault::NoInterrupt { wiring: self.wiring(cpu)? }),
         }
     }
 
-    /// Like [`self_test`](Self::self_test), and then checks that code which masks interrupts is
-    /// sampled. If it is not, a profile gives its time to the code that unmasks them.
-    ///
-    /// `with_interrupts_masked` runs its argument with interrupts masked in the kernel's own way,
-    /// as its spin locks do.
     pub fn self_test_masking(
         &self,
         cpu: usize,
-        with_interrupts_masked: impl FnOnce(&mut dyn FnMut()),
+        with_interrupts_masked: &mut dyn FnMut(&mut dyn FnMut()),
     ) -> Result<(), Fault> {
         self.self_test(cpu)?;
-        self.start(cpu)?;
+        self.start(cpu, false)?;
         let (mut before, mut after) = Default::default();
         with_interrupts_masked(&mut || {
             before = self.findings(cpu);
@@ -193,10 +179,7 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
 
     fn findings(&self, cpu: usize) -> Findings {
         let mut found = Findings::default();
-        let Some(snapshot) = self.cpus.get(cpu).and_then(|state| Snapshot::new(state.ring()))
-        else {
-            return found;
-        };
+        let Some(snapshot) = self.buffers().snapshot(cpu) else { return found };
         found.walks = (snapshot.buffer().raw_records().flatten())
             .any(|(_, record)| matches!(record, RawRecord::Extension { kind: kind::STACK, .. }));
         for record in snapshot.buffer().records().flatten() {

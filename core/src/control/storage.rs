@@ -1,61 +1,128 @@
-//! The static memory that a kernel gives the controller.
+//! The memory that a kernel gives, apart from the source.
 
 use core::fmt;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use crate::config::Config;
-use crate::cpu::Deferred;
-use crate::cpu::Session;
-use crate::format::buffer::layout::{Descriptor, MAX_PAGES};
-use crate::ring::{Catalog, Memory, Page, Ring, TryLock, Word};
+use crate::cpu::state::PerCpu;
+use crate::format::buffer::layout::MAX_PAGES;
+use crate::format::stream::writer::PacketWriter;
+use crate::ring::catalog::Catalog;
+use crate::ring::memory::{Page, Ring};
+use crate::ring::try_lock::TryLock;
 use crate::source::driver::Pmu;
 
-/// Buffers and state for `CPUS` CPUs, with `PAGES` pages of 4 KiB for each.
-///
-/// It starts as all zeros, so a `static` of it takes no room in the kernel's image. Beside its
-/// pages each CPU needs up to 12 KiB, and the names of tasks and images share 16 KiB.
-#[repr(C)]
-pub struct Storage<P: Pmu, const CPUS: usize, const PAGES: usize> {
-    pub(super) cpus: [PerCpu<P, PAGES>; CPUS],
-    pub(super) catalog: Catalog,
-    pub(super) request: spin::RwLock<Request>,
+/// The most CPUs that a packet can number.
+pub(super) const MAX_CPUS: usize = u16::MAX as usize - 1;
+
+/// What all CPUs share.
+pub(super) struct Shared {
+    pub catalog: Catalog,
+    pub request: spin::RwLock<Request>,
     /// Tells one trace's packets from another's in a log.
-    pub(super) run: AtomicU32,
-    pub(super) draining: AtomicBool,
+    pub run: AtomicU32,
+    /// The second is for a panic handler that interrupts the sending of a trace.
+    pub writers: [TryLock<PacketWriter>; 2],
+    pub stream: TryLock<Stream>,
+    /// A drain is open, so the trace must not be replaced.
+    pub draining: AtomicBool,
 }
 
+/// What `create` was given.
 pub(super) struct Request {
     pub config: Config,
     pub pages: usize,
 }
 
-/// Aligned so that no two CPUs write one cache line, even where lines are fetched in pairs.
-#[repr(C, align(128))]
-pub(super) struct PerCpu<P: Pmu, const PAGES: usize> {
-    pub session: TryLock<Session<P>>,
-    pub deferred: Deferred,
-    memory: OwnPage<Memory<[Page; PAGES]>>,
+/// How far a streamed trace has been sent. It outlives a drain, so that the next one goes on.
+pub(super) struct Stream {
+    pub writer: PacketWriter,
+    pub progress: Progress,
 }
 
-/// On a page of its own, its offset takes one instruction to add.
-#[repr(align(4096))]
-struct OwnPage<T>(T);
+pub(super) struct Progress {
+    pub step: Step,
+    pub names_sent: usize,
+    /// How often the description has been begun.
+    pub descriptions: u32,
+    pub packets_since_description: u32,
+    pub description_packets: u32,
+    pub deadline: u64,
+    /// This round sends every record, due or not.
+    pub flushing: bool,
+    pub last_round: bool,
+}
 
-impl<P: Pmu, const PAGES: usize> PerCpu<P, PAGES> {
-    const fn new() -> Self {
-        let memory =
-            Memory { descriptor: Descriptor::new(), pages: [const { Word::zeros() }; PAGES] };
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(super) enum Step {
+    Unopened,
+    Names,
+    Describe(usize),
+    /// Sends a CPU's records, until as many bytes have gone as its buffer holds.
+    Records {
+        cpu: usize,
+        sent: usize,
+    },
+    /// Sends a stopped CPU's last loss and its totals.
+    Totals(usize),
+    End,
+    Done,
+}
+
+impl Progress {
+    pub const UNOPENED: Self = Self {
+        step: Step::Unopened,
+        names_sent: 0,
+        descriptions: 0,
+        packets_since_description: 0,
+        description_packets: 0,
+        deadline: 0,
+        flushing: false,
+        last_round: false,
+    };
+}
+
+impl Shared {
+    pub const fn new() -> Self {
         Self {
-            deferred: Deferred::new(),
-            session: TryLock::new(Session::new()),
-            memory: OwnPage(memory),
+            catalog: Catalog::new(),
+            request: spin::RwLock::new(Request { config: Config::ZERO, pages: 0 }),
+            run: AtomicU32::new(0),
+            draining: AtomicBool::new(false),
+            writers: [const { TryLock::new(PacketWriter::ZERO) }; 2],
+            stream: TryLock::new(Stream {
+                writer: PacketWriter::ZERO,
+                progress: Progress::UNOPENED,
+            }),
         }
     }
+}
 
-    #[inline(always)]
-    pub fn ring(&self) -> Ring<'_> {
-        &self.memory.0
+/// The memory, whatever its source's type and its sizes.
+pub(super) trait Buffers: Sync {
+    fn shared(&self) -> &Shared;
+    fn cpus(&self) -> usize;
+    /// Of each CPU.
+    fn pages(&self) -> usize;
+    fn ring(&self, cpu: usize) -> Option<Ring<'_>>;
+}
+
+impl dyn Buffers + '_ {
+    pub fn rings(&self) -> impl Iterator<Item = Ring<'_>> {
+        (0..self.cpus()).filter_map(|cpu| self.ring(cpu))
     }
+}
+
+/// Buffers and state for a [`Controller`](crate::Controller) of `CPUS` CPUs, with `PAGES` pages of
+/// 4 KiB for each.
+///
+/// It starts as all zeros, so a `static` of it takes no room in the kernel's image. Beside its
+/// pages each CPU needs up to 12 KiB, and all share 64 KiB for names and for sending the trace.
+#[repr(C)]
+pub struct Storage<P: Pmu, const CPUS: usize, const PAGES: usize> {
+    pub(super) cpus: [PerCpu<P, [Page; PAGES]>; CPUS],
+    shared: Shared,
 }
 
 impl<P: Pmu, const CPUS: usize, const PAGES: usize> Storage<P, CPUS, PAGES> {
@@ -63,16 +130,28 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Storage<P, CPUS, PAGES> {
     #[allow(clippy::new_without_default, reason = "it is too large for a stack")]
     pub const fn new() -> Self {
         const {
-            assert!(CPUS >= 1 && CPUS < u16::MAX as usize, "CPUS has to be from 1 to 65,534");
+            assert!(CPUS >= 1 && CPUS <= MAX_CPUS, "CPUS has to be from 1 to 65,534");
             assert!(PAGES >= 1 && PAGES <= MAX_PAGES, "PAGES has to be from 1 to 65,536");
         }
-        Self {
-            cpus: [const { PerCpu::new() }; CPUS],
-            catalog: Catalog::new(),
-            request: spin::RwLock::new(Request { config: Config::ZERO, pages: 0 }),
-            run: AtomicU32::new(0),
-            draining: AtomicBool::new(false),
-        }
+        Self { cpus: [const { PerCpu::new() }; CPUS], shared: Shared::new() }
+    }
+}
+
+impl<P: Pmu, const CPUS: usize, const PAGES: usize> Buffers for Storage<P, CPUS, PAGES> {
+    fn shared(&self) -> &Shared {
+        &self.shared
+    }
+
+    fn cpus(&self) -> usize {
+        CPUS
+    }
+
+    fn pages(&self) -> usize {
+        PAGES
+    }
+
+    fn ring(&self, cpu: usize) -> Option<Ring<'_>> {
+        self.cpus.get(cpu).map(|state| PerCpu::<P>::ring(state))
     }
 }
 

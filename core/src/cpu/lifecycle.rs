@@ -2,39 +2,39 @@
 
 use super::hooks::MAX_NOTE_BYTES;
 use super::sample::sample_words;
-use super::{Session, Throttle, used};
+use super::session::Session;
+use super::throttle::Throttle;
 use crate::config::Config;
 use crate::error::Error;
+use crate::format::buffer::encode::RecordSink;
 use crate::format::buffer::layout::{self, PAGE_WORDS, header, load_pair, size, status};
-use crate::format::event::Flags;
+use crate::format::event::{Flags, MAX_NAME};
 use crate::format::pack::Packer;
 use crate::format::record::{CpuState, EventInfo, Note, Setup};
-use crate::linked;
-use crate::ring::{Out, Ring, Word, Writer, note_words};
-use crate::source::context::Context;
+use crate::ring::memory::Ring;
+use crate::ring::reservation::Reservation;
+use crate::ring::word::Word;
+use crate::ring::writer::Writer;
 use crate::source::driver::{Plan, Pmu};
-use crate::source::unwind::NoStack;
 
 impl<P: Pmu> Session<P> {
     /// Probes this CPU and works out everything that can fail. It changes no register or record.
-    pub fn prepare(&mut self, pmu: &P, config: &Config, pages: usize) -> Result<(), Error> {
+    pub(super) fn prepare(&mut self, pmu: &P, config: &Config, pages: usize) -> Result<(), Error> {
         self.hardware = pmu.probe()?;
-        self.encode_events(pmu, config)?;
-        self.assign_counters(config)?;
+        self.assign_counters(pmu, config)?;
         let hardware_depth = pmu.properties(&self.hardware).branch_depth;
         self.branch_depth = hardware_depth.min(config.options.branch_depth.into()) as u8;
 
-        let followers =
-            used(&mut self.slots, self.len).iter().filter(|slot| slot.rate == 0).count();
-        let mut largest = size::ONE_VALUE + note_words(MAX_NOTE_BYTES);
-        for slot in used(&mut self.slots, self.len) {
-            let words = sample_words(slot, followers, self.branch_depth);
-            (slot.sample_words, largest) = (words as u32, largest.max(words));
+        let followers = self.slots.iter().filter(|slot| slot.rate == 0).count();
+        let mut largest = size::ONE_VALUE + size::note(MAX_NOTE_BYTES);
+        for slot in self.slots.iter_mut() {
+            let words = sample_words(slot, followers, self.branch_depth.into());
+            (slot.sample_words, largest) = (words as u16, largest.max(words));
         }
-        let [first, ..] = &self.slots;
-        self.plain = self.rounds == 1
-            && followers + 1 == self.len
-            && pmu.cycle_counter().is_none_or(|counter| counter == first.counter)
+        let [first, ..] = &self.slots.all;
+        self.fits_fast_path = self.sets == 1
+            && followers + 1 == self.slots.len()
+            && pmu.cycle_counter().is_none_or(|counter| counter == first.assignment.counter)
             && first.flags & (Flags::PC | Flags::TIMEBASE | Flags::LAST_BRANCH) == Flags::PC;
 
         let needed = Writer::minimum_capacity(config.buffer_mode(), largest, self.stop_words());
@@ -42,12 +42,13 @@ impl<P: Pmu> Session<P> {
         if pages < needed { Err(Error::BufferTooSmall { pages, needed }) } else { Ok(()) }
     }
 
+    /// The most words of the final counts.
     fn stop_words(&self) -> usize {
-        self.switch_words() + self.len * size::ONE_VALUE + size::LOSS
+        size::ONE_VALUE + usize::from(self.slots.len) * (size::ONE_VALUE + size::TASK_COUNT)
     }
 
     /// Empties the buffer and describes the new trace in front of it.
-    pub fn begin_trace(
+    pub(super) fn begin_trace(
         &mut self,
         pmu: &P,
         ring: Ring<'_>,
@@ -71,7 +72,7 @@ impl<P: Pmu> Session<P> {
         ring.unlock();
 
         self.enabled = 0;
-        for slot in used(&mut self.slots, self.len) {
+        for slot in self.slots.iter_mut() {
             (slot.total, slot.reported, slot.running) = (0, 0, 0);
         }
         Ok(())
@@ -83,28 +84,25 @@ impl<P: Pmu> Session<P> {
         ring.set_header(header::TICKS_PER_SECOND, rate as u32);
         ring.set_header(header::TICKS_PER_SECOND + 1, (rate >> 32) as u32);
 
-        let mut out = Out { words: &ring.descriptor.description, at: 0 };
-        let fields = &mut [0; crate::format::event::MAX_NAME + 24];
+        let mut out = Reservation::new(&ring.descriptor.description);
+        let fields = &mut [0; MAX_NAME + 24];
         put_note(&mut out, fields, &properties);
         put_note(&mut out, fields, &Setup::new(rate, config.buffer_mode()));
         for (slot, event) in self.slots.iter().zip(config.events()) {
             let scratch = &mut [0; 17];
-            let name = pmu.substitute(&self.hardware, event.as_linked()).event.spell(scratch);
-            put_note(
-                &mut out,
-                fields,
-                &EventInfo::new(slot.id, slot.rate.into(), slot.flags, name),
-            );
+            let name = pmu.substitute(&self.hardware, *event).event.spell(scratch);
+            let info = EventInfo::new(slot.id, slot.rate.into(), slot.flags, name);
+            put_note(&mut out, fields, &info);
         }
-        ring.descriptor.description_words.set(out.at as u32);
+        ring.descriptor.description_words.set(out.written().unwrap_or(0) as u32);
     }
 
     /// Goes on with the trace that the last stop ended.
-    pub fn continue_trace(&mut self, pmu: &P, ring: Ring<'_>) {
+    pub(super) fn continue_trace(&mut self, pmu: &P, ring: Ring<'_>) {
         ring.descriptor.status.publish(status::RUNNING);
         self.writer.hold_back(self.stop_words());
-        self.write_number(ring, load_pair(&ring.descriptor.stopped_at), CpuState::TAG, 0);
-        self.write_number(ring, pmu.now(), CpuState::TAG, 1);
+        self.write_number(ring, load_pair(&ring.descriptor.stopped_at), &CpuState::new(false));
+        self.write_number(ring, pmu.now(), &CpuState::new(true));
         self.running = true;
         // The kernel may have switched tasks meanwhile.
         if self.knows_task() {
@@ -113,11 +111,11 @@ impl<P: Pmu> Session<P> {
     }
 
     /// Programs the counters and leaves them paused.
-    pub fn arm(&mut self, pmu: &P, config: &Config) {
+    pub(super) fn arm(&mut self, pmu: &P, config: &Config) {
         let mut plan = Plan { interrupts: true, ..Plan::default() };
-        for slot in used(&mut self.slots, self.len) {
-            plan.counters |= 1u64.wrapping_shl(slot.counter);
-            if slot.flags.as_linked().contains(Flags::LAST_BRANCH) {
+        for slot in self.slots.iter_mut() {
+            plan.counters |= slot.assignment.bit();
+            if slot.flags.contains(Flags::LAST_BRANCH) {
                 plan.branches |= slot.flags & (Flags::OS | Flags::USER);
             }
             slot.due = if slot.rate == 0 { u64::MAX } else { slot.total + u64::from(slot.rate) };
@@ -131,71 +129,49 @@ impl<P: Pmu> Session<P> {
         }
         self.writer.hold_back(self.stop_words());
         pmu.begin(&mut self.hardware, plan);
-        self.round = 0;
-        self.mount_round(pmu, 1);
+        self.set = 0;
+        self.schedule(pmu, Some(self.set));
         self.running = true;
-        self.short_path_opened_at = None;
+        self.fast_path_opened_at = None;
         self.accounted_at = pmu.now();
     }
 
-    /// Releases the paused counters and writes the final counts. `interrupted` says where an
-    /// overflow interrupt has landed since they were paused, if one has.
-    #[inline(never)]
-    pub fn finish(&mut self, pmu: &P, ring: Ring<'_>, interrupted: impl Fn() -> Option<Context>) {
+    /// Releases the paused counters, and returns the time.
+    pub(super) fn disarm(&mut self, pmu: &P) -> u64 {
         let time = pmu.now();
         self.account_time(time);
-        self.mount_round(pmu, 0);
+        self.schedule(pmu, None);
         pmu.end(&mut self.hardware);
         self.running = false;
+        time
+    }
 
-        if let Some(context) = interrupted() {
-            (self.interrupt.context, self.interrupt.time) = (context, time);
-            (0..linked::events(self.len)).for_each(|index| self.write_last_sample(ring, index));
-        }
+    /// Writes the final counts, and marks the trace as stopped.
+    pub(super) fn end_trace(&mut self, pmu: &P, ring: Ring<'_>, time: u64) {
         self.writer.hold_back(0);
-        let words = self.stop_words() - size::LOSS - size::ONE_VALUE;
-        if self.writer.reserve(ring, words, time) {
-            let mut out = self.writer.out(ring);
+        if let Some(mut out) = self.writer.reserve(ring, self.stop_words(), time) {
             out.time(time);
-            out.at = self.put_counts(pmu, ring, out.at, true);
+            self.put_counts(pmu, &mut out, true);
             if self.knows_task() {
                 self.end_turn(pmu, &mut out);
             }
-            self.writer.commit(ring, out.at);
+            self.writer.commit(ring, &out);
         }
-        self.store_totals(ring, time);
-        self.writer.request_drain(ring);
-    }
-
-    /// The counters are gone, so it has no branches, and its followers are left to the final counts.
-    fn write_last_sample(&mut self, ring: Ring<'_>, index: usize) {
-        let Some(slot) = self.slots.get_mut(index) else { return };
-        let (periods @ 1.., words) = (slot.take_periods(slot.total), slot.sample_words) else {
-            return;
-        };
-        if !self.writer.reserve(ring, words as usize, self.interrupt.time) {
-            return self.writer.lose(ring, 1, 0);
-        }
-        let end = self.put_sample::<NoStack>(ring, index, periods, None);
-        self.writer.commit(ring, end);
-    }
-
-    /// The descriptor has room for these however full the buffer is.
-    fn store_totals(&self, ring: Ring<'_>, time: u64) {
+        // The descriptor has room for the totals however full the buffer is.
         let descriptor = &ring.descriptor;
-        for (index, (words, slot)) in descriptor.totals.iter().zip(&self.slots).enumerate() {
-            words.event.set(if index < self.len { slot.id.0.into() } else { 0 });
+        for (words, slot) in descriptor.totals.iter().zip(self.slots.iter()) {
+            words.event.set(slot.id.0.into());
             Word::set_pair(&words.count, slot.total);
             Word::set_pair(&words.running, slot.running);
         }
+        descriptor.totals.get(self.slots.len()).into_iter().for_each(|end| end.event.set(0));
         Word::set_pair(&descriptor.enabled, self.enabled);
         Word::set_pair(&descriptor.stopped_at, time);
         descriptor.status.publish(status::STOPPED);
+        self.writer.request_drain(ring);
     }
 }
 
-fn put_note<N: Note>(out: &mut Out<'_>, scratch: &mut [u8], note: &N) {
-    let mut fields = Packer::new(scratch);
-    note.pack(&mut fields);
-    out.note(N::TAG, fields.finish().unwrap_or_default());
+fn put_note<N: Note>(out: &mut Reservation<'_>, scratch: &mut [u8], note: &N) {
+    out.note(N::TAG, Packer::pack(scratch, |fields| note.pack(fields)).unwrap_or_default());
 }

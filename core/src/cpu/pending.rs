@@ -1,18 +1,17 @@
-//! Word that an interrupt leaves for the call of ours that it landed in.
+//! Work that a call leaves for the call of ours that it has interrupted.
 //!
-//! That call has the CPU's claim, so the interrupt can touch neither the session nor the buffer.
-//! It quiets the hardware, notes where it landed, and returns. The interrupted call serves the
-//! overflow as soon as it lets go of the claim.
+//! That call has the session's lock, so an interrupt can touch neither the session nor the buffer.
+//! It quiets the hardware, notes where it landed, and returns.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use crate::format::buffer::layout::load_pair;
-use crate::ring::Word;
+use crate::ring::word::Word;
 use crate::source::context::Context;
 
 #[repr(C)]
-pub(crate) struct Deferred {
+pub(super) struct Pending {
     any: AtomicBool,
     overflow: AtomicBool,
     /// Overflow flags are being cleared, so an interrupt for one can no longer be recognised.
@@ -26,15 +25,15 @@ pub(crate) struct Deferred {
     space: [Word; 2],
 }
 
-/// What was left.
-pub(crate) struct Left {
+/// What was pending.
+pub(super) struct Work {
     pub overflow: bool,
     pub ticks: u32,
     pub lost_others: u32,
     pub context: Context,
 }
 
-impl Deferred {
+impl Pending {
     pub const fn new() -> Self {
         Self {
             any: AtomicBool::new(false),
@@ -49,8 +48,8 @@ impl Deferred {
         }
     }
 
-    #[inline(always)]
-    pub fn is_waiting(&self) -> bool {
+    #[inline]
+    pub fn any(&self) -> bool {
         self.any.load(Relaxed)
     }
 
@@ -85,31 +84,31 @@ impl Deferred {
             .masked(self.masked.load(Relaxed))
     }
 
-    pub fn leave_overflow(&self, context: Context) {
+    pub fn add_overflow(&self, context: Context) {
         self.overflow.store(true, SeqCst);
-        self.leave(context);
+        self.landed_in(context);
     }
 
-    pub fn leave_tick(&self, context: Context) {
+    pub fn add_tick(&self, context: Context) {
         self.ticks.fetch_add(1, SeqCst);
-        self.leave(context);
+        self.landed_in(context);
     }
 
-    pub fn leave_loss(&self) {
+    pub fn add_loss(&self) {
         self.lost_others.fetch_add(1, SeqCst);
         self.any.store(true, SeqCst);
     }
 
-    fn leave(&self, context: Context) {
+    fn landed_in(&self, context: Context) {
         Word::set_pair(&self.pc, context.pc);
         Word::set_pair(&self.space, context.space);
         self.masked.store(context.masked, Relaxed);
         self.any.store(true, SeqCst);
     }
 
-    pub fn take(&self) -> Left {
+    pub fn take(&self) -> Work {
         self.any.store(false, SeqCst);
-        Left {
+        Work {
             overflow: self.overflow.swap(false, SeqCst),
             ticks: self.ticks.swap(0, SeqCst),
             lost_others: self.lost_others.swap(0, SeqCst),

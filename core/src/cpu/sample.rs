@@ -1,143 +1,124 @@
 //! Writes one sample's records.
 
-use super::{Session, Slot, used};
-use crate::format::buffer::layout::{
-    MAX_FUCHSIA_BRANCHES, extension_word, fuchsia_word, kind, size,
-};
-use crate::format::event::Flags;
-use crate::ring::{Out, Ring, Word};
+use super::session::Session;
+use super::slot::Slot;
+use crate::format::buffer::encode::RecordSink;
+use crate::format::buffer::layout::size;
+use crate::format::event::{EventId, Flags};
+use crate::ring::memory::Ring;
+use crate::ring::reservation::Reservation;
 use crate::source::context::Context;
 use crate::source::driver::Pmu;
-use crate::source::unwind::{Frames, Unwind};
+use crate::source::unwind::{AnyStack, Frames, Unwind};
 
-/// A TIME and a PC record.
-#[inline(always)]
-pub(super) fn put_pc<U>(out: &mut Out<'_>, pc_word: u32, time: u64, context: &Context<U>) {
-    let ([time, time_high], [space, space_high], [pc, pc_high]) =
-        (halves(time), halves(context.space), halves(context.pc));
-    let time_word = fuchsia_word(kind::TIME, 0);
-    out.put([time_word, time, time_high, pc_word, space, space_high, pc, pc_high]);
+/// The most words of a sample with no stack, counts or branches: a TIME, a PC and a DETAIL.
+pub(super) const PC_SAMPLE_WORDS: usize = 2 * size::ONE_VALUE + size::PC;
+
+/// The most words that a sample of `slot`'s event takes.
+pub(super) fn sample_words(slot: &Slot, followers: usize, branch_depth: usize) -> usize {
+    let with = |flag, words| if slot.flags.contains(flag) { words } else { 0 };
+    let branches = size::branches_header(branch_depth) + branch_depth * size::BRANCH;
+    PC_SAMPLE_WORDS
+        + with(Flags::STACK, size::stack(slot.stack_depth.into()))
+        + with(Flags::TIMEBASE, followers * size::ONE_VALUE)
+        + with(Flags::LAST_BRANCH, branches)
 }
 
+/// Walks `stack` straight into the buffer.
 #[inline(always)]
-fn halves(value: u64) -> [u32; 2] {
-    [value as u32, (value >> 32) as u32]
+pub(super) fn put_stack(out: &mut Reservation<'_>, depth: u8, user: bool, stack: &impl Unwind) {
+    let mut header = out.set_aside(size::STACK);
+    let mut frames = Frames::new(out.peek(usize::from(depth) * size::FRAME).as_chunks().0);
+    stack.walk(&mut frames);
+    let kernel_frames = if user { 0 } else { frames.user_from.unwrap_or(frames.len()) };
+    header.stack_header(frames.len(), kernel_frames, frames.link, frames.is_cut);
+    out.advance(frames.len().wrapping_mul(size::FRAME));
 }
 
-/// A DETAIL record, unless the sample is of unmasked kernel code and stands for one period.
-#[inline(always)]
-pub(super) fn put_detail<U>(out: &mut Out<'_>, periods: u64, context: &Context<U>) {
-    let Context { user, masked, .. } = *context;
-    if user || masked || periods != 1 {
-        let [low, high] = halves(periods);
-        let flags = if user { kind::USER } else { 0 } | if masked { kind::MASKED } else { 0 };
-        out.put([extension_word(kind::DETAIL, flags, size::ONE_VALUE), low, high]);
+/// Each part of a sample is written out of line, so that their stack frames do not add up.
+#[inline(never)]
+fn put_sample(
+    out: &mut Reservation<'_>,
+    slot: &Slot,
+    context: &Context<AnyStack<'_>>,
+    time: u64,
+    periods: u64,
+) {
+    out.time(time);
+    match slot.flags.contains(Flags::PC) {
+        true => out.pc(slot.id, context.space, context.pc),
+        false => out.tick(slot.id),
+    }
+    out.detail(periods, context.user, context.masked);
+    if context.stack.walks() && slot.stack_depth != 0 {
+        put_stack(out, slot.stack_depth, context.user, &context.stack);
     }
 }
 
-#[inline(always)]
-pub(super) fn put_stack(out: &mut Out<'_>, depth: u8, user: bool, stack: &impl Unwind) {
-    let depth = usize::from(depth);
-    let room =
-        out.words.get(out.at..).and_then(|rest| rest.get(..size::STACK + depth * size::FRAME));
-    let Some(([first, kernel_frames, link @ ..], slots)) =
-        room.and_then(<[Word]>::split_first_chunk::<{ size::STACK }>)
-    else {
-        return;
-    };
-    let mut frames = Frames::new(link, slots.as_chunks().0);
-    stack.walk(&mut frames);
-
-    // The minimum changes nothing, but this way the compiler knows that the rest fits.
-    let words = (depth - frames.free().min(depth)) * size::FRAME;
-    let user_from = if user { depth } else { frames.user_from.unwrap_or(frames.free()) };
-    first.set(extension_word(kind::STACK, frames.flags, size::STACK) + extension_word(0, 0, words));
-    kernel_frames.set((depth - user_from) as u32);
-    out.at += size::STACK + words;
-}
-
-/// The most words that a sample of `slot`'s event takes.
-pub(super) fn sample_words(slot: &Slot, followers: usize, branch_depth: u8) -> usize {
-    let flags = slot.flags.as_linked();
-    let with = |flag, words| if flags.contains(flag) { words } else { 0 };
-    2 * size::ONE_VALUE
-        + size::PC
-        + with(Flags::STACK, size::STACK + usize::from(slot.stack_depth) * size::FRAME)
-        + with(Flags::TIMEBASE, followers * size::ONE_VALUE)
-        + with(Flags::LAST_BRANCH, size::LAST_BRANCH + usize::from(branch_depth) * size::BRANCH)
-}
-
-/// Each of these writes into room that is reserved, and returns where it ended.
 impl<P: Pmu> Session<P> {
-    /// Starts a group with the `index`th event's sample, and its stack.
-    #[inline(never)]
-    pub(super) fn put_sample<U: Unwind>(
-        &self,
+    /// Rearms the counters that have `overflowed`, and writes their samples. After the stop there
+    /// are no counters, and it writes every sample that is due.
+    #[inline(always)]
+    pub(super) fn write_due_samples(
+        &mut self,
+        pmu: &P,
         ring: Ring<'_>,
-        index: usize,
-        periods: u64,
-        stack: Option<&U>,
-    ) -> usize {
-        let (mut out, context) = (self.writer.out(ring), &self.interrupt.context);
-        let Some(slot) = self.slots.get(index) else { return out.at };
-        if slot.flags.contains(Flags::PC) {
-            put_pc(&mut out, slot.pc_word, self.interrupt.time, context);
-        } else {
-            let [time, time_high] = halves(self.interrupt.time);
-            let tick = fuchsia_word(kind::TICK, slot.id.0);
-            out.put([fuchsia_word(kind::TIME, 0), time, time_high, tick]);
+        overflowed: u64,
+        context: &Context<AnyStack<'_>>,
+        time: u64,
+    ) {
+        for index in 0..self.slots.len() {
+            let Some(slot) = self.slots.get_mut(index) else { break };
+            if self.running && slot.bit & overflowed == 0 {
+                continue;
+            }
+            let total = slot.current(pmu, &self.hardware);
+            let periods = slot.take_periods(total);
+            if self.running {
+                slot.rearm(pmu, &mut self.hardware, total, self.throttle.skipped_periods());
+            }
+            if periods == 0 {
+                continue;
+            }
+            let Some(mut out) = self.writer.reserve(ring, slot.sample_words.into(), time) else {
+                self.writer.lose(ring, 1, 0);
+                continue;
+            };
+            put_sample(&mut out, slot, context, time, periods);
+            // After the stop there are no branches, and the final counts cover the followers.
+            let (id, flags) = (slot.id, if self.running { slot.flags } else { Flags::empty() });
+            if flags.contains(Flags::TIMEBASE) {
+                self.put_counts(pmu, &mut out, false);
+            }
+            if flags.contains(Flags::LAST_BRANCH) {
+                self.put_branches(pmu, &mut out, id, context.space);
+            }
+            self.writer.commit(ring, &out);
         }
-        put_detail(&mut out, periods, context);
-        if let Some(stack) =
-            stack.filter(|_| U::WALKS && slot.stack_depth != 0 && self.interrupt.is_own())
-        {
-            put_stack(&mut out, slot.stack_depth, context.user, stack);
-        }
-        out.at
     }
 
     /// A COUNT for each event that is only counted or, at the `last`, for every event: what its
     /// samples and earlier counts do not cover. So the counts of a lost sample go to the next.
     #[inline(never)]
-    pub(super) fn put_counts(&mut self, pmu: &P, ring: Ring<'_>, at: usize, last: bool) -> usize {
-        let mut out = Out { words: ring.words(), at };
-        for slot in used(&mut self.slots, self.len).iter_mut().filter(|slot| last || slot.rate == 0)
-        {
+    pub(super) fn put_counts(&mut self, pmu: &P, out: &mut Reservation<'_>, last: bool) {
+        for slot in self.slots.iter_mut().filter(|slot| last || slot.rate == 0) {
             let total = slot.current(pmu, &self.hardware);
             let covered = if slot.rate == 0 { slot.reported } else { slot.sampled() };
             slot.reported = total;
-            out.record(fuchsia_word(kind::COUNT, slot.id.0), total.wrapping_sub(covered));
+            out.count(slot.id, total.wrapping_sub(covered));
         }
-        out.at
     }
 
     #[inline(never)]
-    pub(super) fn put_branches(
-        &mut self,
-        pmu: &P,
-        ring: Ring<'_>,
-        at: usize,
-        index: usize,
-    ) -> usize {
-        let depth = usize::from(self.branch_depth);
-        let fuchsia = depth <= MAX_FUCHSIA_BRANCHES;
-        let start = at + if fuchsia { size::LAST_BRANCH } else { 1 };
-        let room = ring.words().get(start..).and_then(|rest| rest.get(..depth * size::BRANCH));
-        // A driver that passes on too many finds no room for them.
-        let mut out = Out { words: room.unwrap_or_default(), at: 0 };
-        pmu.branches(&mut self.hardware, depth as u32, |branch| {
-            let ([from, from_high], [to, to_high]) = (halves(branch.from()), halves(branch.to()));
-            out.put([from, from_high, to, to_high, branch.info() as u32, 0]);
+    fn put_branches(&mut self, pmu: &P, out: &mut Reservation<'_>, event: EventId, space: u64) {
+        let depth = self.branch_depth;
+        let (mut header, mut count) = (out.set_aside(size::branches_header(depth.into())), 0);
+        pmu.branches(&mut self.hardware, depth.into(), |branch| {
+            if count < depth {
+                out.branch(&branch);
+                count += 1;
+            }
         });
-        let mut front = Out { words: ring.words(), at };
-        if fuchsia {
-            let event = self.slots.get(index).map_or(0, |slot| slot.id.0);
-            let [space, space_high] = halves(self.interrupt.context.space);
-            let count = (out.at / size::BRANCH) as u32;
-            front.put([fuchsia_word(kind::LAST_BRANCH, event), count, space, space_high]);
-        } else {
-            front.put([extension_word(kind::BRANCHES, 0, 1 + out.at)]);
-        }
-        start + out.at
+        header.branches_header(event, space, count.into(), depth.into());
     }
 }

@@ -3,9 +3,38 @@
 //! A counter is only ever written while it is paused, after its reading has gone into the total.
 //! So no event is dropped, however late the interrupt comes.
 
-use crate::format::event::{EventId, Flags};
-use crate::linked;
+use core::ops::{Deref, DerefMut};
+
+use crate::format::event::{EventId, Flags, MAX_EVENTS};
+use crate::source::assign::Assignment;
 use crate::source::driver::Pmu;
+
+/// The events of a session. Those past the length keep their counts, for a CPU that resumes.
+#[repr(C)]
+pub(super) struct Slots {
+    pub all: [Slot; MAX_EVENTS],
+    pub len: u8,
+}
+
+impl Slots {
+    pub const ZERO: Self = Self { all: [Slot::ZERO; MAX_EVENTS], len: 0 };
+}
+
+impl Deref for Slots {
+    type Target = [Slot];
+
+    #[inline]
+    fn deref(&self) -> &[Slot] {
+        self.all.get(..self.len.into()).unwrap_or_default()
+    }
+}
+
+impl DerefMut for Slots {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [Slot] {
+        self.all.get_mut(..self.len.into()).unwrap_or_default()
+    }
+}
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -18,21 +47,15 @@ pub(super) struct Slot {
     pub due: u64,
     /// The counter's bit among overflow flags, or 0 while the event has no counter.
     pub bit: u64,
-    pub counter: u32,
     pub rate: u32,
-    /// The first word of its PC records.
-    pub pc_word: u32,
-    /// The most words that a sample takes.
-    pub sample_words: u32,
     pub flags: Flags,
+    /// The most words that a sample takes.
+    pub sample_words: u16,
     pub id: EventId,
     /// 0 if no stack is recorded.
     pub stack_depth: u8,
-    /// A bit for each round in which the event has its counter.
-    pub rounds: u32,
+    pub assignment: Assignment,
     pub select: u64,
-    /// Bits of the counters that can count it.
-    pub allowed: u64,
     /// The total that COUNT records have covered, for an event that is only counted.
     pub reported: u64,
     /// The total when the running task's turn began.
@@ -41,41 +64,41 @@ pub(super) struct Slot {
     pub running: u64,
 }
 
+impl AsMut<Assignment> for Slot {
+    fn as_mut(&mut self) -> &mut Assignment {
+        &mut self.assignment
+    }
+}
+
 impl Slot {
-    pub const ZERO: Self = Self {
+    const ZERO: Self = Self {
         total: 0,
         loaded: 0,
         mask: 0,
         due: 0,
-        rate: 0,
         bit: 0,
-        counter: 0,
-        pc_word: 0,
-        sample_words: 0,
+        rate: 0,
         flags: Flags::empty(),
+        sample_words: 0,
         id: EventId(0),
         stack_depth: 0,
-        rounds: 0,
+        assignment: Assignment::new(0, false),
         select: 0,
-        allowed: 0,
         reported: 0,
         at_switch: 0,
         running: 0,
     };
 
-    /// The counter, but the compiler sees when it can only be that of the cycles.
-    #[inline(always)]
-    fn counter(&self, pmu: &impl Pmu) -> u32 {
-        pmu.cycle_counter().filter(|_| !linked::OTHER_EVENTS.is_used()).unwrap_or(self.counter)
-    }
-
-    /// The total now.
+    /// The total now. It is out of line because reading a counter by number is a jump table.
     #[inline(never)]
     pub fn current<P: Pmu>(&self, pmu: &P, cpu: &P::Cpu) -> u64 {
-        if self.bit == 0 { self.total } else { self.total_at(pmu.read(cpu, self.counter(pmu))) }
+        match self.bit {
+            0 => self.total,
+            _ => self.total_at(pmu.read(cpu, self.assignment.counter)),
+        }
     }
 
-    #[inline(always)]
+    #[inline]
     fn total_at(&self, reading: u64) -> u64 {
         self.total.wrapping_add(reading.wrapping_sub(self.loaded) & self.mask)
     }
@@ -83,14 +106,14 @@ impl Slot {
     /// Moves on by one period and rearms, if exactly one is due.
     #[inline(always)]
     pub fn take_one_period<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu) -> bool {
-        let counter = pmu.cycle_counter().unwrap_or(self.counter);
+        let counter = pmu.cycle_counter().unwrap_or(self.assignment.counter);
         let total = self.total_at(pmu.read(cpu, counter));
         let (late, rate) = (total.wrapping_sub(self.due), u64::from(self.rate));
         if late >= rate {
             return false;
         }
         (self.total, self.due) = (total, self.due.wrapping_add(rate));
-        self.loaded = pmu.load(cpu, counter, rate - late);
+        self.loaded = pmu.load(cpu, counter, rate.wrapping_sub(late));
         true
     }
 
@@ -102,7 +125,7 @@ impl Slot {
     /// Moves the due point past `total`, and returns how many periods that took.
     pub fn take_periods(&mut self, total: u64) -> u64 {
         let late = total.checked_sub(self.due).and_then(|late| late.checked_div(self.rate.into()));
-        let periods = late.map_or(0, |whole| whole + 1);
+        let periods = late.map_or(0, |whole| whole.saturating_add(1));
         self.due = self.due.wrapping_add(periods.wrapping_mul(self.rate.into()));
         periods
     }
@@ -110,24 +133,26 @@ impl Slot {
     /// Sets the paused counter to overflow when a sample is due, `skipped` periods later.
     #[inline(never)]
     pub fn rearm<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu, total: u64, skipped: u64) {
-        let distance =
-            self.due.saturating_sub(total).saturating_add(skipped * u64::from(self.rate));
-        (self.total, self.loaded) = (total, pmu.load(cpu, self.counter(pmu), distance.max(1)));
+        let skipped = skipped.saturating_mul(self.rate.into());
+        let distance = self.due.saturating_sub(total).saturating_add(skipped).max(1);
+        (self.total, self.loaded) = (total, pmu.load(cpu, self.assignment.counter, distance));
     }
 
-    pub fn mount<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu, skipped: u64) {
-        let counter = self.counter(pmu);
-        self.bit = 1u64.wrapping_shl(counter);
+    /// Puts the event on its counter.
+    pub fn schedule_in<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu, skipped: u64) {
+        let counter = self.assignment.counter;
+        self.bit = self.assignment.bit();
         self.mask = u64::MAX.wrapping_shr(pmu.width(cpu, counter).wrapping_neg());
         pmu.program(cpu, counter, self.select);
         self.rearm(pmu, cpu, self.total, skipped);
     }
 
-    pub fn unmount<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu) {
+    /// Takes the event off its counter, if it has one.
+    pub fn schedule_out<P: Pmu>(&mut self, pmu: &P, cpu: &mut P::Cpu) {
         if self.bit != 0 {
             self.total = self.current(pmu, cpu);
             self.bit = 0;
-            pmu.release(cpu, self.counter(pmu));
+            pmu.release(cpu, self.assignment.counter);
         }
     }
 }

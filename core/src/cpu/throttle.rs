@@ -44,7 +44,7 @@ impl Throttle {
 
     /// How many periods pass without a sample before each one that has one.
     pub fn skipped_periods(&self) -> u64 {
-        1u64.wrapping_shl(self.shift) - 1
+        1u64.wrapping_shl(self.shift).wrapping_sub(1)
     }
 
     /// Ends a window with an interrupt that was entered at `entered`. Returns the new number of
@@ -52,7 +52,7 @@ impl Throttle {
     #[inline(never)]
     pub fn review(&mut self, entered: u64, now: u64) -> Option<u32> {
         let interrupts = core::mem::take(&mut self.interrupts).max(1);
-        // The short path ends a window at a place in the buffer, which may be many interrupts on.
+        // The fast path ends a window at a place in the buffer, which may be many interrupts on.
         let elapsed = now.wrapping_sub(core::mem::replace(&mut self.began, now));
         let elapsed = elapsed.saturating_mul(WINDOW.into()).checked_div(interrupts).unwrap_or(0);
         // The lesser of two, because a hypervisor may take the CPU away during one.
@@ -66,12 +66,13 @@ impl Throttle {
                 .checked_div(elapsed)
                 .map_or(u64::BITS, |ratio| ratio.checked_ilog2().unwrap_or(0));
             // A step at a time, near enough, because a coarse clock may show no time passing.
-            self.shift = (self.shift + 1 + short_by.min(3)).min(MAX_SHIFT + 1);
+            self.shift = self.shift.saturating_add(1 + short_by.min(3)).min(MAX_SHIFT + 1);
         } else if !self.has_given_up() {
             // Half of the slack is kept, so that the next window does not undo this one.
             let slack = elapsed.checked_div(floor).map_or(u64::MAX, |slack| slack / 2);
             self.shift = self.shift.saturating_sub(slack.checked_ilog2().unwrap_or(0));
         }
-        (self.shift != before).then(|| if self.has_given_up() { 0 } else { 1 << self.shift })
+        (self.shift != before)
+            .then(|| if self.has_given_up() { 0 } else { 1u32.wrapping_shl(self.shift) })
     }
 }

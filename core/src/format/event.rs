@@ -2,8 +2,6 @@
 
 use core::fmt;
 
-use crate::linked;
-
 /// Something that a source can count.
 ///
 /// The six portable events work on every driver that has a counter for them. An event that the
@@ -86,22 +84,19 @@ impl Event {
     }
 
     /// The displayed name, made without `core::fmt` so that a kernel does not have to link it.
-    #[inline]
     pub(crate) fn spell(self, scratch: &mut [u8; 17]) -> &[u8] {
         let Self::Raw(code) = self else {
             let name = self.name().unwrap_or_default().as_bytes();
             return name.get(..MAX_NAME).unwrap_or(name);
         };
         let digits = (code | 1).ilog2() as usize / 4 + 1;
-        for (place, byte) in scratch.iter_mut().rev().enumerate() {
-            let digit = code.wrapping_shr(4 * place as u32) as u8 & 0xf;
-            *byte = match digit {
-                _ if place == digits => b'r',
-                0..10 => b'0' + digit,
-                _ => b'a' - 10 + digit,
-            };
+        let [letter, hex @ ..] = scratch;
+        *letter = b'r';
+        for (place, byte) in hex.iter_mut().take(digits).rev().enumerate() {
+            let digit = char::from_digit((code >> (4 * place) & 0xf) as u32, 16);
+            *byte = digit.unwrap_or_default() as u8;
         }
-        scratch.get(16 - digits..).unwrap_or_default()
+        scratch.get(..=digits).unwrap_or_default()
     }
 }
 
@@ -167,14 +162,6 @@ bitflags::bitflags! {
 impl Flags {
     /// The flags that say something about a sample, and so need a rate.
     pub(crate) const SAMPLING: Self = Self::all().difference(Self::OS.union(Self::USER));
-
-    /// The same, but the compiler sees which flags this kernel never asks for.
-    #[inline(always)]
-    pub(crate) fn as_linked(self) -> Self {
-        let unless = |used, flag| if used { Self::empty() } else { flag };
-        self - unless(linked::STACKS.is_used(), Self::STACK)
-            - unless(linked::BRANCHES.is_used(), Self::LAST_BRANCH)
-    }
 }
 
 impl fmt::Display for Flags {

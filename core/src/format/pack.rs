@@ -1,4 +1,6 @@
 //! Packed integers: LEB128, with zigzag for differences.
+//!
+//! A host wants these loops inlined, and a kernel wants one copy of each.
 
 /// Writes into a slice without failing. What does not fit is still measured, so one check at the
 /// end serves a whole record, and an empty slice gives a length.
@@ -12,6 +14,13 @@ impl<'a> Packer<'a> {
         Self { bytes, len: 0 }
     }
 
+    /// What `fields` packs into `scratch`, if it all fits.
+    pub fn pack(scratch: &'a mut [u8], fields: impl FnOnce(&mut Self)) -> Option<&'a [u8]> {
+        let mut out = Self::new(scratch);
+        fields(&mut out);
+        out.finish()
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }
@@ -21,13 +30,13 @@ impl<'a> Packer<'a> {
         self.bytes.get(..self.len)
     }
 
-    #[cfg_attr(target_os = "none", inline(never))]
     #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn byte(&mut self, byte: u8) {
         if let Some(slot) = self.bytes.get_mut(self.len) {
             *slot = byte;
         }
-        self.len += 1;
+        self.len = self.len.saturating_add(1);
     }
 
     #[inline(never)]
@@ -40,11 +49,13 @@ impl<'a> Packer<'a> {
     }
 
     /// Writes `value` as its difference from `last`, which then becomes `value`.
+    #[inline(never)]
     pub fn delta(&mut self, last: &mut u64, value: u64) {
         let difference = value.wrapping_sub(core::mem::replace(last, value)) as i64;
         self.number((difference << 1 ^ difference >> 63) as u64);
     }
 
+    #[inline(never)]
     pub fn bytes(&mut self, bytes: &[u8]) {
         self.number(bytes.len() as u64);
         self.raw(bytes);
@@ -66,9 +77,8 @@ impl<'a> Unpacker<'a> {
         self.0.split_off_first().copied()
     }
 
-    /// Kernels read few numbers, so there it is not repeated at each use.
+    #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
-    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn number(&mut self) -> Option<u64> {
         let (mut value, mut shift) = (0, 0_usize);
         loop {

@@ -1,6 +1,7 @@
 //! Shared memory as a kernel's static starts out: all zeros.
 
-use super::{AtomicU32, Word};
+use super::AtomicU32;
+use super::word::Word;
 use crate::format::buffer::layout::{
     BeforeTail, DESCRIPTION_WORDS, Descriptor, Missing, TotalWords,
 };
@@ -38,6 +39,7 @@ impl Descriptor<Word> {
             enabled: Word::zeros(),
             lost: missing(),
             before_tail: [const { BeforeTail { overwritten: missing(), task: Word::zeros() } }; 2],
+            described: Word::zero(),
             reserved: Word::zeros(),
             totals: [const { total() }; 32],
             description: Word::zeros::<DESCRIPTION_WORDS>(),

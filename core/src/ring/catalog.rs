@@ -1,7 +1,9 @@
 //! Names of tasks and images, which have to outlive the records that a buffer overwrites.
 
-use super::{Out, Word, note_words};
-use crate::format::buffer::layout::{CATALOG_MAGIC, CatalogHeader, VERSION, size};
+use super::reservation::Reservation;
+use super::word::Word;
+use crate::format::buffer::encode::RecordSink;
+use crate::format::buffer::layout::{CATALOG_MAGIC, CatalogHeader, VERSION};
 
 /// 16 KiB: some 500 task names.
 const WORDS: usize = 4096;
@@ -27,15 +29,14 @@ impl Catalog {
     /// Adds a note, if there is room.
     pub fn append(&self, time: u64, tag: u8, fields: &[u8]) -> bool {
         let _only_writer = self.appending.lock();
-        let mut out = Out { words: &self.words, at: self.published().len() };
-        if out.at + size::ONE_VALUE + note_words(fields.len()) > WORDS {
-            return false;
-        }
-        self.header.version.set(VERSION);
-        Word::set_magic(&self.header.magic, &CATALOG_MAGIC);
+        let start = self.published().len();
+        let mut out = Reservation::new(self.words.get(start..).unwrap_or_default());
         out.time(time);
         out.note(tag, fields);
-        self.header.words.publish(out.at as u32);
+        let Some(written) = out.written() else { return false };
+        self.header.version.set(VERSION);
+        Word::set_magic(&self.header.magic, &CATALOG_MAGIC);
+        self.header.words.publish((start + written) as u32);
         true
     }
 }

@@ -11,7 +11,7 @@
 
 use core::ops::Range;
 
-use super::Word;
+use super::word::Word;
 use crate::format::buffer::layout::{Descriptor, Gap, Missing, PAGE_WORDS, header, status, tail};
 
 /// The descriptor, then Fuchsia's header and the records. A memory dump is searched for this.
@@ -27,9 +27,23 @@ pub(crate) type Page = [Word; PAGE_WORDS];
 pub(crate) type Ring<'a> = &'a Memory;
 
 impl Memory {
-    #[inline(always)]
+    #[inline]
     pub fn words(&self) -> &[Word] {
         self.pages.as_flattened()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.descriptor.status.acquire() == status::RUNNING
+    }
+
+    /// Whether every record has been taken.
+    pub fn is_empty(&self) -> bool {
+        self.descriptor.status.acquire() == status::EMPTY
+            || (self.descriptor.tail.acquire() & tail::POSITION) as usize == self.head()
+    }
+
+    fn head(&self) -> usize {
+        self.words().get(header::CAPTURE_END).map_or(0, Word::acquire) as usize / 4
     }
 
     /// Keeps readers out, if there is none now.
@@ -49,10 +63,10 @@ impl Memory {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn publish_head(&self, head: usize) {
         if let Some(end) = self.words().get(header::CAPTURE_END) {
-            end.publish(head as u32 * 4);
+            end.publish((head as u32).wrapping_mul(4));
         }
     }
 
@@ -77,8 +91,7 @@ impl Memory {
         let tail = self.descriptor.tail.update(count_in)?;
         // Before the head, so that a stopped buffer is seen with its last records.
         let status = self.descriptor.status.acquire();
-        let head = self.words().get(header::CAPTURE_END).map_or(0, Word::acquire) as usize / 4;
-        let ranges = self.descriptor.ranges(tail, head);
+        let ranges = self.descriptor.ranges(tail, self.head());
         let pin = Pin { ring: self, tail, ranges, stopped: status == status::STOPPED };
         (status != status::EMPTY).then_some(pin)
     }

@@ -1,22 +1,15 @@
 //! The memory that the interrupt writes, and the rules for sharing it.
 
 mod blank;
-mod catalog;
-mod memory;
-mod reservation;
-mod snapshot;
+pub(crate) mod catalog;
+pub(crate) mod memory;
+pub(crate) mod reservation;
+pub(crate) mod snapshot;
 #[cfg(test)]
 mod tests;
-mod try_lock;
-mod word;
-mod writer;
+pub(crate) mod try_lock;
+pub(crate) mod word;
+pub(crate) mod writer;
 
-pub(crate) use catalog::Catalog;
-pub(crate) use memory::{Memory, Page, Ring};
-pub(crate) use reservation::{Out, note_words};
-pub(crate) use snapshot::Snapshot;
-pub(crate) use try_lock::{Guard, TryLock};
-pub(crate) use word::Word;
-pub(crate) use writer::Writer;
-
+/// The loom test compiles these files over an atomic of its own.
 use core::sync::atomic::AtomicU32;

@@ -2,10 +2,13 @@
 
 #![allow(unsafe_code)]
 
+use super::catalog::Catalog;
 use super::memory::Pin;
-use super::{Catalog, Ring, Word};
-use crate::format::buffer::layout::Load;
-use crate::format::buffer::{Buffer, Segment, Totals};
+use super::memory::Ring;
+use super::word::Word;
+use crate::format::buffer::layout::{Load, header};
+use crate::format::buffer::raw::Segment;
+use crate::format::buffer::view::Buffer;
 
 /// # Safety
 /// Every write to `words` has happened before this call, and there is none while the result lives.
@@ -23,7 +26,6 @@ impl<'a> Snapshot<'a> {
         ring.pin().map(Self)
     }
 
-    #[inline]
     pub fn buffer(&self) -> Buffer<'_> {
         let Pin { ring, tail, ranges, stopped } = &self.0;
         let (descriptor, words) = (&ring.descriptor, ring.words());
@@ -37,9 +39,13 @@ impl<'a> Snapshot<'a> {
             descriptor.description.get(..descriptor.description_words.load() as usize);
         // SAFETY: the description is written only under the ring's lock, which excludes pins.
         let description = unsafe { as_bytes(description.unwrap_or_default()) };
-        let totals = stopped.then_some(Totals::Live(&descriptor.totals));
-        Buffer::described(descriptor, *tail, description, segments, totals)
+        Buffer::described(descriptor, *tail, description, segments, *stopped)
             .with_header(|offset| words.get(offset / 4).map_or(0, Word::load))
+    }
+
+    /// The most bytes of records that the ring holds.
+    pub fn capacity(&self) -> usize {
+        (self.0.ring.descriptor.capacity.load() as usize).saturating_sub(header::WORDS) * 4
     }
 
     /// See [`Pin::consume`].

@@ -1,14 +1,23 @@
 //! The ring's edges, which a configuration cannot be made to hit exactly.
 
-use super::{Memory, Out, Page, Ring, Word, Writer, note_words};
-use crate::format::buffer::layout::{Descriptor, Gap, Load, PAGE_WORDS, header, status};
-use crate::format::pack::Unpacker;
+use super::memory::{Memory, Page, Ring};
+use super::reservation::Reservation;
+use super::word::Word;
+use super::writer::Writer;
+use crate::format::buffer::encode::RecordSink;
+use crate::format::buffer::layout::{Descriptor, Gap, Load, PAGE_WORDS, header, size, status};
 use crate::format::record::BufferMode;
+
+/// Publishes a group of `words`, whatever room there is.
+fn skip(writer: &mut Writer, ring: Ring<'_>, words: usize) {
+    let mut group = Reservation::new(ring.words());
+    group.advance(words);
+    writer.commit(ring, &group);
+}
 
 fn with_ring<T>(mode: BufferMode, capacity: usize, run: impl FnOnce(Ring<'_>, Writer) -> T) -> T {
     let memory = Memory::<[Page; 1]> { descriptor: Descriptor::new(), pages: [Word::zeros()] };
     let (ring, mut writer): (Ring<'_>, _) = (&memory, Writer::ZERO);
-    crate::linked::use_mode(mode);
     writer.reset(ring, mode, capacity, 0);
     ring.descriptor.status.set(status::RUNNING);
     run(ring, writer)
@@ -19,14 +28,13 @@ fn the_smallest_ring_takes_a_loss_and_its_largest_group_wherever_it_was_emptied(
     let always_fits = |capacity| {
         (header::WORDS..=capacity).all(|head| {
             with_ring(BufferMode::Stream, capacity, |ring, mut writer| {
-                writer.commit(ring, head);
+                skip(&mut writer, ring, head - header::WORDS);
                 assert!(ring.move_tail(ring.descriptor.tail.load(), head, Gap::NONE));
                 writer.lose(ring, 1, 0);
-                writer.reserve(ring, 20, 0)
+                writer.reserve(ring, 20, 0).is_some()
             })
         })
     };
-    crate::linked::use_mode(BufferMode::Stream);
     for (largest, last) in [(20, 5), (5, 20)] {
         let capacity = Writer::minimum_capacity(BufferMode::Stream, largest, last);
         assert!(always_fits(capacity) && !always_fits(capacity - 1));
@@ -38,30 +46,39 @@ fn the_smallest_linear_buffer_takes_one_group_and_then_the_last() {
     let capacity = Writer::minimum_capacity(BufferMode::Linear, 20, 5);
     with_ring(BufferMode::Linear, capacity, |ring, mut writer| {
         writer.hold_back(5);
-        assert!(writer.reserve(ring, 20, 0));
-        writer.commit(ring, header::WORDS + 20);
-        assert!(!writer.reserve(ring, 1, 0));
+        assert!(writer.reserve(ring, 20, 0).is_some());
+        skip(&mut writer, ring, 20);
+        assert!(writer.reserve(ring, 1, 0).is_none());
+        writer.lose(ring, 1, 0);
         writer.hold_back(0);
-        assert!(writer.reserve(ring, 5, 0) && !writer.reserve(ring, 6, 0));
+        assert!(writer.reserve(ring, 6, 0).is_none() && writer.reserve(ring, 5, 0).is_some());
     });
 }
 
 #[test]
-fn the_short_path_closes_before_its_window_its_room_or_its_memory_ends() {
-    let last_head = |capacity, groups| {
+fn the_fast_path_closes_before_its_window_or_its_room_ends() {
+    let groups = |capacity, window| {
         with_ring(BufferMode::Linear, capacity, |ring, mut writer| {
-            assert!(writer.reserve(ring, 8, 0));
-            writer.open_short_path(groups, 8);
-            (header::WORDS..PAGE_WORDS).rfind(|head| {
-                writer.commit(ring, *head);
-                writer.short_path::<16>(ring).is_some_and(|(at, _)| at == *head)
-            })
+            assert!(writer.reserve(ring, 8, 0).is_some());
+            writer.open_fast_path(window);
+            let one_word = || writer.reserve_fast(ring, 16).map(|_| skip(&mut writer, ring, 1));
+            core::iter::from_fn(one_word).count()
         })
     };
-    assert_eq!(last_head(100, 0), None);
-    assert_eq!(last_head(100, 5), Some(header::WORDS + 4 * 8 - 1));
-    assert_eq!(last_head(100, 128), Some(100 - 8 - 1));
-    assert_eq!(last_head(PAGE_WORDS, 128), Some(PAGE_WORDS - 16 - 1));
+    assert_eq!([groups(100, 0), groups(100, 15), groups(100, 40)], [0, 0, 25]);
+    assert_eq!(groups(100, 1000), 100 - header::WORDS - 15);
+    assert_eq!(groups(PAGE_WORDS, 2000), PAGE_WORDS - header::WORDS - 15);
+}
+
+#[test]
+fn a_group_that_outgrows_its_reservation_touches_no_other_word_and_is_lost() {
+    with_ring(BufferMode::Linear, 100, |ring, mut writer| {
+        let mut group = writer.reserve(ring, 4, 0).unwrap();
+        (0..3).for_each(|_| group.time(u64::MAX));
+        writer.commit(ring, &group);
+        assert!(ring.words()[header::WORDS + 4..].iter().all(|word| word.load() == 0));
+        assert!(ring.is_empty() && ring.descriptor.lost.load().others == 1);
+    });
 }
 
 #[test]
@@ -78,17 +95,11 @@ fn readers_and_the_lock_exclude_each_other_and_too_many_readers_are_refused() {
 }
 
 #[test]
-fn a_note_takes_the_words_that_are_reserved_for_it_and_keeps_its_number() {
+fn a_note_takes_the_words_that_are_reserved_for_it() {
     let words = Word::zeros::<40>();
     for len in 120..136 {
-        let mut out = Out { words: &words, at: 0 };
+        let mut out = Reservation::new(&words);
         out.note(39, &[1; 136][..len]);
-        assert_eq!(out.at, note_words(len));
-    }
-    for number in [0, 1, 0x80, 0xa5c_3f71, (1 << 28) - 1] {
-        Out { words: &words, at: 0 }.number_note(36, number);
-        let payload = [&words[1], &words[2]].map(|word| word.load().to_le_bytes());
-        let fields = Unpacker(payload.as_flattened()).bytes().unwrap();
-        assert_eq!(Unpacker(fields).number(), Some(number.into()));
+        assert_eq!(out.written(), Some(size::note(len)));
     }
 }

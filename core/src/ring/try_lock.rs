@@ -1,7 +1,6 @@
 //! Exclusive access that is never waited for.
 //!
-//! A lock would deadlock when an NMI lands on its holder. Whoever fails to claim leaves word for
-//! the holder and returns.
+//! Waiting would deadlock when an NMI lands on the holder.
 
 #![allow(unsafe_code)]
 
@@ -25,7 +24,7 @@ impl<T> TryLock<T> {
         Self { taken: AtomicBool::new(false), value: UnsafeCell::new(value) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
         if self.taken.swap(true, Ordering::Acquire) {
             return None;
@@ -39,7 +38,7 @@ pub(crate) struct Guard<'a, T>(&'a TryLock<T>, PhantomData<&'a mut T>);
 impl<T> Deref for Guard<'_, T> {
     type Target = T;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &T {
         // SAFETY: `taken` is set for as long as `self` lives, so no other reference exists.
         unsafe { &*self.0.value.get() }
@@ -47,7 +46,7 @@ impl<T> Deref for Guard<'_, T> {
 }
 
 impl<T> DerefMut for Guard<'_, T> {
-    #[inline(always)]
+    #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: as in `deref`, and `self` is borrowed exclusively.
         unsafe { &mut *self.0.value.get() }
@@ -55,10 +54,10 @@ impl<T> DerefMut for Guard<'_, T> {
 }
 
 impl<T> Drop for Guard<'_, T> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         self.0.taken.store(false, Ordering::Release);
-        // The holder looks for word from an interrupt next. That must not move above the release.
+        // The holder looks for pending work next. That must not move above the release.
         compiler_fence(Ordering::SeqCst);
     }
 }

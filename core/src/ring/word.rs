@@ -12,16 +12,17 @@ use crate::format::buffer::layout::Load;
 pub(crate) struct Word(pub(super) AtomicU32);
 
 impl Word {
-    #[inline(always)]
+    #[inline]
     pub fn set(&self, value: u32) {
         self.0.store(value.to_le(), Relaxed);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn publish(&self, value: u32) {
         self.0.store(value.to_le(), Release);
     }
 
+    #[inline]
     pub fn acquire(&self) -> u32 {
         u32::from_le(self.0.load(Acquire))
     }
@@ -32,13 +33,13 @@ impl Word {
     }
 
     /// Applies `change` and returns the word as it was. It retries, so readers alone use it.
-    #[inline(always)]
+    #[inline]
     pub fn update(&self, change: impl Fn(u32) -> Option<u32>) -> Option<u32> {
         let change = |word| change(u32::from_le(word)).map(u32::to_le);
         self.0.fetch_update(AcqRel, Acquire, change).ok().map(u32::from_le)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn set_pair([low, high]: &[Self; 2], value: u64) {
         high.set((value >> 32) as u32);
         low.set(value as u32);
@@ -51,7 +52,7 @@ impl Word {
 }
 
 impl Load for Word {
-    #[inline(always)]
+    #[inline]
     fn load(&self) -> u32 {
         u32::from_le(self.0.load(Relaxed))
     }

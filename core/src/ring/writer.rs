@@ -3,12 +3,14 @@
 //! The common case is one comparison with `limit`. Everything else (wrapping, waking the drain,
 //! overwriting, recording a loss) is arranged by lowering the limit.
 
-use super::{Out, Ring, Word};
-use crate::format::buffer::layout::{
-    Gap, Load, extension_word, fuchsia_word, header, kind, load_pair, record_words, size, tail,
-};
+use core::ops::Range;
+
+use super::memory::Ring;
+use super::reservation::Reservation;
+use super::word::Word;
+use crate::format::buffer::encode::RecordSink;
+use crate::format::buffer::layout::{Gap, Load, header, kind, load_pair, record_words, size, tail};
 use crate::format::record::BufferMode;
-use crate::linked;
 
 /// A TIME and a LOSS record.
 const LOSS_WORDS: usize = size::ONE_VALUE + size::LOSS;
@@ -16,8 +18,8 @@ const LOSS_WORDS: usize = size::ONE_VALUE + size::LOSS;
 #[repr(C)]
 pub(crate) struct Writer {
     head: usize,
-    /// Up to here, the interrupt's short path may write without asking. 0 closes that path.
-    short_limit: usize,
+    /// Up to here, the fast path may write without asking. 0 closes that path.
+    fast_limit: usize,
     limit: usize,
     capacity: usize,
     /// Words that are kept for the final counts.
@@ -33,7 +35,7 @@ pub(crate) struct Writer {
 impl Writer {
     pub const ZERO: Self = Self {
         head: 0,
-        short_limit: 0,
+        fast_limit: 0,
         limit: 0,
         capacity: 0,
         held_back: 0,
@@ -45,10 +47,10 @@ impl Writer {
 
     /// The fewest words that can take groups of `largest` words, and final ones of `last`.
     pub fn minimum_capacity(mode: BufferMode, largest: usize, last: usize) -> usize {
-        let room = match linked::is_ring(mode) {
+        let room = match mode {
+            BufferMode::Linear => largest + LOSS_WORDS + last,
             // An empty ring must fit a group on one side of the head or the other.
-            true => 2 * (largest.max(last) + LOSS_WORDS),
-            false => largest + last,
+            _ => 2 * (largest.max(last) + LOSS_WORDS),
         };
         header::WORDS + room
     }
@@ -59,6 +61,7 @@ impl Writer {
             Self { head: header::WORDS, capacity, wake_step, mode, task: self.task, ..Self::ZERO };
         ring.descriptor.capacity.set(capacity as u32);
         ring.descriptor.due.set(0);
+        ring.descriptor.described.set(0);
         ring.descriptor.lost.store(Gap::NONE);
         ring.set_header(header::FLAGS, 0);
         ring.publish_head(self.head);
@@ -74,66 +77,69 @@ impl Writer {
         self.task = task.wrapping_add(1);
     }
 
-    /// Keeps `words` of a linear buffer free.
+    /// Keeps room for a last group of `words` in a linear buffer, and for a loss before it.
     pub fn hold_back(&mut self, words: usize) {
-        self.held_back = if linked::is_ring(self.mode) { 0 } else { words };
-        (self.limit, self.short_limit) = (0, 0);
+        let held = self.mode == BufferMode::Linear && words != 0;
+        self.held_back = if held { words.saturating_add(LOSS_WORDS) } else { 0 };
+        (self.limit, self.fast_limit) = (0, 0);
     }
 
-    /// Lets the short path write up to `groups` groups of `words`, as far as there is room.
-    pub fn open_short_path(&mut self, groups: usize, words: usize) {
-        self.short_limit = self.limit.min(self.head + groups * words).saturating_sub(words);
+    /// Lets the fast path write up to `words`, as far as there is room.
+    pub fn open_fast_path(&mut self, words: usize) {
+        self.fast_limit = self.limit.min(self.head.saturating_add(words));
     }
 
-    /// Where the short path writes, as `N` words so that it needs no more bounds checks. Only as
-    /// many as it was opened for are free.
+    /// Room for `words` if the fast path is open that far.
     #[inline(always)]
-    pub fn short_path<'a, const N: usize>(&self, ring: Ring<'a>) -> Option<(usize, &'a [Word; N])> {
-        let open = self.head < self.short_limit && self.head < ring.words().len().saturating_sub(N);
-        open.then(|| Some((self.head, ring.words().get(self.head..)?.first_chunk()?)))?
+    pub fn reserve_fast<'a>(&self, ring: Ring<'a>, words: usize) -> Option<Reservation<'a>> {
+        let room = ring.words().get(self.head..)?.get(..words)?;
+        (self.head.wrapping_add(words) <= self.fast_limit).then_some(Reservation::new(room))
     }
 
-    /// Finds room for a group of up to `words`, which the caller then writes at [`out`](Self::out)
-    /// and commits.
-    #[inline(always)]
-    pub fn reserve(&mut self, ring: Ring<'_>, words: usize, time: u64) -> bool {
-        if self.head + words <= self.limit {
-            return true;
+    /// Finds room for a group of up to `words`.
+    #[inline(never)]
+    pub fn reserve<'a>(
+        &mut self,
+        ring: Ring<'a>,
+        words: usize,
+        time: u64,
+    ) -> Option<Reservation<'a>> {
+        if self.head.saturating_add(words) > self.limit {
+            self.make_room(ring, words, time)?;
         }
-        // One after the other, so that they do not add up on the stack.
-        if linked::is_flight(self.mode) {
-            self.overwrite(ring, words);
-        }
-        self.make_room(ring, words, time)
+        self.at_head(ring, words)
     }
 
-    #[inline(always)]
-    pub fn out<'a>(&self, ring: Ring<'a>) -> Out<'a> {
-        Out { words: ring.words(), at: self.head }
+    #[inline]
+    fn at_head<'a>(&self, ring: Ring<'a>, words: usize) -> Option<Reservation<'a>> {
+        Some(Reservation::new(ring.words().get(self.head..)?.get(..words)?))
     }
 
-    /// Publishes the records up to `head`.
+    /// Publishes the group that was written to the last reservation. One that did not fit is lost.
     #[inline(always)]
-    pub fn commit(&mut self, ring: Ring<'_>, head: usize) {
-        self.head = head;
-        ring.publish_head(head);
+    pub fn commit(&mut self, ring: Ring<'_>, group: &Reservation<'_>) {
+        let Some(words) = group.written() else { return self.lose(ring, 0, 1) };
+        self.head = self.head.wrapping_add(words);
+        ring.publish_head(self.head);
     }
 
     /// Counts records that were not written.
+    #[cold]
     #[inline(never)]
     pub fn lose(&mut self, ring: Ring<'_>, samples: u64, others: u64) {
-        let lost = ring.descriptor.lost.load();
+        let mut lost = ring.descriptor.lost.load();
         if !lost.is_loss() {
             self.request_drain(ring);
         }
-        let (samples, others) = (lost.samples + samples, lost.others + others);
-        ring.descriptor.lost.store(Gap { samples, others, ..lost });
+        lost.add(samples, others);
+        ring.descriptor.lost.store(lost);
         ring.set_header(header::FLAGS, header::FLAG_FULL);
-        (self.limit, self.short_limit) = (0, 0);
+        (self.limit, self.fast_limit) = (0, 0);
     }
 
+    #[inline]
     pub fn streams(&self) -> bool {
-        linked::is_stream(self.mode)
+        self.mode == BufferMode::Stream
     }
 
     pub fn request_drain(&mut self, ring: Ring<'_>) {
@@ -143,68 +149,58 @@ impl Writer {
         }
     }
 
+    #[inline]
     pub fn take_wake(&mut self) -> bool {
         core::mem::take(&mut self.wake)
     }
 
-    pub fn is_empty(&self, ring: Ring<'_>) -> bool {
-        (ring.descriptor.tail.load() & tail::POSITION) as usize == self.head
-    }
-
-    #[inline(never)]
-    fn make_room(&mut self, ring: Ring<'_>, words: usize, time: u64) -> bool {
-        self.short_limit = 0;
-        let needed = with_loss(ring, words);
+    /// Raises the limit to `words` past the head, which may wrap. Any loss is recorded first.
+    fn make_room(&mut self, ring: Ring<'_>, words: usize, time: u64) -> Option<()> {
+        self.fast_limit = 0;
+        // A task switch may be among the lost.
+        let lost = Gap { task: self.task(), ..ring.descriptor.lost.load() };
+        let needed = words.saturating_add(if lost.is_loss() { LOSS_WORDS } else { 0 });
+        if self.mode == BufferMode::Flight {
+            self.overwrite(ring, needed);
+        }
         let tail = (ring.descriptor.tail.acquire() & tail::POSITION) as usize;
-        let Some((start, mut end)) = self.room(tail, needed) else { return false };
+        let Range { start, mut end } = self.room(tail, needed)?;
         if start != self.head {
             ring.descriptor.wrap.set(self.head as u32);
             self.head = start;
         }
         if self.streams() {
-            end = end.min(self.head + needed.max(self.wake_step));
+            end = end.min(self.head.saturating_add(needed.max(self.wake_step)));
             if self.limit != 0 {
                 self.request_drain(ring);
             }
         }
         self.limit = end;
-        if needed != words {
-            self.record_loss(ring, time);
+        if lost.is_loss() {
+            let mut out = self.at_head(ring, LOSS_WORDS)?;
+            out.time(time);
+            out.loss(lost);
+            ring.descriptor.lost.store(Gap::NONE);
+            self.commit(ring, &out);
         }
-        true
+        Some(())
     }
 
-    #[inline(always)]
-    fn record_loss(&mut self, ring: Ring<'_>, time: u64) {
-        let (mut out, lost) = (self.out(ring), &ring.descriptor.lost);
-        let [samples, samples_high] = lost.samples.each_ref().map(Word::load);
-        let [others, others_high] = lost.others.each_ref().map(Word::load);
-        // A task switch may be among the lost.
-        let (task, loss) = (self.task(), extension_word(kind::LOSS, 0, size::LOSS));
-        out.put([fuchsia_word(kind::TIME, 0), time as u32, (time >> 32) as u32, loss]);
-        out.put([samples, samples_high, others, others_high, task as u32, (task >> 32) as u32]);
-        lost.store(Gap::NONE);
-        self.commit(ring, out.at);
-    }
-
-    /// Where `needed` free words start, and where the free words end. The head stays short of the
-    /// tail, because equal positions mean an empty ring.
-    #[inline(always)]
-    fn room(&self, tail: usize, needed: usize) -> Option<(usize, usize)> {
-        let (wraps, end) = (linked::is_ring(self.mode), self.capacity - self.held_back);
+    /// The first run of at least `needed` free words. The head stays short of the tail, because
+    /// equal positions mean an empty ring.
+    fn room(&self, tail: usize, needed: usize) -> Option<Range<usize>> {
+        let fitting = |room: Range<usize>| (room.len() >= needed).then_some(room);
+        let (wraps, before_tail) = (self.mode != BufferMode::Linear, tail.saturating_sub(1));
         if wraps && self.head < tail {
-            (self.head + needed < tail).then_some((self.head, tail - 1))
-        } else if self.head + needed <= end {
-            Some((self.head, end))
-        } else {
-            (wraps && header::WORDS + needed < tail).then_some((header::WORDS, tail - 1))
+            return fitting(self.head..before_tail);
         }
+        fitting(self.head..self.capacity.saturating_sub(self.held_back))
+            .or(fitting(header::WORDS..before_tail).filter(|_| wraps))
     }
 
-    /// Gives up the oldest groups until `words` fit, unless a reader has them.
-    #[inline(never)]
-    fn overwrite(&self, ring: Ring<'_>, words: usize) {
-        let (needed, word) = (with_loss(ring, words), ring.descriptor.tail.acquire());
+    /// Gives up the oldest groups until `needed` words fit, unless a reader has them.
+    fn overwrite(&self, ring: Ring<'_>, needed: usize) {
+        let word = ring.descriptor.tail.acquire();
         let first_tail = (word & tail::POSITION) as usize;
         let (mut tail, mut gap) = (first_tail, ring.descriptor.before(word));
         while word < tail::READER && tail != self.head && self.room(tail, needed).is_none() {
@@ -215,37 +211,31 @@ impl Writer {
         }
     }
 
-    /// Adds the group at `at` to `gap`, and returns where the next one starts.
-    #[inline(always)]
-    fn skip_group(&self, ring: Ring<'_>, mut at: usize, gap: &mut Gap) -> usize {
-        let wrapped = self.head < at;
+    /// Adds the group at `start` to `gap`, and returns where the next one starts.
+    fn skip_group(&self, ring: Ring<'_>, start: usize, gap: &mut Gap) -> usize {
+        let wrapped = self.head < start;
         let end = if wrapped { ring.descriptor.wrap.load() as usize } else { self.head };
-        let word = |at: usize| ring.words().get(at).map_or(0, Word::load);
-        let value =
-            |at: usize| ring.words().get(at..).and_then(<[_]>::first_chunk).map_or(0, load_pair);
-        at += size::ONE_VALUE;
-        while at < end {
-            let first = word(at);
-            match first as u8 {
+        let mut at = start.saturating_add(size::ONE_VALUE);
+        while let Some([first, rest @ ..]) = ring.words().get(at..end) {
+            let field = |index: usize| rest.as_chunks().0.get(index).map_or(0, load_pair);
+            match first.load() as u8 {
                 kind::TIME => return at,
-                kind::PC | kind::TICK => gap.samples += 1,
-                kind::NOTE => gap.others += 1,
-                kind::SWITCH => (gap.others, gap.task) = (gap.others + 1, value(at + 1)),
+                kind::PC | kind::TICK => gap.add(1, 0),
+                kind::NOTE => gap.add(0, 1),
+                kind::SWITCH => {
+                    gap.add(0, 1);
+                    gap.task = field(0);
+                }
                 kind::LOSS => {
-                    gap.samples += value(at + 1);
-                    gap.others += value(at + 3);
-                    gap.task = value(at + 5);
+                    let [samples, others, task] = [field(0), field(1), field(2)];
+                    gap.add(samples, others);
+                    gap.task = task;
                 }
                 _ => {}
             }
-            at += record_words(first, || word(at + 1)).unwrap_or(1);
+            let words = record_words(first.load(), || rest.first().map_or(0, Word::load));
+            at = at.saturating_add(words.unwrap_or(1));
         }
         if wrapped { header::WORDS } else { end }
     }
-}
-
-/// `words`, and those that a loss before them takes to record.
-#[inline(always)]
-fn with_loss(ring: Ring<'_>, words: usize) -> usize {
-    words + if ring.descriptor.lost.load().is_loss() { LOSS_WORDS } else { 0 }
 }

@@ -1,6 +1,6 @@
 //! What an interrupt handler knows, and what it is told.
 
-use crate::source::unwind::{NoStack, Unwind};
+use crate::source::unwind::{AnyStack, NoStack, Unwind};
 
 /// What the kernel knows of the interrupted code. A program counter alone is enough.
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +63,14 @@ impl<U> Context<U> {
     }
 }
 
+impl<U: Unwind> Context<U> {
+    #[inline(always)]
+    pub(crate) fn with_any_stack(&self) -> Context<AnyStack<'_>> {
+        let Self { pc, space, user, masked, .. } = *self;
+        Context { pc, space, user, masked, stack: self.stack.as_any() }
+    }
+}
+
 /// What became of an interrupt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outcome {
@@ -74,6 +82,7 @@ impl Outcome {
     pub(crate) const FOREIGN: Self = Self { ours: false, wake: false };
     pub(crate) const SERVED: Self = Self { ours: true, wake: false };
 
+    #[inline]
     pub(crate) const fn or(self, other: Self) -> Self {
         Self { ours: self.ours | other.ours, wake: self.wake | other.wake }
     }

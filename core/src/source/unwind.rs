@@ -4,8 +4,7 @@ use core::fmt;
 use core::num::NonZeroU64;
 use core::ops::Range;
 
-use crate::format::buffer::layout::kind;
-use crate::ring::Word;
+use crate::ring::word::Word;
 
 /// A way to list the callers of interrupted code. It runs in the interrupt, so it must not panic,
 /// lock or fault.
@@ -13,6 +12,22 @@ pub trait Unwind {
     /// Whether there is anything to walk. [`NoStack`] says no, and costs no code.
     #[doc(hidden)]
     const WALKS: bool = true;
+
+    /// The same, for a walker that knows only at run time.
+    #[doc(hidden)]
+    #[inline]
+    fn walks(&self) -> bool {
+        Self::WALKS
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    fn as_any(&self) -> AnyStack<'_>
+    where
+        Self: Sized,
+    {
+        AnyStack(if Self::WALKS { Some(self) } else { None })
+    }
 
     /// Pushes return addresses, innermost first.
     fn walk(&self, frames: &mut Frames<'_>);
@@ -38,29 +53,70 @@ impl<U: Unwind> Unwind for Option<U> {
     }
 }
 
+/// A walker of any type, or none, for code that is compiled once.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct AnyStack<'a>(Option<&'a dyn Walk>);
+
+impl fmt::Debug for AnyStack<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AnyStack").finish_non_exhaustive()
+    }
+}
+
+/// [`Unwind`] has a constant, so there is no `dyn Unwind`.
+trait Walk {
+    fn walk_any(&self, frames: &mut Frames<'_>);
+}
+
+impl<U: Unwind> Walk for U {
+    fn walk_any(&self, frames: &mut Frames<'_>) {
+        self.walk(frames);
+    }
+}
+
+impl Unwind for AnyStack<'_> {
+    #[inline]
+    fn walks(&self) -> bool {
+        self.0.is_some()
+    }
+
+    #[inline]
+    fn as_any(&self) -> AnyStack<'_> {
+        *self
+    }
+
+    #[inline]
+    fn walk(&self, frames: &mut Frames<'_>) {
+        if let Some(stack) = self.0 {
+            stack.walk_any(frames);
+        }
+    }
+}
+
 /// Where an [`Unwind`] puts what it finds: straight into the buffer.
 pub struct Frames<'a> {
+    depth: usize,
     free: &'a [[Word; 2]],
-    /// How many slots were free when user frames began.
+    /// How many frames came before the user's.
     pub(crate) user_from: Option<usize>,
-    link: &'a [Word; 2],
-    /// Those of the stack's record.
-    pub(crate) flags: u8,
+    pub(crate) link: Option<u64>,
+    pub(crate) is_cut: bool,
 }
 
 impl<'a> Frames<'a> {
-    #[inline(always)]
-    pub(crate) fn new(link: &'a [Word; 2], slots: &'a [[Word; 2]]) -> Self {
-        Self { free: slots, user_from: None, link, flags: 0 }
+    #[inline]
+    pub(crate) fn new(slots: &'a [[Word; 2]]) -> Self {
+        Self { depth: slots.len(), free: slots, user_from: None, link: None, is_cut: false }
     }
 
-    #[inline(always)]
-    pub(crate) fn free(&self) -> usize {
-        self.free.len()
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.depth.saturating_sub(self.free.len())
     }
 
     /// Adds a return address. At the depth limit it marks the stack as cut and returns `false`.
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, address: u64) -> bool {
         let Some(slot) = self.free.split_off_first() else {
             self.cut_short();
@@ -71,28 +127,27 @@ impl<'a> Frames<'a> {
     }
 
     /// Gives the link register, so that a function with no frame of its own keeps its caller.
-    #[inline(always)]
+    #[inline]
     pub fn link(&mut self, address: u64) {
-        Word::set_pair(self.link, address);
-        self.flags |= kind::LINK;
+        self.link = Some(address);
     }
 
     /// Says that the next address is where user code entered the kernel.
-    #[inline(always)]
+    #[inline]
     pub fn enter_user(&mut self) {
-        self.user_from.get_or_insert(self.free.len());
+        self.user_from.get_or_insert(self.len());
     }
 
     /// Says that the walk could not reach the outermost frame.
-    #[inline(always)]
+    #[inline]
     pub fn cut_short(&mut self) {
-        self.flags |= kind::CUT_SHORT;
+        self.is_cut = true;
     }
 }
 
 impl fmt::Debug for Frames<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Frames").field("free", &self.free()).finish_non_exhaustive()
+        f.debug_struct("Frames").field("len", &self.len()).finish_non_exhaustive()
     }
 }
 

@@ -3,7 +3,9 @@
 mod builder;
 mod config;
 mod controller;
+mod driver;
 mod format;
+mod lent;
 #[cfg(all(target_os = "linux", not(miri)))]
 mod memory;
 mod reader;

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use super::memory::Pin;
-use super::{AtomicU32, Memory, Page, Ring, Word, Writer};
+use super::AtomicU32;
+use super::memory::{Memory, Page, Pin, Ring};
+use super::word::Word;
+use super::writer::Writer;
+use crate::format::buffer::encode::RecordSink;
 use crate::format::buffer::layout::*;
 use crate::format::record::BufferMode;
 
@@ -21,7 +24,8 @@ fn zeros<const N: usize>() -> [Word; N] {
 impl Shared {
     fn new() -> Arc<Self> {
         let missing = || Missing { samples: zeros(), others: zeros() };
-        let [version, cpu, capacity, status, tail, wrap, due, description_words] = zeros();
+        let [version, cpu, capacity, status, tail, wrap, due, description_words, described] =
+            zeros();
         let descriptor = Descriptor {
             magic: zeros(),
             version,
@@ -40,6 +44,7 @@ impl Shared {
                 overwritten: missing(),
                 task: zeros(),
             }),
+            described,
             reserved: zeros(),
             totals: std::array::from_fn(|_| TotalWords {
                 event: Word(AtomicU32::new(0)),
@@ -57,17 +62,14 @@ impl Shared {
 }
 
 fn write(writer: &mut Writer, ring: Ring<'_>, number: u64) {
-    if !writer.reserve(ring, SAMPLE, 0) {
-        return writer.lose(ring, 1, 0);
-    }
-    let mut out = writer.out(ring);
+    let Some(mut out) = writer.reserve(ring, SAMPLE, 0) else { return writer.lose(ring, 1, 0) };
     out.put([
         fuchsia_word(kind::TIME, 0),
         number as u32,
         0,
         fuchsia_word(kind::TICK, number as u16),
     ]);
-    writer.commit(ring, out.at);
+    writer.commit(ring, &out);
 }
 
 /// The numbers of the pinned samples, each checked to be whole, and where they end.
@@ -89,7 +91,6 @@ fn explore(mode: BufferMode, reader: fn(Ring<'_>, &mut Vec<u64>), check: fn(Ring
     in_every_order(move || {
         let (memory, mut writer, mut seen) = (Shared::new(), Writer::ZERO, Vec::new());
         assert!(memory.ring().lock());
-        crate::linked::use_mode(mode);
         writer.reset(memory.ring(), mode, CAPACITY, SAMPLE);
         memory.0.descriptor.status.set(status::RUNNING);
         memory.ring().unlock();

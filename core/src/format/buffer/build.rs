@@ -2,12 +2,10 @@
 
 use zerocopy::IntoBytes;
 
-use super::layout::{
-    MAX_FUCHSIA_BRANCHES, NO_TASK, extension_word, fuchsia_word, header, kind, size,
-};
+use super::encode::RecordSink;
+use super::layout::{NO_TASK, header};
 use crate::format::pack::Packer;
 use crate::format::record::{Arch, Data, Privilege, Record, Sample};
-use crate::ring::note_words;
 
 /// The most that a record's 16-bit length allows, with room to spare.
 const MAX_ITEMS: usize = 1024;
@@ -33,16 +31,17 @@ pub fn header(arch: Arch, full: bool, ticks_per_second: u64, len: usize) -> [[u8
     [first, ticks_per_second, (header::WORDS * 4 + len) as u64].map(u64::to_le_bytes)
 }
 
-impl<E: for<'a> Extend<&'a u8>> Builder<E> {
-    fn put(&mut self, first: u32, values: &[u64]) {
-        self.bytes.extend(&first.to_le_bytes());
-        values.iter().for_each(|value| self.bytes.extend(&value.to_le_bytes()));
+impl<E: for<'a> Extend<&'a u8>> RecordSink for Builder<E> {
+    fn put<const N: usize>(&mut self, words: [u32; N]) {
+        self.bytes.extend(words.map(u32::to_le_bytes).as_flattened());
     }
+}
 
+impl<E: for<'a> Extend<&'a u8>> Builder<E> {
     /// Starts a group of records at `time`.
     pub fn begin_group(&mut self, time: u64) {
         self.time = time;
-        self.put(fuchsia_word(kind::TIME, 0), &[time]);
+        self.time(time);
     }
 
     /// Appends `record`. A sample's event has `rate`. A kernel sample of one period with no task
@@ -53,24 +52,15 @@ impl<E: for<'a> Extend<&'a u8>> Builder<E> {
         }
         match record.data {
             Data::Sample(sample) => self.push_sample(&sample, sample.weight / rate.max(1)),
-            Data::Count(count) => {
-                self.put(fuchsia_word(kind::COUNT, count.event.0), &[count.count])
-            }
-            Data::Value(value) => {
-                self.put(fuchsia_word(kind::VALUE, value.event.0), &[value.value])
-            }
+            Data::Count(count) => self.count(count.event, count.count),
+            Data::Value(value) => self.value(value.event, value.value),
             note => _ = note.with_note(|tag, pack| self.push_note(tag, pack)),
         }
     }
 
     fn push_note(&mut self, tag: u8, pack: &dyn Fn(&mut Packer<'_>)) {
-        let (mut fields, mut padded) = ([0; 1024], [0; 1028]);
-        let mut out = Packer::new(&mut fields);
-        pack(&mut out);
-        if let Some(fields) = out.finish() {
-            Packer::new(&mut padded).bytes(fields);
-            self.put(extension_word(kind::NOTE, tag, note_words(fields.len())), &[]);
-            self.bytes.extend(padded.iter().take(4 * (note_words(fields.len()) - 1)));
+        if let Some(fields) = Packer::pack(&mut [0; 1024], pack) {
+            self.note(tag, fields);
         }
     }
 
@@ -78,44 +68,23 @@ impl<E: for<'a> Extend<&'a u8>> Builder<E> {
         let Sample { event, space, stack, .. } = *sample;
         let task = sample.task.unwrap_or(NO_TASK);
         if core::mem::replace(&mut self.task, task) != task {
-            self.put(extension_word(kind::SWITCH, 0, size::ONE_VALUE), &[task]);
+            self.switch(task);
         }
         match sample.pc {
-            Some(pc) => self.put(fuchsia_word(kind::PC, event.0), &[space, pc]),
-            None => self.put(fuchsia_word(kind::TICK, event.0), &[]),
+            Some(pc) => self.pc(event, space, pc),
+            None => self.tick(event),
         }
-        let flag = |set: bool, flag: u8| if set { flag } else { 0 };
-        let user = sample.privilege == Privilege::User;
-        if user || sample.masked || periods != 1 {
-            self.put(
-                extension_word(
-                    kind::DETAIL,
-                    flag(user, kind::USER) | flag(sample.masked, kind::MASKED),
-                    size::ONE_VALUE,
-                ),
-                &[periods],
-            );
-        }
+        self.detail(periods, sample.privilege == Privilege::User, sample.masked);
         if stack != Default::default() {
             let frames = stack.frames.get(..MAX_ITEMS).unwrap_or(stack.frames);
             let cut = stack.cut_short || frames.len() < stack.frames.len();
-            let flags = flag(cut, kind::CUT_SHORT) | flag(stack.link.is_some(), kind::LINK);
-            self.put(
-                extension_word(kind::STACK, flags, size::STACK + frames.len() * size::FRAME),
-                &[],
-            );
-            self.put(stack.kernel_frames as u32, &[stack.link.unwrap_or(0)]);
+            self.stack_header(frames.len(), stack.kernel_frames, stack.link, cut);
             self.bytes.extend(frames.as_bytes());
         }
         let branches = sample.branches.get(..MAX_ITEMS).unwrap_or(sample.branches);
-        match branches.len() {
-            0 => {}
-            count @ ..=MAX_FUCHSIA_BRANCHES => {
-                self.put(fuchsia_word(kind::LAST_BRANCH, event.0), &[]);
-                self.put(count as u32, &[space]);
-            }
-            count => self.put(extension_word(kind::BRANCHES, 0, 1 + count * size::BRANCH), &[]),
+        if !branches.is_empty() {
+            self.branches_header(event, space, branches.len(), branches.len());
+            branches.iter().for_each(|branch| self.branch(branch));
         }
-        self.bytes.extend(branches.as_bytes());
     }
 }

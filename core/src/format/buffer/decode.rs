@@ -1,8 +1,8 @@
 //! Puts a buffer's raw records together into the record model.
 
-use super::Buffer;
 use super::layout::{Gap, NO_TASK, fuchsia_word, kind, size};
 use super::raw::{Segment, Stored, slice_at, u32_at, u64_at};
+use super::view::Buffer;
 use crate::format::error::DecodeError;
 use crate::format::event::{EventId, MAX_EVENTS};
 use crate::format::pack::Unpacker;
@@ -10,7 +10,6 @@ use crate::format::record::{
     Count, Data, EventInfo, Loss, LossCause, Note, Privilege, Record, Sample, Stack, Switch,
     TaskCount, Total, Value,
 };
-use crate::linked;
 
 const PLAIN_BYTES: usize = 4 * (size::ONE_VALUE + size::PC);
 
@@ -28,83 +27,106 @@ pub(crate) enum Entry<'a> {
     Packed { tag: u8, fields: &'a [u8] },
 }
 
-/// Which records a buffer may hold, so that a kernel links no code for those that it never writes.
-#[derive(Clone, Copy)]
-pub(crate) struct Kinds {
-    /// It is from a file, so it may be damaged, or hold what only Fuchsia writes.
-    foreign: bool,
-    pub stacks: bool,
-    branches: bool,
-    pub tasks: bool,
-}
-
-impl Kinds {
-    const ALL: Self = Self { foreign: true, stacks: true, branches: true, tasks: true };
-
-    /// Those of this kernel's own buffers.
-    #[inline(always)]
-    pub fn linked() -> Self {
-        Self {
-            foreign: false,
-            stacks: linked::STACKS.is_used(),
-            branches: linked::BRANCHES.is_used(),
-            tasks: linked::TASKS.is_used(),
-        }
-    }
-}
-
 /// One buffer's records. Made by [`Buffer::records`].
 ///
 /// An error ends the run of records that it is in; the totals still follow.
 #[derive(Clone, Debug)]
 pub struct Records<'a> {
-    /// What has not been read yet.
-    rest: Buffer<'a>,
+    buffer: Buffer<'a>,
+    /// What has not been read yet of the current part.
     current: Segment<'a>,
-    /// The whole description, which has the rates.
-    description: &'a [u8],
+    part: Part,
+    /// The part after the last one to read.
+    end: Part,
     last_rate: (EventId, u64),
-    in_description: bool,
     time: u64,
     task: u64,
     /// The offset after a LAST_BRANCH record that a sample has taken already.
     taken_branches: usize,
 }
 
-fn known(task: u64) -> Option<u64> {
-    (task != NO_TASK).then_some(task)
+/// The parts of a buffer, in the order in which they are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Part {
+    Description,
+    Older,
+    Wrapped,
+    /// Loss that has found no room in the buffer yet.
+    Unrecorded,
+    /// From this event's on.
+    Totals(u8),
+    End,
 }
 
-fn loss<'a>(gap: Gap, cause: LossCause) -> Entry<'a> {
-    Entry::Loss(Loss::new(gap.samples, gap.others, cause))
+/// Where a [`Records`] is, without borrowing its buffer.
+#[derive(Clone, Copy)]
+pub(crate) struct Bookmark {
+    part: Part,
+    offset: usize,
+    time: u64,
+    task: u64,
+    taken_branches: usize,
 }
 
-impl<'a> Records<'a> {
-    pub(super) fn new(buffer: Buffer<'a>) -> Self {
-        Self {
-            rest: buffer,
-            current: Segment::whole(buffer.description, 0),
-            description: buffer.description,
+impl<'a> Buffer<'a> {
+    /// The description, then the records with each sample put together, then the totals.
+    pub fn records(&self) -> Records<'a> {
+        Records {
+            buffer: *self,
+            current: self.segment(Part::Description),
+            part: Part::Description,
+            end: Part::End,
             last_rate: (EventId(0), 1),
-            in_description: true,
-            time: buffer.started_at,
-            task: buffer.before.task,
+            time: self.started_at,
+            task: self.before.task,
             taken_branches: 0,
         }
     }
 
-    pub(crate) fn without_description(mut self) -> Self {
-        self.current = Segment::default();
-        self
+    fn segment(&self, part: Part) -> Segment<'a> {
+        let [older, wrapped] = self.segments;
+        match part {
+            Part::Description => Segment::whole(self.description, 0),
+            Part::Older => older,
+            Part::Wrapped => wrapped,
+            _ => Segment::default(),
+        }
+    }
+}
+
+fn known(task: u64) -> Option<u64> {
+    (task != NO_TASK).then_some(task)
+}
+
+fn loss<'a>(gap: Gap, cause: LossCause) -> Option<Entry<'a>> {
+    gap.is_loss().then_some(Entry::Loss(Loss::new(gap.samples, gap.others, cause)))
+}
+
+impl<'a> Records<'a> {
+    /// Reads these parts alone.
+    pub(crate) fn limit_to(&mut self, parts: core::ops::Range<Part>) {
+        self.enter(parts.start);
+        self.end = parts.end;
     }
 
-    /// Whether the next record is of the description.
-    pub(crate) fn is_describing(&self) -> bool {
-        self.in_description && !self.current.bytes.is_empty()
+    fn enter(&mut self, part: Part) {
+        (self.part, self.current) = (part, self.buffer.segment(part));
+    }
+
+    pub(crate) fn bookmark(&self) -> Bookmark {
+        let Self { part, time, task, taken_branches, .. } = *self;
+        Bookmark { part, offset: self.current.offset, time, task, taken_branches }
+    }
+
+    /// Goes on from a bookmark in the same records.
+    pub(crate) fn resume(&mut self, at: &Bookmark) {
+        self.enter(at.part);
+        self.current = self.current.from(at.offset);
+        (self.time, self.task, self.taken_branches) = (at.time, at.task, at.taken_branches);
     }
 
     pub(crate) fn buffer(&self) -> &Buffer<'a> {
-        &self.rest
+        &self.buffer
     }
 
     pub(crate) fn time(&self) -> u64 {
@@ -118,32 +140,38 @@ impl<'a> Records<'a> {
             self.current.take();
         }
         let starts_group = self.current.peek().is_none_or(|next| next == kind::TIME);
-        (starts_group && !self.in_description).then_some((self.current.offset / 4, self.task))
+        starts_group.then_some((self.current.offset / 4, self.task))
     }
 
     pub(crate) fn unread_bytes(&self) -> usize {
-        let [older, wrapped] = self.rest.record_bytes();
-        self.current.bytes.len() + older.len() + wrapped.len()
+        let [older, wrapped] = self.buffer.record_bytes().map(<[u8]>::len);
+        let later = match self.part {
+            Part::Description => older + wrapped,
+            Part::Older => wrapped,
+            _ => 0,
+        };
+        self.current.bytes.len() + later
     }
 
-    #[inline(always)]
-    pub(crate) fn next_entry(&mut self, kinds: Kinds) -> Option<Result<Entry<'a>, DecodeError>> {
-        loop {
+    #[inline]
+    pub(crate) fn next_entry(&mut self) -> Option<Result<Entry<'a>, DecodeError>> {
+        while self.part < self.end {
             let entry = match self.current.take() {
-                Some(record) => self.entry(record, kinds),
-                None => match kinds.foreign.then(|| self.current.finish()).flatten() {
+                Some(record) => self.entry(record),
+                None => match self.current.finish() {
                     Some(error) => return Some(Err(error)),
-                    None => self.next_part(kinds)?,
+                    None => self.next_part(),
                 },
             };
             if let Some(entry) = entry {
                 return Some(Ok(entry));
             }
         }
+        None
     }
 
     /// The usual group, which is a time and a PC of the same event as before, in one step.
-    #[inline(always)]
+    #[inline]
     fn take_plain_sample(&mut self) -> Option<Sample<'a>> {
         let (group, rest) = self.current.bytes.split_first_chunk::<PLAIN_BYTES>()?;
         let (time_word, pc_word) = (u32_at(group, 0), u32_at(group, 12));
@@ -158,41 +186,43 @@ impl<'a> Records<'a> {
     }
 
     /// A sample of the event whose rate was looked up last.
-    #[inline(always)]
+    #[inline]
     fn sample(&self) -> Sample<'a> {
         // Fuchsia's own buffers have no description, and do not record the privilege level.
         let privilege =
-            if self.description.is_empty() { Privilege::Unknown } else { Privilege::Kernel };
+            if self.buffer.description.is_empty() { Privilege::Unknown } else { Privilege::Kernel };
         let ((event, weight), task) = (self.last_rate, known(self.task));
         Sample { event, weight, privilege, task, ..Sample::default() }
     }
 
     /// What `record` says, unless that is only the time or has been told with a sample.
-    #[inline(always)]
-    fn entry(&mut self, record: Stored<'a>, kinds: Kinds) -> Option<Entry<'a>> {
+    #[inline]
+    fn entry(&mut self, record: Stored<'a>) -> Option<Entry<'a>> {
         let (event, first) = (record.event(), record.field(0));
         let (mut space, mut pc, mut branches) = (0, None, &[][..]);
         match record.kind() {
             kind::TIME => {
                 self.time = first;
-                (kinds.foreign && event.0 != 0).then_some(())?
+                if event.0 == 0 {
+                    return None;
+                }
             }
             kind::TICK => {}
             kind::PC => (space, pc) = (first, Some(record.field(8))),
-            kind::LAST_BRANCH if kinds.foreign && self.current.offset != self.taken_branches => {
+            kind::LAST_BRANCH if self.current.offset != self.taken_branches => {
                 (space, branches) = record.last_branch()
             }
             kind::COUNT => return Some(Entry::Count(Count::new(event, first))),
-            kind::VALUE if kinds.foreign => return Some(Entry::Value(Value::new(event, first))),
+            kind::VALUE => return Some(Entry::Value(Value::new(event, first))),
             kind::LOSS => {
                 self.task = record.field(16);
                 return Some(Entry::Loss(Loss::new(first, record.field(8), LossCause::Full)));
             }
-            kind::SWITCH if kinds.tasks => {
+            kind::SWITCH => {
                 let from = core::mem::replace(&mut self.task, first);
                 return Some(Entry::Switch(Switch::new(known(from), known(first))));
             }
-            kind::TASK_COUNT if kinds.tasks => {
+            kind::TASK_COUNT => {
                 let count =
                     TaskCount::new(known(self.task), EventId(first as u16), record.field(4));
                 return Some(Entry::TaskCount(count));
@@ -203,19 +233,18 @@ impl<'a> Records<'a> {
             _ => return None,
         }
         if self.last_rate.0 != event {
-            self.last_rate = (event, rate_of(self.description, event).max(1));
+            self.last_rate = (event, rate_of(self.buffer.description, event).max(1));
         }
         let mut sample = Sample { pc, space, branches, ..self.sample() };
-        sample.task = sample.task.filter(|_| kinds.tasks);
         if record.kind() != kind::LAST_BRANCH {
-            self.complete(&mut sample, kinds);
+            self.complete(&mut sample);
         }
         Some(Entry::Sample(sample))
     }
 
     /// Adds what the records after a sample say about it.
-    #[inline(always)]
-    fn complete(&mut self, sample: &mut Sample<'a>, kinds: Kinds) {
+    #[inline]
+    fn complete(&mut self, sample: &mut Sample<'a>) {
         let mut ahead = self.current;
         let mut adjacent = true;
         // Fuchsia writes the branches last, after a record for each of the other events.
@@ -230,15 +259,13 @@ impl<'a> Records<'a> {
                     false
                 }
                 kind::LAST_BRANCH
-                    if kinds.branches
-                        && record.event() == sample.event
-                        && ahead.offset != self.taken_branches =>
+                    if record.event() == sample.event && ahead.offset != self.taken_branches =>
                 {
                     (sample.space, sample.branches) = record.last_branch();
                     self.taken_branches = ahead.offset;
                     true
                 }
-                _ => adjacent && extend(sample, record, kinds),
+                _ => adjacent && extend(sample, record),
             };
             if taken && next {
                 self.current = ahead;
@@ -249,32 +276,32 @@ impl<'a> Records<'a> {
         }
     }
 
-    /// Moves past the end of a segment. `Some(None)` means that another one has begun.
-    #[inline(always)]
-    fn next_part(&mut self, kinds: Kinds) -> Option<Option<Entry<'a>>> {
-        let rest = &mut self.rest;
-        if core::mem::take(&mut self.in_description) {
-            self.current = core::mem::take(&mut rest.segments[0]);
-            return Some(rest.before.is_loss().then(|| loss(rest.before, LossCause::Overwritten)));
-        }
-        let wrapped = core::mem::take(&mut rest.segments[1]);
-        if wrapped.cut || !wrapped.bytes.is_empty() {
-            self.current = wrapped;
-            return Some(None);
-        }
-        let after = core::mem::replace(&mut rest.after, Gap::NONE);
-        if after.is_loss() {
-            return Some(Some(loss(after, LossCause::Full)));
-        }
-        let stop = rest.stop.as_mut()?;
-        self.time = stop.time;
-        stop.take_total(kinds.foreign).map(|total| Some(Entry::Total(total)))
+    /// Moves on from a part that has ended, and returns what lies between it and the next.
+    fn next_part(&mut self) -> Option<Entry<'a>> {
+        let (next, entry) = match self.part {
+            Part::Description if self.end == Part::Older => (Part::End, None),
+            Part::Description => (Part::Older, loss(self.buffer.before, LossCause::Overwritten)),
+            Part::Older => (Part::Wrapped, None),
+            Part::Wrapped => (Part::Unrecorded, None),
+            Part::Unrecorded => (Part::Totals(0), loss(self.buffer.after, LossCause::Full)),
+            Part::Totals(index) => {
+                let stop = self.buffer.stop;
+                self.time = stop.map_or(self.time, |stop| stop.time);
+                match stop.and_then(|stop| stop.totals.get(index.into())) {
+                    Some(total) => (Part::Totals(index + 1), Some(Entry::Total(total))),
+                    None => (Part::End, None),
+                }
+            }
+            Part::End => (Part::End, None),
+        };
+        self.enter(next);
+        entry
     }
 }
 
 /// Whether the record was about the sample.
-#[inline(always)]
-fn extend<'a>(sample: &mut Sample<'a>, record: Stored<'a>, kinds: Kinds) -> bool {
+#[inline]
+fn extend<'a>(sample: &mut Sample<'a>, record: Stored<'a>) -> bool {
     let has = |flag: u8| record.flags() & flag != 0;
     match record.kind() {
         kind::DETAIL => {
@@ -282,7 +309,7 @@ fn extend<'a>(sample: &mut Sample<'a>, record: Stored<'a>, kinds: Kinds) -> bool
             sample.privilege = if has(kind::USER) { Privilege::User } else { Privilege::Kernel };
             sample.masked = has(kind::MASKED);
         }
-        kind::STACK if kinds.stacks => {
+        kind::STACK => {
             let frames = slice_at(record.payload, 12);
             sample.stack = Stack {
                 frames,
@@ -291,20 +318,18 @@ fn extend<'a>(sample: &mut Sample<'a>, record: Stored<'a>, kinds: Kinds) -> bool
                 cut_short: has(kind::CUT_SHORT),
             };
         }
-        kind::BRANCHES if kinds.branches => sample.branches = slice_at(record.payload, 0),
+        kind::BRANCHES => sample.branches = slice_at(record.payload, 0),
         _ => return false,
     }
     true
 }
 
 /// The packed fields of a note record.
-#[inline(never)]
 fn fields(note: Stored<'_>) -> Option<&[u8]> {
     Unpacker(note.payload).bytes()
 }
 
 /// The rate that a description gives `event`, or 0.
-#[inline(never)]
 fn rate_of(description: &[u8], event: EventId) -> u64 {
     let mut notes = Segment::whole(description, 0);
     while let Some(note) = notes.take() {
@@ -319,10 +344,10 @@ fn rate_of(description: &[u8], event: EventId) -> u64 {
 impl<'a> Iterator for Records<'a> {
     type Item = Result<Record<'a>, DecodeError>;
 
-    #[inline(always)]
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         match self.take_plain_sample() {
-            Some(sample) => Some(Ok(Record::new(self.rest.cpu, self.time, sample))),
+            Some(sample) => Some(Ok(Record::new(self.buffer.cpu, self.time, sample))),
             None => self.next_record(),
         }
     }
@@ -332,7 +357,7 @@ impl<'a> Records<'a> {
     #[inline(never)]
     fn next_record(&mut self) -> Option<Result<Record<'a>, DecodeError>> {
         let data = loop {
-            break match self.next_entry(Kinds::ALL)? {
+            break match self.next_entry()? {
                 Ok(Entry::Sample(sample)) => sample.into(),
                 Ok(Entry::Count(count)) => count.into(),
                 Ok(Entry::Value(value)) => value.into(),
@@ -344,7 +369,7 @@ impl<'a> Records<'a> {
                     Ok(Some(data)) => data,
                     Ok(None) => continue,
                     Err(what) => {
-                        let size = crate::ring::note_words(fields.len()) * 4;
+                        let size = size::note(fields.len()) * 4;
                         let offset = self.current.offset.saturating_sub(size);
                         return Some(Err(DecodeError::corrupt(offset, what)));
                     }
@@ -352,6 +377,6 @@ impl<'a> Records<'a> {
                 Err(error) => return Some(Err(error)),
             };
         };
-        Some(Ok(Record { cpu: self.rest.cpu, time: self.time, data }))
+        Some(Ok(Record { cpu: self.buffer.cpu, time: self.time, data }))
     }
 }

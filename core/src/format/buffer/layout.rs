@@ -69,23 +69,41 @@ pub(crate) mod size {
     pub const FRAME: usize = 2;
     pub const LOSS: usize = 7;
     pub const TASK_COUNT: usize = 4;
+
+    #[inline]
+    pub const fn stack(frames: usize) -> usize {
+        frames.wrapping_mul(FRAME).wrapping_add(STACK)
+    }
+
+    /// What comes before up to `depth` branches. Fuchsia's record is used where it can hold them.
+    pub const fn branches_header(depth: usize) -> usize {
+        if depth <= super::MAX_FUCHSIA_BRANCHES { LAST_BRANCH } else { 1 }
+    }
+
+    /// A note with `len` bytes of fields, which is less than 16 KiB.
+    pub const fn note(len: usize) -> usize {
+        let length_bytes = if len < 0x80 { 1 } else { 2 };
+        1 + len.saturating_add(length_bytes).div_ceil(4)
+    }
 }
 
 pub(crate) const MAX_FUCHSIA_BRANCHES: usize = 32;
 pub(crate) const NO_TASK: u64 = u64::MAX;
 
 /// The first word of one of Fuchsia's records.
+#[inline]
 pub(crate) const fn fuchsia_word(kind: u8, event: u16) -> u32 {
     kind as u32 | (event as u32) << 16
 }
 
 /// The first word of one of our records, which is `words` long.
+#[inline]
 pub(crate) const fn extension_word(kind: u8, flags: u8, words: usize) -> u32 {
     kind as u32 | (flags as u32) << 8 | (words as u32) << 18
 }
 
 /// The length in words of the record whose first two words are `first` and `second()`.
-#[inline(always)]
+#[inline]
 pub(crate) fn record_words(
     first: u32,
     second: impl FnOnce() -> u32,
@@ -148,7 +166,9 @@ pub(crate) struct Descriptor<W> {
     /// Loss after the newest record, which had no room to be recorded yet.
     pub lost: Missing<W>,
     pub before_tail: [BeforeTail<W>; 2],
-    pub reserved: [W; 30],
+    /// The drain's count of descriptions when it last sent this one.
+    pub described: W,
+    pub reserved: [W; 29],
     /// As of the last stop, in the order of the events.
     pub totals: [TotalWords<W>; 32],
     /// Note records: properties, setup and events.
@@ -217,6 +237,11 @@ pub(crate) struct Gap {
 impl Gap {
     pub const NONE: Self = Self { samples: 0, others: 0, task: NO_TASK };
 
+    pub fn add(&mut self, samples: u64, others: u64) {
+        self.samples = self.samples.wrapping_add(samples);
+        self.others = self.others.wrapping_add(others);
+    }
+
     pub fn is_loss(&self) -> bool {
         self.samples | self.others != 0
     }
@@ -238,6 +263,12 @@ impl<W: Load> Descriptor<W> {
     pub fn side(&self, tail: u32) -> &BeforeTail<W> {
         let [first, second] = &self.before_tail;
         if tail & tail::SIDE == 0 { first } else { second }
+    }
+
+    /// What the last stop left for the `index`th event: its id, count and ticks running.
+    pub fn total(&self, index: usize) -> Option<(u16, u64, u64)> {
+        let words = self.totals.get(index).filter(|words| words.event.load() != 0)?;
+        Some((words.event.load() as u16, load_pair(&words.count), load_pair(&words.running)))
     }
 
     /// The words that hold records, older range first, given the tail word and the head.

@@ -92,8 +92,8 @@ impl<'a> From<Stored<'a>> for RawRecord<'a> {
 /// The little-endian number at byte `at`, with zeros past the end.
 ///
 /// A kernel's target may forbid unaligned reads, which makes this too long to repeat at each use.
-#[cfg_attr(target_os = "none", inline(never))]
 #[cfg_attr(not(target_os = "none"), inline)]
+#[cfg_attr(target_os = "none", inline(never))]
 pub(crate) fn u64_at(bytes: &[u8], at: usize) -> u64 {
     let rest = bytes.get(at..).unwrap_or_default();
     let short = || rest.iter().rfold(0, |number, byte| number << 8 | u64::from(*byte));
@@ -106,7 +106,7 @@ pub(crate) fn u32_at(bytes: &[u8], at: usize) -> u32 {
 }
 
 /// As many `T` as `bytes` holds from byte `at`.
-#[inline(always)]
+#[inline]
 pub(crate) fn slice_at<T>(bytes: &[u8], at: usize) -> &[T]
 where
     T: FromBytes + zerocopy::Immutable + zerocopy::Unaligned,
@@ -120,15 +120,21 @@ impl<'a> Segment<'a> {
         Self { bytes, offset, cut: false }
     }
 
+    /// The records from `offset` in its buffer on.
+    pub fn from(self, offset: usize) -> Self {
+        let bytes = self.bytes.get(offset.saturating_sub(self.offset)..).unwrap_or_default();
+        Self { bytes, offset: offset.max(self.offset), ..self }
+    }
+
     /// The next record's type, without moving on.
-    #[inline(always)]
+    #[inline]
     pub fn peek(&self) -> Option<u8> {
         self.bytes.first().copied()
     }
 
     /// Takes the next record. With none, [`finish`](Self::finish) says whether that is an error.
-    #[cfg_attr(target_os = "none", inline(never))]
     #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn take(&mut self) -> Option<Stored<'a>> {
         let (first, words) = self.measure();
         let record = self.bytes.split_off(..words.ok()? * 4)?;
@@ -137,7 +143,7 @@ impl<'a> Segment<'a> {
     }
 
     /// The next record's first word, and its length in words.
-    #[inline(always)]
+    #[inline]
     fn measure(&self) -> (u32, Result<usize, &'static str>) {
         let head = u64_at(self.bytes, 0);
         (head as u32, record_words(head as u32, || (head >> 32) as u32))

@@ -1,7 +1,8 @@
 //! Reads the buffers of all CPUs as one trace.
 
+use super::decode::Records;
 use super::raw::Segment;
-use super::{Buffer, Records};
+use super::view::Buffer;
 use crate::format::error::DecodeError;
 use crate::format::record::{Data, EventInfo, Properties, Record};
 

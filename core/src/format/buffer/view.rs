@@ -1,18 +1,17 @@
 //! A checked view of one buffer.
 
 use core::fmt;
+use core::panic::RefUnwindSafe;
 
 use zerocopy::FromBytes;
 use zerocopy::IntoBytes;
 use zerocopy::little_endian::U32;
 
-use super::decode::Records;
-use super::layout::{self, CatalogHeader, Descriptor, Gap, Load, TotalWords, header, load_pair};
+use super::layout::{self, CatalogHeader, Descriptor, Gap, Load, header, load_pair};
 use super::raw::{RawRecords, Segment, u32_at, u64_at};
 use crate::format::error::DecodeError;
 use crate::format::event::EventId;
 use crate::format::record::{Arch, Total};
-use crate::ring::Word;
 
 const HEADER_BYTES: usize = header::WORDS * 4;
 
@@ -35,36 +34,24 @@ pub struct Buffer<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stop<'a> {
     pub time: u64,
-    enabled: u64,
-    totals: Totals<'a>,
+    pub totals: &'a dyn Totals,
 }
 
 /// A CPU that resumes writes its totals again, so a live buffer's are never borrowed as bytes.
-#[derive(Clone, Copy)]
-pub(crate) enum Totals<'a> {
-    Stored(&'a [TotalWords<U32>]),
-    Live(&'a [TotalWords<Word>]),
+pub(crate) trait Totals: Sync + RefUnwindSafe {
+    fn get(&self, index: usize) -> Option<Total>;
 }
 
-impl fmt::Debug for Totals<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Totals")
+impl<W: Load + Sync + RefUnwindSafe> Totals for Descriptor<W> {
+    fn get(&self, index: usize) -> Option<Total> {
+        let (event, count, running) = self.total(index)?;
+        Some(Total::new(EventId(event), count, load_pair(&self.enabled), running))
     }
 }
 
-impl Stop<'_> {
-    /// Only a `foreign` buffer has stored totals.
-    #[inline(always)]
-    pub fn take_total(&mut self, foreign: bool) -> Option<Total> {
-        fn take<W: Load>(totals: &mut &[TotalWords<W>], enabled: u64) -> Option<Total> {
-            let words = totals.split_off_first().filter(|words| words.event.load() != 0)?;
-            let event = EventId(words.event.load() as u16);
-            Some(Total::new(event, load_pair(&words.count), enabled, load_pair(&words.running)))
-        }
-        match &mut self.totals {
-            Totals::Stored(totals) => foreign.then(|| take(totals, self.enabled))?,
-            Totals::Live(totals) => take(totals, self.enabled),
-        }
+impl fmt::Debug for dyn Totals + '_ {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Totals")
     }
 }
 
@@ -131,19 +118,17 @@ impl<'a> Buffer<'a> {
         };
         let segments = ranges.map(|range| segment(bytes, range.start * 4, range.end * 4));
         let stopped = descriptor.status.get() == layout::status::STOPPED;
-        let totals = stopped.then_some(Totals::Stored(&descriptor.totals));
-        let buffer = Self::described(descriptor, tail, description.as_bytes(), segments, totals);
+        let buffer = Self::described(descriptor, tail, description.as_bytes(), segments, stopped);
         Ok(buffer.with_header(|at| u32_at(bytes, at)))
     }
 
-    pub(crate) fn described<W: Load>(
-        descriptor: &Descriptor<W>,
+    pub(crate) fn described<W: Load + Sync + RefUnwindSafe>(
+        descriptor: &'a Descriptor<W>,
         tail: u32,
         description: &'a [u8],
         segments: [Segment<'a>; 2],
-        totals: Option<Totals<'a>>,
+        stopped: bool,
     ) -> Self {
-        let (time, enabled) = (load_pair(&descriptor.stopped_at), load_pair(&descriptor.enabled));
         Self {
             cpu: Some(descriptor.cpu.load()),
             description,
@@ -151,7 +136,8 @@ impl<'a> Buffer<'a> {
             started_at: load_pair(&descriptor.started_at),
             before: descriptor.before(tail),
             after: descriptor.lost.load(),
-            stop: totals.map(|totals| Stop { time, enabled, totals }),
+            stop: stopped
+                .then(|| Stop { time: load_pair(&descriptor.stopped_at), totals: descriptor }),
             ..Self::of_records(Segment::default())
         }
     }
@@ -161,11 +147,6 @@ impl<'a> Buffer<'a> {
     #[must_use]
     pub fn described_by(self, description: &'a [u8]) -> Self {
         Self { description, ..self }
-    }
-
-    pub(crate) fn description_only(self) -> Self {
-        let Self { cpu, description, started_at, .. } = self;
-        Self { cpu, description, started_at, ..Self::of_records(Segment::default()) }
     }
 
     /// Fills in what Fuchsia's header says. `word_at` reads it by byte offset.
@@ -213,11 +194,6 @@ impl<'a> Buffer<'a> {
     /// The records as they are stored, with their offsets from Fuchsia's header.
     pub fn raw_records(&self) -> RawRecords<'a> {
         RawRecords(self.segments)
-    }
-
-    /// The description, then the records with each sample put together, then the totals.
-    pub fn records(&self) -> Records<'a> {
-        Records::new(*self)
     }
 }
 

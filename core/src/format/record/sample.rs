@@ -75,6 +75,8 @@ impl Address {
     }
 
     /// The address.
+    // A kernel's target may forbid unaligned reads, which makes this too long to repeat.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub const fn get(self) -> u64 {
         self.0.get()
     }

@@ -2,18 +2,12 @@
 
 use core::fmt;
 
-use super::Packet;
-use super::packet::HEADER_BYTES;
-use super::shape::{Last, changed, context, stack, state};
+use super::packet::{HEADER_BYTES, Packet};
+use super::shape::{Last, MAX_BRANCHES, MAX_FRAMES, changed, context, stack, state};
 use crate::format::error::DecodeError;
 use crate::format::event::EventId;
 use crate::format::pack::Unpacker;
 use crate::format::record::{Address, Branch, Data, Record, Sample, Stack};
-
-/// The most frames in one sample's stack.
-pub const MAX_FRAMES: usize = 2048;
-/// The most branches in one sample.
-pub const MAX_BRANCHES: usize = 1024;
 
 /// Room to unpack one sample's stack and branches into: 40 KiB, to be used for every packet.
 pub struct Decoder {
@@ -41,7 +35,7 @@ impl Decoder {
         mut each: impl FnMut(&Record<'_>) -> Result<(), E>,
     ) -> Result<Result<(), DecodeError>, E> {
         let (cpu, payload) = (packet.cpu(), packet.payload());
-        let (input, last) = (&mut Unpacker(payload), &mut Last::default());
+        let (input, last) = (&mut Unpacker(payload), &mut { Last::ZERO });
         while let Some(first) = input.byte() {
             let offset = HEADER_BYTES + payload.len() - input.0.len() - 1;
             let data = if first & changed::SAMPLE != 0 {

@@ -4,9 +4,10 @@ use core::fmt;
 
 use zerocopy::IntoBytes;
 
-use super::packet::{CHECKSUM_BYTES, CRC, HEADER_BYTES, Header, MAGIC, NO_CPU, PacketKind};
-use super::shape::{Last, changed, context, stack, state};
-use super::{MAX_BRANCHES, MAX_FRAMES, VERSION};
+use super::packet::{
+    CHECKSUM_BYTES, CRC, HEADER_BYTES, Header, MAGIC, MAX_PACKET_BYTES, NO_CPU, PacketKind, VERSION,
+};
+use super::shape::{Last, MAX_BRANCHES, MAX_FRAMES, changed, context, stack, state};
 use crate::format::pack::Packer;
 use crate::format::record::{Address, FIRST_DATA_TAG, Record, Sample, Stack};
 
@@ -27,11 +28,15 @@ impl fmt::Display for PacketFull {
 impl core::error::Error for PacketFull {}
 
 /// How much of the open packet is filled.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Level {
     pub len: usize,
     samples: u32,
     describes: bool,
+}
+
+impl Level {
+    pub const EMPTY: Self = Self { len: 0, samples: 0, describes: false };
 }
 
 /// Builds a stream's packets, one at a time, in a buffer `B`. Not a stable interface.
@@ -49,25 +54,29 @@ pub struct Encoder<B, const DEPTH: usize> {
     samples_before: u32,
     last: Last,
     outermost: [u64; DEPTH],
-    pub(super) buffer: B,
+    buffer: B,
 }
 
 impl<B: AsMut<[u8]>, const DEPTH: usize> Encoder<B, DEPTH> {
     /// Begins the trace numbered `run`. Packets are as large as `buffer`, up to
-    /// [`MAX_PACKET_BYTES`](super::MAX_PACKET_BYTES).
-    #[inline(always)]
-    pub fn new(buffer: B, run: u32) -> Self {
+    /// [`MAX_PACKET_BYTES`].
+    pub const fn new(buffer: B, run: u32) -> Self {
         Self {
-            level: Level::default(),
-            cpu: NO_CPU,
+            level: Level::EMPTY,
+            cpu: 0,
             full: false,
             run,
             sequence: 0,
             samples_before: 0,
-            last: Last::default(),
+            last: Last::ZERO,
             outermost: [0; DEPTH],
             buffer,
         }
+    }
+
+    /// Begins another trace.
+    pub(super) fn restart(&mut self, run: u32) {
+        (self.level, self.run, self.sequence, self.samples_before) = (Level::EMPTY, run, 0, 0);
     }
 
     /// Whether the open packet has no record.
@@ -79,79 +88,63 @@ impl<B: AsMut<[u8]>, const DEPTH: usize> Encoder<B, DEPTH> {
     pub fn push(&mut self, record: &Record<'_>) -> Result<(), PacketFull> {
         let Record { cpu, time, data } = record;
         if let crate::format::record::Data::Sample(sample) = data {
-            return self.push_sample(*cpu, *time, sample, true, usize::MAX);
+            return self.push_sample(*cpu, *time, sample);
         }
-        let pushed = data.with_note(|tag, pack| {
-            let mut measure = Packer::new(&mut []);
-            pack(&mut measure);
-            let fields = |out: &mut Packer<'_>| {
-                out.number(measure.len() as u64);
-                pack(out);
-            };
-            self.push_note(*cpu, *time, tag, fields, usize::MAX)
-        });
-        pushed.unwrap_or(Ok(()))
+        data.with_note(|tag, fields| self.push_note(*cpu, *time, tag, fields)).unwrap_or(Ok(()))
     }
 
-    /// `fields` packs them as bytes, with their length.
     pub(super) fn push_note(
         &mut self,
         cpu: Option<u32>,
         time: u64,
         tag: u8,
-        fields: impl FnOnce(&mut Packer<'_>),
-        room: usize,
+        fields: &dyn Fn(&mut Packer<'_>),
     ) -> Result<(), PacketFull> {
-        self.append(cpu, room, |out, last, _| {
+        let mut measure = Packer::new(&mut []);
+        fields(&mut measure);
+        self.append(cpu, |out, last, _| {
             out.byte(tag);
             out.delta(&mut last.time, time);
+            out.number(measure.len() as u64);
             fields(out);
         })?;
         self.level.describes |= tag < FIRST_DATA_TAG;
         Ok(())
     }
 
-    /// Without `stacks`, no sample of the stream has one.
-    #[inline(always)]
     pub(super) fn push_sample(
         &mut self,
         cpu: Option<u32>,
         time: u64,
         sample: &Sample<'_>,
-        stacks: bool,
-        room: usize,
     ) -> Result<(), PacketFull> {
         if sample.stack.frames.len() > MAX_FRAMES || sample.branches.len() > MAX_BRANCHES {
             return Err(PacketFull);
         }
         let start = HEADER_BYTES + self.level.len;
         let mut first = 0;
-        self.append(cpu, room, |out, last, outermost| {
-            first = pack_sample(out, last, stacks.then_some(outermost), time, sample)
+        self.append(cpu, |out, last, outermost| {
+            first = pack_sample(out, last, outermost, time, sample)
         })?;
         self.buffer.as_mut().get_mut(start).into_iter().for_each(|byte| *byte = first);
         self.level.samples += 1;
         Ok(())
     }
 
-    /// `room` further limits the packet's size.
-    #[inline(always)]
     fn append(
         &mut self,
         cpu: Option<u32>,
-        room: usize,
         pack: impl FnOnce(&mut Packer<'_>, &mut Last, &mut [u64]),
     ) -> Result<(), PacketFull> {
         let cpu = cpu.map_or(Ok(NO_CPU), u16::try_from).map_err(|_| PacketFull)?;
         if self.is_empty() {
-            (self.cpu, self.full, self.last) = (cpu, false, Last::default());
+            (self.cpu, self.full, self.last) = (cpu, false, Last::ZERO);
         }
         if self.full || cpu != self.cpu {
             return Err(PacketFull);
         }
         let buffer = self.buffer.as_mut();
-        let end =
-            buffer.len().min(room).min(super::MAX_PACKET_BYTES).saturating_sub(CHECKSUM_BYTES);
+        let end = buffer.len().min(MAX_PACKET_BYTES).saturating_sub(CHECKSUM_BYTES);
         let mut out =
             Packer::new(buffer.get_mut(HEADER_BYTES + self.level.len..end).unwrap_or_default());
         pack(&mut out, &mut self.last, &mut self.outermost);
@@ -177,7 +170,7 @@ impl<B: AsMut<[u8]>, const DEPTH: usize> Encoder<B, DEPTH> {
 
     #[inline(never)]
     fn seal_as(&mut self, kind: PacketKind) -> &[u8] {
-        let Level { len, samples, .. } = core::mem::take(&mut self.level);
+        let Level { len, samples, .. } = core::mem::replace(&mut self.level, Level::EMPTY);
         let header = Header {
             magic: MAGIC,
             version: VERSION,
@@ -201,11 +194,10 @@ impl<B: AsMut<[u8]>, const DEPTH: usize> Encoder<B, DEPTH> {
 }
 
 /// Packs a sample after a blank first byte, and returns that byte.
-#[inline(always)]
 fn pack_sample(
     out: &mut Packer<'_>,
     last: &mut Last,
-    outermost: Option<&mut [u64]>,
+    outermost: &mut [u64],
     time: u64,
     sample: &Sample<'_>,
 ) -> u8 {
@@ -215,7 +207,7 @@ fn pack_sample(
     first |= pack_change(out, &mut last.step, Some(step), changed::STEP);
     first |= pack_change(out, &mut last.weight, Some(sample.weight), changed::WEIGHT);
     first |= pack_change(out, last.pc(), sample.pc, changed::PC);
-    first |= outermost.map_or(0, |outermost| pack_stack(out, last, outermost, &sample.stack));
+    first |= pack_stack(out, last, outermost, &sample.stack);
     first |= pack_change(out, &mut last.link, sample.stack.link, changed::LINK);
     if sample.branches.is_empty() && sample.payload.is_empty() {
         return first;
@@ -240,7 +232,6 @@ fn pack_change(out: &mut Packer<'_>, last: &mut u64, value: Option<u64>, bit: u8
     })
 }
 
-#[inline(always)]
 fn pack_context(out: &mut Packer<'_>, last: &mut Last, sample: &Sample<'_>) -> u8 {
     let bit = |set: bool, bit: u8| if set { bit } else { 0 };
     let byte = sample.privilege as u8
@@ -267,7 +258,6 @@ fn pack_context(out: &mut Packer<'_>, last: &mut Last, sample: &Sample<'_>) -> u
 }
 
 /// Packs how many frames of the last stack have returned, and the new ones, outermost first.
-#[inline(always)]
 fn pack_stack(out: &mut Packer<'_>, last: &mut Last, outermost: &mut [u64], new: &Stack<'_>) -> u8 {
     let (depth, frames) = (new.frames.len(), new.frames.iter().rev().map(|frame| frame.get()));
     let remembered = outermost.iter().take(last.depth);
@@ -291,25 +281,30 @@ fn pack_stack(out: &mut Packer<'_>, last: &mut Last, outermost: &mut [u64], new:
 /// Packs the `left` innermost of `frames`. Recursion makes long stacks that repeat themselves, and
 /// so does a walk through code without frame pointers.
 fn pack_frames(out: &mut Packer<'_>, frames: &[Address], mut left: usize, pc: u64) {
-    while let Some(frame) = frames.get(left.wrapping_sub(1)) {
-        let repeated = |distance: usize| {
-            (0..left).rev().take_while(|at| frames.get(*at) == frames.get(at + distance)).count()
-        };
-        let callers = frames.get(left..).unwrap_or_default();
-        let near = callers.iter().take(MAX_REPEAT_DISTANCE).enumerate().rev();
-        let distances = near.filter(|(_, near)| *near == frame).map(|(index, _)| index + 1);
-        let longest = distances.map(|far| (far, repeated(far))).max_by_key(|(_, len)| *len);
-        let caller = callers.first();
+    while let Some(frame) = left.checked_sub(1).and_then(|index| frames.get(index)) {
+        let (frame, caller) = (frame.get(), frames.get(left).map(|caller| caller.get()));
+        let (distance, len) = longest_repeat(frames, left);
         // A delta of 0 is what announces a repeat, so a frame that equals its caller has to be one.
-        match longest.filter(|(_, len)| *len > 1 || caller == Some(frame)) {
-            Some((distance, len)) => {
-                [0, distance - 1, len].into_iter().for_each(|number| out.number(number as u64));
-                left -= len;
-            }
-            None => {
-                out.delta(&mut caller.map_or(pc, |caller| caller.get()), frame.get());
-                left -= 1;
-            }
+        if len > 1 || caller == Some(frame) {
+            [0, distance - 1, len].into_iter().for_each(|number| out.number(number as u64));
+            left -= len;
+        } else {
+            out.delta(&mut caller.unwrap_or(pc), frame);
+            left -= 1;
         }
     }
+}
+
+/// How far out the frames before `end` are repeated at the greatest length, and that length.
+fn longest_repeat(frames: &[Address], end: usize) -> (usize, usize) {
+    let (inner, mut longest) = (frames.get(..end).unwrap_or_default(), (1, 0));
+    for distance in 1..=MAX_REPEAT_DISTANCE {
+        let Some(outer) = frames.get(distance..end + distance) else { break };
+        let pairs = inner.iter().rev().zip(outer.iter().rev());
+        let len = pairs.take_while(|(inner, outer)| inner.get() == outer.get()).count();
+        if len > longest.1 {
+            longest = (distance, len);
+        }
+    }
+    longest
 }

@@ -2,6 +2,11 @@
 
 use crate::format::record::Privilege;
 
+/// The most frames in one sample's stack.
+pub const MAX_FRAMES: usize = 2048;
+/// The most branches in one sample.
+pub const MAX_BRANCHES: usize = 1024;
+
 /// Bits of a sample's first byte. Each says that a field follows; the rest are as before.
 pub(super) mod changed {
     /// Tells a sample from a note, whose first byte is its tag.
@@ -42,7 +47,7 @@ pub(super) mod stack {
 }
 
 /// The last sample of a packet. All zero at the packet's start.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Last {
     /// Of the last record, sample or not.
     pub time: u64,
@@ -64,18 +69,35 @@ pub(super) struct Last {
 }
 
 impl Last {
-    #[inline(always)]
+    pub const ZERO: Self = Self {
+        time: 0,
+        step: 0,
+        weight: 0,
+        space: 0,
+        task: 0,
+        link: 0,
+        state: 0,
+        kernel_pc: 0,
+        user_pc: 0,
+        depth: 0,
+        split: None,
+        cut_short: false,
+        event: 0,
+        shape: 0,
+    };
+
+    #[inline]
     pub fn privilege(&self) -> Privilege {
         Privilege::from_code((self.shape & context::PRIVILEGE).into())
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn pc(&mut self) -> &mut u64 {
         if self.privilege() == Privilege::User { &mut self.user_pc } else { &mut self.kernel_pc }
     }
 
     /// The kernel frames of a stack of `depth` that is not mixed.
-    #[inline(always)]
+    #[inline]
     pub fn unmixed(&self, depth: usize) -> usize {
         if self.privilege() == Privilege::User { 0 } else { depth }
     }

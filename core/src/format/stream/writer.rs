@@ -4,7 +4,7 @@ use base64ct::{Base64, Encoding};
 
 use super::encode::{Encoder, Level, PacketFull};
 use super::packet::LINE_PREFIX;
-use crate::format::buffer::{Buffer, Entry, Kinds, Records};
+use crate::format::buffer::decode::{Entry, Records};
 use crate::format::pack::Packer;
 use crate::format::record::Note;
 
@@ -18,21 +18,25 @@ pub enum Format {
     Text,
 }
 
-/// Holds the largest sample, of 2,825 bytes, with 31 counts or on top of [`FILL_BYTES`]. It also
+/// Holds the largest sample, of 2,950 bytes, with 31 counts or on top of [`FILL_BYTES`]. It also
 /// holds 32 events' description.
-const PACKET_BYTES: usize = 3510;
+const PACKET_BYTES: usize = 3660;
 const LINE_BYTES: usize = LINE_PREFIX.len() + PACKET_BYTES / 3 * 4 + 1;
 /// A packet is sealed once it has this much. Larger ones lose more to a dropped byte.
 const FILL_BYTES: usize = 640;
+/// So many outer frames of a stack are left out if the last stack had them.
+const REMEMBERED_FRAMES: usize = 64;
 
+/// It is too large for a kernel's stack, so it lives in the storage.
 pub(crate) struct PacketWriter {
-    format: Format,
-    /// The length of the sealed packet or line.
-    sealed: usize,
-    encoder: Encoder<[u8; LINE_BYTES], 32>,
+    pub format: Format,
+    /// What is left to send of the sealed packet or line.
+    unsent: core::ops::Range<usize>,
+    sealed: [u8; LINE_BYTES],
+    encoder: Encoder<[u8; PACKET_BYTES], REMEMBERED_FRAMES>,
 }
 
-/// How far [`PacketWriter::fill`] got.
+/// How far [`PacketWriter::fill_groups`] got.
 pub(crate) struct Filled {
     /// The word after the last record taken, and the task that runs there.
     pub position: usize,
@@ -43,71 +47,62 @@ pub(crate) struct Filled {
 }
 
 impl PacketWriter {
-    #[inline(always)]
-    pub fn new(format: Format, run: u32) -> Self {
-        Self { format, sealed: 0, encoder: Encoder::new([0; LINE_BYTES], run) }
+    pub const ZERO: Self = Self {
+        format: Format::Binary,
+        unsent: 0..0,
+        sealed: [0; LINE_BYTES],
+        encoder: Encoder::new([0; PACKET_BYTES], 0),
+    };
+
+    /// Begins the stream of the trace numbered `run`.
+    pub fn restart(&mut self, run: u32) {
+        self.unsent = 0..0;
+        self.encoder.restart(run);
     }
 
     /// Moves the next of `records` into the open packet. `None` if there is none: a live buffer is
     /// never corrupt, so an error just ends its run of records.
-    #[inline(never)]
     fn push_next(&mut self, records: &mut Records<'_>) -> Option<Result<(), PacketFull>> {
-        fn packed<N: Note>(note: N, mut out: Packer<'_>) -> (u8, &[u8]) {
-            note.pack(&mut out);
-            (N::TAG, out.finish().unwrap_or_default())
+        fn packed<N: Note>(note: N, scratch: &mut [u8]) -> (u8, &[u8]) {
+            (N::TAG, Packer::pack(scratch, |out| note.pack(out)).unwrap_or_default())
         }
-        let kinds = Kinds::linked();
-        let entry = records.next_entry(kinds)?.ok()?;
+        let entry = records.next_entry()?.ok()?;
         let (cpu, time) = (records.buffer().cpu(), records.time());
         // No note that is not packed already has more than four numbers.
         let scratch = &mut [0; 40];
-        let out = Packer::new(scratch);
         let (tag, fields) = match entry {
-            Entry::Sample(sample) => {
-                return Some(self.encoder.push_sample(
-                    cpu,
-                    time,
-                    &sample,
-                    kinds.stacks,
-                    PACKET_BYTES,
-                ));
-            }
-            Entry::Count(count) => packed(count, out),
-            Entry::Total(total) => packed(total, out),
-            Entry::Loss(loss) => packed(loss, out),
-            Entry::Switch(switch) if kinds.tasks => packed(switch, out),
-            Entry::TaskCount(count) if kinds.tasks => packed(count, out),
+            Entry::Sample(sample) => return Some(self.encoder.push_sample(cpu, time, &sample)),
+            Entry::Count(count) => packed(count, scratch),
+            Entry::Value(value) => packed(value, scratch),
+            Entry::Total(total) => packed(total, scratch),
+            Entry::Loss(loss) => packed(loss, scratch),
+            Entry::Switch(switch) => packed(switch, scratch),
+            Entry::TaskCount(count) => packed(count, scratch),
             Entry::Packed { tag, fields } => (tag, fields),
-            // This kernel never writes these.
-            Entry::Value(_) | Entry::Switch(_) | Entry::TaskCount(_) => return Some(Ok(())),
         };
-        Some(self.encoder.push_note(cpu, time, tag, |out| out.bytes(fields), PACKET_BYTES))
+        Some(self.encoder.push_note(cpu, time, tag, &|out| out.raw(fields)))
     }
 
-    /// Sends the description of `buffer` and, if `whole`, the rest, in as many packets as that takes.
-    #[inline(always)]
-    pub fn send(&mut self, buffer: Buffer<'_>, whole: bool, sink: &mut dyn FnMut(&[u8])) {
-        let (mut records, mut more) = (buffer.records(), true);
-        while more {
-            more = (whole || records.is_describing()) && self.push_next(&mut records).is_some();
-            if self.encoder.level.len >= if more { FILL_BYTES } else { 1 } {
-                sink(self.seal());
+    /// Fills the open packet from `records`, and says whether they may hold more.
+    pub fn fill(&mut self, records: &mut Records<'_>) -> bool {
+        while self.encoder.level.len < FILL_BYTES {
+            if self.push_next(records).is_none() {
+                return false;
             }
         }
+        true
     }
 
-    /// Seals one packet with all of `buffer`, which is no more than a description or totals.
-    pub fn seal_all(&mut self, buffer: Buffer<'_>) {
-        let mut records = buffer.records();
-        while self.push_next(&mut records).is_some() {}
-        self.seal();
+    /// Puts all of `records` into the open packet. They are no more than a description or totals.
+    pub fn fill_all(&mut self, records: &mut Records<'_>) {
+        while self.push_next(records).is_some() {}
     }
 
     /// Fills the open packet with whole groups of records, if there are any.
-    pub fn fill(&mut self, mut records: Records<'_>) -> Option<Filled> {
+    pub fn fill_groups(&mut self, records: &mut Records<'_>) -> Option<Filled> {
         let before = records.unread_bytes();
         let mut whole: Option<(Level, Filled)> = None;
-        while let Some(Ok(())) = self.push_next(&mut records) {
+        while let Some(Ok(())) = self.push_next(records) {
             if let Some((position, task)) = records.boundary() {
                 let unread = records.unread_bytes();
                 let filled = Filled { position, task, bytes: before - unread, more: unread != 0 };
@@ -118,56 +113,42 @@ impl PacketWriter {
             }
         }
         let (level, filled) = whole.unzip();
-        self.encoder.level = level.unwrap_or_default();
+        self.encoder.level = level.unwrap_or(Level::EMPTY);
         filled
     }
 
-    pub fn seal(&mut self) -> &[u8] {
-        let len = self.encoder.seal().len();
-        self.dress(len)
+    /// Forgets the records of the open packet.
+    pub fn discard(&mut self) {
+        self.encoder.level = Level::EMPTY;
     }
 
-    pub fn end(&mut self) -> &[u8] {
-        let len = self.encoder.end().len();
-        self.dress(len)
+    /// Makes the open packet the one to send, if it has a record.
+    pub fn seal(&mut self) {
+        self.unsent = 0..format(self.format, self.encoder.seal(), &mut self.sealed).unwrap_or(0);
     }
 
-    /// What was sealed last.
-    pub fn sealed(&self) -> &[u8] {
-        self.encoder.buffer.get(..self.sealed).unwrap_or_default()
+    /// Makes the packet that ends the trace the one to send.
+    pub fn end(&mut self) {
+        self.unsent = 0..format(self.format, self.encoder.end(), &mut self.sealed).unwrap_or(0);
     }
 
-    /// Forgets the sealed packet, and the records of the open one.
-    pub fn clear(&mut self) {
-        (self.sealed, self.encoder.level) = (0, Level::default());
+    pub fn unsent(&self) -> &[u8] {
+        self.sealed.get(self.unsent.clone()).unwrap_or_default()
     }
 
-    /// Makes a line of the packet if the format is text: in place, so from the back.
-    #[inline(never)]
-    fn dress(&mut self, len: usize) -> &[u8] {
-        self.sealed = len;
-        if self.format == Format::Text && len != 0 {
-            let (buffer, groups) = (&mut self.encoder.buffer, len.div_ceil(3));
-            // Whole groups take a third of the code that any length does.
-            put(buffer, len, &[0; 2]);
-            for group in (0..groups).rev() {
-                let bytes = buffer.get(group * 3..).and_then(<[u8]>::first_chunk::<3>).copied();
-                let digits = buffer
-                    .get_mut(LINE_PREFIX.len() + group * 4..)
-                    .and_then(<[u8]>::first_chunk_mut::<4>);
-                let _ = bytes.zip(digits).map(|(bytes, digits)| Base64::encode(&bytes, digits));
-            }
-            let (end, padding) = (LINE_PREFIX.len() + groups * 4, groups * 3 - len);
-            put(buffer, 0, LINE_PREFIX.as_bytes());
-            put(buffer, end - padding, b"==");
-            put(buffer, end, b"\n");
-            self.sealed = end + 1;
-        }
-        self.sealed()
+    pub fn mark_sent(&mut self, bytes: usize) {
+        self.unsent.start += bytes.min(self.unsent.len());
     }
 }
 
-#[inline(never)]
-fn put(buffer: &mut [u8], at: usize, bytes: &[u8]) {
-    Packer::new(buffer.get_mut(at..).unwrap_or_default()).raw(bytes);
+/// Writes `packet` to `out` as it is sent, and returns the length.
+fn format(format: Format, packet: &[u8], out: &mut [u8]) -> Option<usize> {
+    if format == Format::Binary || packet.is_empty() {
+        return Packer::pack(out, |out| out.raw(packet)).map(<[u8]>::len);
+    }
+    let (prefix, rest) = out.split_first_chunk_mut::<{ LINE_PREFIX.len() }>()?;
+    prefix.copy_from_slice(LINE_PREFIX.as_bytes());
+    let digits = Base64::encode(packet, rest).ok()?.len();
+    *rest.get_mut(digits)? = b'\n';
+    Some(LINE_PREFIX.len() + digits + 1)
 }

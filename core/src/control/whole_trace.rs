@@ -1,0 +1,106 @@
+//! Sends all that the buffers hold, one packet at a time, and leaves it there.
+
+use core::sync::atomic::Ordering;
+
+use super::storage::Buffers;
+use crate::format::buffer::decode::{Bookmark, Part};
+use crate::format::stream::Format;
+use crate::format::stream::writer::PacketWriter;
+use crate::ring::snapshot::Snapshot;
+use crate::ring::try_lock::{Guard, TryLock};
+
+/// The names and descriptions come again at the end, for a reader that missed them.
+#[derive(Clone, Copy)]
+enum Step {
+    Names,
+    Records(usize),
+    NamesAgain,
+    Description(usize),
+    End,
+    Done,
+}
+
+pub(super) struct WholeTrace<'a> {
+    buffers: &'a dyn Buffers,
+    writer: Guard<'a, PacketWriter>,
+    step: Step,
+    /// What the step is sending, and how far it has got.
+    snapshot: Option<Snapshot<'a>>,
+    bookmark: Option<Bookmark>,
+}
+
+impl<'a> WholeTrace<'a> {
+    /// `None` if every writer is in use.
+    pub fn new(buffers: &'a dyn Buffers, format: Format) -> Option<Self> {
+        let mut writer = buffers.shared().writers.iter().find_map(TryLock::try_lock)?;
+        writer.format = format;
+        writer.restart(buffers.shared().run.load(Ordering::Relaxed));
+        Some(Self { buffers, writer, step: Step::Names, snapshot: None, bookmark: None })
+    }
+
+    /// What is left of the current packet or line, or else the next. It is empty at the end.
+    pub fn unsent(&mut self) -> &[u8] {
+        while self.writer.unsent().is_empty() {
+            let more = match self.step {
+                Step::Done => break,
+                Step::End => {
+                    self.writer.end();
+                    false
+                }
+                _ => self.seal_next(),
+            };
+            if !more {
+                self.next_step();
+            }
+        }
+        self.writer.unsent()
+    }
+
+    pub fn mark_sent(&mut self, bytes: usize) {
+        self.writer.mark_sent(bytes);
+    }
+
+    /// Seals the step's next packet, and says whether it may have more.
+    #[inline(never)]
+    fn seal_next(&mut self) -> bool {
+        let buffer = match (self.step, &self.snapshot) {
+            (Step::Names | Step::NamesAgain, _) => self.buffers.shared().catalog.buffer(0),
+            (_, Some(snapshot)) => snapshot.buffer(),
+            (_, None) => return false,
+        };
+        let mut records = buffer.records();
+        if let Step::Description(_) = self.step {
+            records.limit_to(Part::Description..Part::Older);
+        }
+        self.bookmark.iter().for_each(|bookmark| records.resume(bookmark));
+        let more = self.writer.fill(&mut records);
+        self.bookmark = Some(records.bookmark());
+        self.writer.seal();
+        more
+    }
+
+    fn next_step(&mut self) {
+        let after = |cpu: usize| Some(cpu + 1).filter(|next| *next < self.buffers.cpus());
+        self.step = match self.step {
+            Step::Names => Step::Records(0),
+            Step::Records(cpu) => after(cpu).map_or(Step::NamesAgain, Step::Records),
+            Step::NamesAgain => Step::Description(0),
+            Step::Description(cpu) => after(cpu).map_or(Step::End, Step::Description),
+            Step::End | Step::Done => Step::Done,
+        };
+        (self.snapshot, self.bookmark) = (None, None);
+        if let Step::Records(cpu) | Step::Description(cpu) = self.step {
+            self.snapshot = self.buffers.ring(cpu).and_then(Snapshot::new);
+        }
+    }
+}
+
+impl dyn Buffers + '_ {
+    pub fn write_trace(&self, format: Format, sink: &mut dyn FnMut(&[u8])) {
+        let Some(trace) = &mut WholeTrace::new(self, format) else { return };
+        while let packet @ [_, ..] = trace.unsent() {
+            sink(packet);
+            trace.mark_sent(usize::MAX);
+        }
+    }
+}

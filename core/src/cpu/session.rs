@@ -1,0 +1,52 @@
+//! What one CPU knows about the trace that it collects.
+
+use super::slot::Slots;
+use super::throttle::Throttle;
+use crate::ring::writer::Writer;
+use crate::source::driver::Pmu;
+
+/// The slots come last, so that all the rest is within reach of short offsets.
+#[repr(C)]
+pub(crate) struct Session<P: Pmu> {
+    pub running: bool,
+    /// The first event is the only one that is sampled, for no more than its PC and stack.
+    pub(super) fits_fast_path: bool,
+    pub(super) branch_depth: u8,
+    pub(super) writer: Writer,
+    pub hardware: P::Cpu,
+    pub(super) throttle: Throttle,
+
+    /// The first event's due point when the fast path was last opened. That path keeps no count,
+    /// so its interrupts are told from how far the point has moved.
+    pub(super) fast_path_opened_at: Option<u64>,
+    /// How many sets of events take turns, and whose turn it is.
+    pub(super) sets: u32,
+    pub(super) set: u32,
+    /// Ticks of collection up to `accounted_at`.
+    pub(super) enabled: u64,
+    pub(super) accounted_at: u64,
+    pub(super) commit_ticks: u64,
+    pub(super) commit_at: u64,
+    pub(super) slots: Slots,
+}
+
+impl<P: Pmu> Session<P> {
+    pub const fn new() -> Self {
+        Self {
+            running: false,
+            fits_fast_path: false,
+            branch_depth: 0,
+            writer: Writer::ZERO,
+            hardware: P::IDLE,
+            throttle: Throttle::ZERO,
+            fast_path_opened_at: None,
+            sets: 0,
+            set: 0,
+            enabled: 0,
+            accounted_at: 0,
+            commit_ticks: 0,
+            commit_at: 0,
+            slots: Slots::ZERO,
+        }
+    }
+}

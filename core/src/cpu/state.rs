@@ -1,0 +1,224 @@
+//! One CPU's session and buffer, and how calls that interrupt each other share them.
+//!
+//! Whoever holds the session's lock may be interrupted by another call for the same CPU. That call
+//! cannot wait, so it marks its work as [`Pending`], and the holder does it on letting go.
+
+use super::overflow::SlowPath;
+use super::pending::Pending;
+use super::session::Session;
+use crate::config::Config;
+use crate::error::Error;
+use crate::format::buffer::layout::{Descriptor, status};
+use crate::format::record::BufferMode;
+use crate::ring::memory::{Memory, Page, Ring};
+use crate::ring::try_lock::{Guard, TryLock};
+use crate::ring::word::Word;
+use crate::source::context::{Context, Outcome};
+use crate::source::driver::Pmu;
+use crate::source::unwind::{AnyStack, Unwind};
+
+/// It ends in its `Pages`, whose number may be known only at run time.
+#[repr(C)]
+pub(crate) struct PerCpu<P: Pmu, Pages: ?Sized = [Page]> {
+    session: TryLock<Session<P>>,
+    pending: Pending,
+    memory: PageAligned<Memory<Pages>>,
+}
+
+/// On a page of its own, its offset takes one instruction to add, and no two CPUs share a line.
+#[repr(C, align(4096))]
+struct PageAligned<T: ?Sized>(T);
+
+impl<P: Pmu, const PAGES: usize> PerCpu<P, [Page; PAGES]> {
+    pub const fn new() -> Self {
+        let memory =
+            Memory { descriptor: Descriptor::new(), pages: [const { Word::zeros() }; PAGES] };
+        Self {
+            session: TryLock::new(Session::new()),
+            pending: Pending::new(),
+            memory: PageAligned(memory),
+        }
+    }
+}
+
+impl<P: Pmu> PerCpu<P> {
+    #[inline]
+    pub fn ring(&self) -> Ring<'_> {
+        &self.memory.0
+    }
+
+    /// Serves an overflow interrupt.
+    #[inline(always)]
+    pub fn interrupt<U: Unwind>(&self, pmu: &P, context: Context<U>) -> Outcome {
+        match self.session.try_lock() {
+            Some(session) => self.sample(pmu, session, context),
+            None => self.postpone_overflow(pmu, context.without_stack()),
+        }
+    }
+
+    /// Serves a tick of the kernel's timer.
+    #[inline(always)]
+    pub fn tick<U: Unwind>(&self, pmu: &P, context: Context<U>) -> Outcome {
+        let Some(mut session) = self.session.try_lock() else {
+            self.pending.add_tick(context.without_stack());
+            return Outcome::FOREIGN;
+        };
+        let overflowed = session.running && pmu.tick(&mut session.hardware, 1, context.user);
+        if session.multiplexes() {
+            self.pending.while_clearing(|| session.rotate(pmu));
+        }
+        session.check_deadline(pmu, self.ring());
+        let outcome = Outcome { ours: overflowed, wake: session.writer.take_wake() };
+        if overflowed {
+            return self.sample(pmu, session, context).or(outcome);
+        }
+        self.unlock(pmu, session).or(outcome)
+    }
+
+    #[inline(always)]
+    fn sample<U: Unwind>(
+        &self,
+        pmu: &P,
+        mut session: Guard<'_, Session<P>>,
+        context: Context<U>,
+    ) -> Outcome {
+        let Err(path) = session.serve_fast(pmu, self.ring(), &context) else {
+            return self.unlock(pmu, session).or(Outcome::SERVED);
+        };
+        core::hint::cold_path();
+        // Taken apart only now, so that the fast path does not put its context in memory.
+        let (place, stack) = (context.without_stack(), context.stack);
+        self.sample_slowly(pmu, session, path, &place.stack(stack.as_any()))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn sample_slowly(
+        &self,
+        pmu: &P,
+        mut session: Guard<'_, Session<P>>,
+        path: SlowPath,
+        context: &Context<AnyStack<'_>>,
+    ) -> Outcome {
+        let ours = session.serve_slow(pmu, self.ring(), path, context);
+        let outcome = Outcome { ours, wake: session.writer.take_wake() };
+        self.unlock(pmu, session).or(outcome)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn postpone_overflow(&self, pmu: &P, context: Context) -> Outcome {
+        let token = self.pending.token();
+        let flagged = token != 0 && pmu.hold(token);
+        // Even a foreign interrupt is marked, so that whatever `hold` did is undone.
+        self.pending.add_overflow(context);
+        Outcome { ours: flagged || self.pending.is_clearing(), wake: false }
+    }
+
+    /// Lets go of the session, and does what other calls could not while it was held.
+    #[inline(always)]
+    fn unlock(&self, pmu: &P, session: Guard<'_, Session<P>>) -> Outcome {
+        drop(session);
+        if self.pending.any() { self.serve_pending(pmu) } else { Outcome::FOREIGN }
+    }
+
+    /// It goes round again only if another interrupt lands meanwhile, which throttling puts an
+    /// end to.
+    #[cold]
+    #[inline(never)]
+    fn serve_pending(&self, pmu: &P) -> Outcome {
+        let (ring, mut wake) = (self.ring(), false);
+        while self.pending.any() {
+            let Some(mut session) = self.session.try_lock() else { break };
+            let work = self.pending.take();
+            if !session.running {
+                continue;
+            }
+            if work.lost_others != 0 {
+                session.writer.lose(ring, 0, work.lost_others.into());
+            }
+            let ticked = work.ticks != 0 && pmu.tick(&mut session.hardware, work.ticks, false);
+            if work.overflow || ticked {
+                session.serve_slow(pmu, ring, SlowPath(None), &work.context.with_any_stack());
+            }
+            if work.overflow {
+                pmu.unhold(&mut session.hardware);
+            }
+            wake |= session.writer.take_wake();
+        }
+        Outcome { ours: false, wake }
+    }
+
+    /// Runs `work`, unless this has interrupted another call.
+    pub fn with_session<T>(&self, pmu: &P, work: impl FnOnce(&mut Session<P>) -> T) -> Option<T> {
+        let mut session = self.session.try_lock()?;
+        let result = work(&mut session);
+        self.unlock(pmu, session);
+        Some(result)
+    }
+
+    /// Starts collecting as CPU number `cpu`. With `keep`, a stopped trace goes on.
+    pub fn start(
+        &self,
+        pmu: &P,
+        cpu: usize,
+        config: &Config,
+        pages: usize,
+        keep: bool,
+    ) -> Result<(), Error> {
+        let start = |session: &mut Session<P>| {
+            if session.running {
+                return Err(Error::Started { cpu });
+            }
+            if config.events().is_empty() {
+                return Err(Error::NoEvents);
+            }
+            session.prepare(pmu, config, pages)?;
+            let keep = keep || config.buffer_mode() == BufferMode::Stream;
+            if keep && self.ring().descriptor.status.acquire() == status::STOPPED {
+                session.continue_trace(pmu, self.ring());
+            } else {
+                session.begin_trace(pmu, self.ring(), cpu, config, pages)?;
+            }
+            self.pending.while_clearing(|| session.arm(pmu, config));
+            self.pending.set_token(pmu.token(&session.hardware));
+            pmu.resume(&mut session.hardware);
+            Ok(())
+        };
+        self.with_session(pmu, start).unwrap_or(Err(Error::Busy))
+    }
+
+    pub fn stop(&self, pmu: &P) {
+        self.with_session(pmu, |session| {
+            if !session.running {
+                return;
+            }
+            pmu.pause(&mut session.hardware);
+            self.pending.while_clearing(|| {
+                let time = session.disarm(pmu);
+                if let Some(context) = self.pending.overflow() {
+                    session.write_due_samples(pmu, self.ring(), 0, &context.with_any_stack(), time);
+                }
+                session.end_trace(pmu, self.ring(), time);
+            });
+            self.pending.set_token(0);
+        });
+    }
+
+    pub fn switch_task(&self, pmu: &P, task: u64) {
+        if self.with_session(pmu, |session| session.switch_task(pmu, self.ring(), task)).is_none() {
+            self.pending.add_loss();
+        }
+    }
+
+    /// Writes a packed note, and says whether that could be done.
+    pub fn write_note(&self, pmu: &P, tag: u8, fields: &[u8]) -> bool {
+        let written = self.with_session(pmu, |session| {
+            session.running && session.write_note(self.ring(), pmu.now(), tag, fields)
+        });
+        written.unwrap_or_else(|| {
+            self.pending.add_loss();
+            false
+        })
+    }
+}

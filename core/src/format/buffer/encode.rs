@@ -1,0 +1,116 @@
+//! How each record is laid out in words. The interrupt and the host's builder both write with this.
+
+use super::layout::{Gap, extension_word, fuchsia_word, kind, size};
+use crate::format::event::EventId;
+use crate::format::pack::Packer;
+use crate::format::record::Branch;
+
+/// Somewhere to put the words of records.
+pub(crate) trait RecordSink {
+    fn put<const N: usize>(&mut self, words: [u32; N]);
+
+    fn put_values(&mut self, values: [u64; 3]) {
+        let [[a, b], [c, d], [e, f]] = values.map(halves);
+        self.put([a, b, c, d, e, f]);
+    }
+
+    /// Starts a group of records.
+    #[inline]
+    fn time(&mut self, ticks: u64) {
+        self.put(one_value(fuchsia_word(kind::TIME, 0), ticks));
+    }
+
+    /// A sample with a program counter.
+    #[inline]
+    fn pc(&mut self, event: EventId, space: u64, pc: u64) {
+        self.put(one_value(fuchsia_word(kind::PC, event.0), space));
+        self.put(halves(pc));
+    }
+
+    /// A sample without one.
+    fn tick(&mut self, event: EventId) {
+        self.put([fuchsia_word(kind::TICK, event.0)]);
+    }
+
+    /// Nothing, if the sample is of unmasked kernel code and stands for one period.
+    #[inline]
+    fn detail(&mut self, periods: u64, user: bool, masked: bool) {
+        let flags = flag(user, kind::USER) | flag(masked, kind::MASKED);
+        if flags != 0 || periods != 1 {
+            self.put(one_value(extension_word(kind::DETAIL, flags, size::ONE_VALUE), periods));
+        }
+    }
+
+    /// What comes before the `frames` return addresses of a stack.
+    #[inline]
+    fn stack_header(&mut self, frames: usize, kernel_frames: usize, link: Option<u64>, cut: bool) {
+        let flags = flag(cut, kind::CUT_SHORT) | flag(link.is_some(), kind::LINK);
+        self.put([extension_word(kind::STACK, flags, size::stack(frames)), kernel_frames as u32]);
+        self.put(halves(link.unwrap_or(0)));
+    }
+
+    /// What comes before `count` branches, of a sample that has room for `depth`.
+    fn branches_header(&mut self, event: EventId, space: u64, count: usize, depth: usize) {
+        if size::branches_header(depth) == size::LAST_BRANCH {
+            self.put([fuchsia_word(kind::LAST_BRANCH, event.0), count as u32]);
+            self.put(halves(space));
+        } else {
+            let words = count.wrapping_mul(size::BRANCH).wrapping_add(1);
+            self.put([extension_word(kind::BRANCHES, 0, words)]);
+        }
+    }
+
+    fn branch(&mut self, branch: &Branch) {
+        self.put_values([branch.from(), branch.to(), branch.info()]);
+    }
+
+    fn count(&mut self, event: EventId, count: u64) {
+        self.put(one_value(fuchsia_word(kind::COUNT, event.0), count));
+    }
+
+    fn value(&mut self, event: EventId, value: u64) {
+        self.put(one_value(fuchsia_word(kind::VALUE, event.0), value));
+    }
+
+    fn switch(&mut self, task: u64) {
+        self.put(one_value(extension_word(kind::SWITCH, 0, size::ONE_VALUE), task));
+    }
+
+    fn task_count(&mut self, event: EventId, count: u64) {
+        self.put([extension_word(kind::TASK_COUNT, 0, size::TASK_COUNT)]);
+        self.put(one_value(event.0.into(), count));
+    }
+
+    fn loss(&mut self, lost: Gap) {
+        self.put([extension_word(kind::LOSS, 0, size::LOSS)]);
+        self.put_values([lost.samples, lost.others, lost.task]);
+    }
+
+    /// A note whose packed `fields` are shorter than 16 KiB.
+    fn note(&mut self, tag: u8, fields: &[u8]) {
+        self.put([extension_word(kind::NOTE, tag, size::note(fields.len()))]);
+        let mut length = [0; 2];
+        let length = Packer::pack(&mut length, |out| out.number(fields.len() as u64));
+        let mut bytes = length.unwrap_or_default().iter().chain(fields).copied();
+        while let Some(first) = bytes.next() {
+            let mut next = || bytes.next().unwrap_or(0);
+            self.put([u32::from_le_bytes([first, next(), next(), next()])]);
+        }
+    }
+}
+
+#[inline]
+fn halves(value: u64) -> [u32; 2] {
+    [value as u32, (value >> 32) as u32]
+}
+
+#[inline]
+fn one_value(first: u32, value: u64) -> [u32; size::ONE_VALUE] {
+    let [low, high] = halves(value);
+    [first, low, high]
+}
+
+#[inline]
+fn flag(set: bool, flag: u8) -> u8 {
+    if set { flag } else { 0 }
+}

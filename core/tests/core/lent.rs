@@ -1,0 +1,115 @@
+//! A profiler that is lent its memory.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+
+use perfmon_core::record::Data;
+use perfmon_core::{BufferMode, Context, DrainStatus, Error, Flags, Format, Profiler, Timer};
+
+use crate::controller::Depth;
+use crate::{Sequence, clock, config, decode, rounds};
+
+const TIMER: Timer = Timer::new(clock, || 1000);
+
+/// Miri takes memory that nothing points to for a leak.
+fn free(memory: &'static mut [u8]) {
+    static KEPT: std::sync::Mutex<Vec<&'static mut [u8]>> = std::sync::Mutex::new(Vec::new());
+    KEPT.lock().unwrap().push(memory);
+}
+
+#[test]
+fn without_memory_every_call_does_nothing_or_says_so() {
+    let (profiler, config) = (Profiler::new(), config(BufferMode::Stream, Flags::PC));
+    let results = [profiler.create(&config), profiler.start(0), profiler.name_task(0, 1, "a")];
+    assert_eq!(results, [Err(Error::NoMemory); 3]);
+    assert_eq!(profiler.reclaim().err(), Some(Error::NoMemory));
+    assert!(!profiler.tick(0, Context::new(0)).is_ours() && profiler.pages() == 0);
+    profiler.write_trace(Format::Text, |_| panic!("there is no trace"));
+}
+
+#[test]
+fn any_block_of_the_stated_size_gives_its_pages_and_comes_back_zeroed() {
+    let (profiler, needed) = (Profiler::new(), Profiler::bytes_needed::<Timer>(3, 2));
+    for skipped in [0, 1, 2049, 4095].into_iter().take(rounds(4, 2) as usize) {
+        let (before, rest) = vec![0xa5; needed + 8192].leak().split_at_mut(skipped);
+        let (memory, after) = rest.split_at_mut(needed);
+        let range = memory.as_ptr_range();
+        profiler.lend(TIMER, 3, memory).unwrap();
+        assert_eq!(profiler.pages(), 2);
+        profiler.create(&config(BufferMode::Flight, Flags::STACK)).unwrap();
+        assert_eq!(profiler.start(3), Err(Error::NoSuchCpu { cpu: 3, cpus: 3 }));
+        let ticks = rounds(500, 3);
+        for cpu in 0..3 {
+            profiler.start(cpu).unwrap();
+            (0..ticks).for_each(|pc| _ = profiler.tick(cpu, Context::new(pc).stack(Depth(pc % 9))));
+            assert_eq!(profiler.reclaim().err(), Some(Error::Started { cpu }));
+            profiler.stop(cpu);
+        }
+        let (mut stream, mut cpus) = (Vec::new(), <[Sequence; 3]>::default());
+        profiler.write_trace(Format::Binary, |packet| stream.extend(packet));
+        decode(&stream, |record| cpus[record.cpu.unwrap() as usize].add(&record.data));
+        assert!(cpus.iter().all(|cpu| (cpu.next, cpu.total) == (ticks, Some(ticks))), "{cpus:?}");
+
+        let memory = profiler.reclaim().unwrap();
+        assert!(memory.as_ptr_range() == range && *memory == *vec![0; needed]);
+        assert!(*before == *vec![0xa5; skipped] && *after == *vec![0xa5; after.len()]);
+        free(memory);
+    }
+}
+
+#[test]
+fn memory_that_is_refused_is_given_back() {
+    let (profiler, needed) = (Profiler::new(), Profiler::bytes_needed::<Timer>(1, 1));
+    let refusal = profiler.lend(TIMER, 2, vec![7; needed].leak()).unwrap_err();
+    let for_two = Profiler::bytes_needed::<Timer>(2, 1);
+    assert_eq!(refusal.error, Error::TooLittleMemory { bytes: needed, needed: for_two });
+    let refusal = profiler.lend(TIMER, 0, refusal.memory).unwrap_err();
+    assert_eq!(refusal.to_string(), "CPU count 0 is not between 1 and 65534");
+    assert!(*refusal.memory == *vec![7; needed]);
+    profiler.lend(TIMER, 1, refusal.memory).unwrap();
+    assert_eq!(profiler.lend(TIMER, 1, &mut []).unwrap_err().error, Error::HasMemory);
+    free(profiler.reclaim().unwrap());
+}
+
+#[test]
+fn memory_stays_lent_while_the_trace_is_being_sent() {
+    let profiler = Profiler::new();
+    profiler.lend(TIMER, 1, vec![0; 1 << 17].leak()).unwrap();
+    profiler.create(&config(BufferMode::Stream, Flags::PC)).unwrap();
+    let mut drain = profiler.drain(Format::Binary).unwrap();
+    assert_eq!(profiler.reclaim().err(), Some(Error::Busy));
+    drain.close();
+    assert_eq!(drain.poll(<[u8]>::len), DrainStatus::Done);
+    drop(drain);
+    profiler.write_trace(Format::Binary, |_| assert_eq!(profiler.reclaim(), Err(Error::Busy)));
+    free(profiler.reclaim().unwrap());
+}
+
+#[test]
+fn memory_comes_and_goes_while_another_cpu_takes_interrupts() {
+    let (profiler, done) = (Profiler::new(), AtomicBool::new(false));
+    let mut memory = vec![0; Profiler::bytes_needed::<Timer>(2, 1)].leak();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Relaxed) {
+                profiler.tick(1, Context::new(0));
+                profiler.switch_task(1, 1);
+            }
+        });
+        for _ in 0..rounds(200, 2) {
+            profiler.lend(TIMER, 2, std::mem::take(&mut memory)).unwrap();
+            profiler.create(&config(BufferMode::Linear, Flags::PC)).unwrap();
+            profiler.start(0).unwrap();
+            profiler.tick(0, Context::new(0));
+            profiler.stop(0);
+            let mut samples = 0;
+            profiler.for_each_record(0, |record| {
+                samples += u32::from(matches!(record.data, Data::Sample(_)));
+            });
+            assert_eq!(samples, 1);
+            memory = std::iter::repeat_with(|| profiler.reclaim()).find_map(Result::ok).unwrap();
+        }
+        done.store(true, Relaxed);
+    });
+    free(memory);
+}
