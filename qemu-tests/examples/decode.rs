@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use perfmon_core::record::Data;
-use perfmon_core::stream::{Decoder, Frame};
+use perfmon_core::stream::{Decoder, Packet};
 use perfmon_core::{Config, Context, Controller, Event, Flags, Format, Storage, Timer};
 
 const PAGES: usize = 32_768;
@@ -56,7 +56,7 @@ fn main() -> anyhow::Result<()> {
     PROFILER.write_trace(Format::Binary, |frame| stream.extend(frame));
     measure("decode-stream", || {
         let (mut rest, mut sum) = (&stream[..], 0);
-        while let Ok(frame) = Frame::parse(rest) {
+        while let Ok(frame) = Packet::parse(rest) {
             let _ = decoder.decode(&frame, |record| {
                 sum += pc_of(&record.data);
                 Ok::<(), ()>(())

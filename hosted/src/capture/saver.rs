@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use indicatif::{HumanBytes, ProgressBar};
 use perfmon_core::DecodeErrorKind;
 use perfmon_core::record::Data;
-use perfmon_core::stream::{Decoder, Frame};
+use perfmon_core::stream::{Decoder, Packet};
 
 use crate::formats::stream::runs::{Place, Runs};
 use crate::os::output::create_trace;
@@ -96,7 +96,7 @@ impl<'a> Saver<'a> {
         }
     }
 
-    pub fn save(&mut self, packet: &Frame<'_>) -> Result<()> {
+    pub fn save(&mut self, packet: &Packet<'_>) -> Result<()> {
         if self.runs.place(packet) == Place::FirstOfRun {
             self.close();
             let path = self.path_of_next_run();

@@ -27,7 +27,7 @@ fn traces_of_version_1_open_whole() {
 fn each_wrong_kind_of_input_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let mut newer = fs::read(golden("v1.perfmon")).unwrap();
-    let len = perfmon_core::stream::Frame::parse(&newer).unwrap().bytes().len();
+    let len = perfmon_core::stream::Packet::parse(&newer).unwrap().bytes().len();
     newer[4] = 3;
     let checksum = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC).checksum(&newer[..len - 4]);
     let newer = [b"log\n", &newer[..len - 4], &checksum.to_le_bytes()].concat();

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
-use perfmon_core::stream::{Frame, LINE_PREFIX};
+use perfmon_core::stream::{LINE_PREFIX, Packet};
 
 use crate::{COMMANDS, NEXT, Target, golden, path, perfmon};
 
@@ -48,7 +48,7 @@ fn outside(folder: &str) -> impl Iterator<Item = PathBuf> {
 
 fn log(mut stream: &[u8]) -> Vec<u8> {
     let mut log = String::from("login: me@board\r\n");
-    while let Ok(frame) = Frame::parse(stream) {
+    while let Ok(frame) = Packet::parse(stream) {
         let digits = base64::prelude::BASE64_STANDARD.encode(frame.bytes());
         let (start, end) = digits.split_at(20);
         log += &format!("[ 1.5] {LINE_PREFIX}{start}\x1b[0m\r\n{end}\r\n");

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use hashbrown::HashSet;
 use perfmon_core::DecodeErrorKind;
 use perfmon_core::record::Data;
-use perfmon_core::stream::{Decoder, FrameKind, MAGIC, VERSION};
+use perfmon_core::stream::{Decoder, MAGIC, PacketKind, VERSION};
 
 use super::PacketWriter;
 use super::runs::{Place, Runs};
@@ -60,7 +60,8 @@ impl Stream {
             if runs.advance(&packet) == Place::FirstOfRun && wanted.is_none() {
                 (description, seen) = (PacketWriter::new(Vec::new(), 0), HashSet::new());
             }
-            if packet.kind() == FrameKind::Description && wanted.is_none_or(|run| run == runs.count)
+            if packet.kind() == PacketKind::Description
+                && wanted.is_none_or(|run| run == runs.count)
             {
                 // The data pass reports a malformed packet.
                 let _ = decoder.decode(&packet, |record| {

@@ -1,6 +1,6 @@
 //! Tells the traces in one log apart, and counts what is missing from each.
 
-use perfmon_core::stream::{Frame, FrameKind};
+use perfmon_core::stream::{Packet, PacketKind};
 
 use crate::text::counted;
 use crate::trace::Damage;
@@ -36,7 +36,7 @@ struct LastPacket {
 
 impl Runs {
     /// Says where `packet` stands, and changes nothing.
-    pub fn place(&self, packet: &Frame<'_>) -> Place {
+    pub fn place(&self, packet: &Packet<'_>) -> Place {
         let Some(last) = self.last.filter(|last| last.run == packet.run()) else {
             return Place::FirstOfRun;
         };
@@ -49,7 +49,7 @@ impl Runs {
     }
 
     /// Moves on to `packet`.
-    pub fn advance(&mut self, packet: &Frame<'_>) -> Place {
+    pub fn advance(&mut self, packet: &Packet<'_>) -> Place {
         let place = self.place(packet);
         match place {
             Place::Repeat => return place,
@@ -64,7 +64,7 @@ impl Runs {
             run: packet.run(),
             sequence: packet.sequence(),
             checksum: packet.bytes().last_chunk().copied(),
-            ended: packet.kind() == FrameKind::End,
+            ended: packet.kind() == PacketKind::End,
         });
         place
     }

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use base64::Engine;
 use perfmon_core::DecodeErrorKind;
-use perfmon_core::stream::{Frame, LINE_PREFIX, MAGIC, MAX_FRAME_BYTES};
+use perfmon_core::stream::{LINE_PREFIX, MAGIC, MAX_PACKET_BYTES, Packet};
 
 pub enum Piece<'a> {
-    Packet(Frame<'a>),
+    Packet(Packet<'a>),
     /// Bytes that are no part of a packet.
     Other(&'a [u8]),
     /// Something that starts as a packet does, and is not one that can be read.
@@ -16,7 +16,7 @@ pub enum Piece<'a> {
 pub type Each<'a> = &'a mut dyn FnMut(Piece<'_>) -> Result<()>;
 
 /// A packet's line, with room for line breaks and colour codes.
-const MAX_LINE: usize = 2 * MAX_FRAME_BYTES;
+const MAX_LINE: usize = 2 * MAX_PACKET_BYTES;
 /// Binary packets that fail their checksum may overlap. Each input byte pays for this much of that.
 const RETRY_CREDIT: usize = 16;
 
@@ -99,7 +99,7 @@ impl Scanner {
     }
 
     fn binary(&mut self, bytes: &[u8], at_end: bool, each: Each<'_>) -> Result<Match> {
-        let error = match Frame::parse(bytes) {
+        let error = match Packet::parse(bytes) {
             Ok(packet) => {
                 return each(Piece::Packet(packet)).map(|()| Match::Taken(packet.bytes().len()));
             }
@@ -135,7 +135,7 @@ impl Scanner {
             let (from, to) = (self.packet.len() / 3 * 4, self.digits.len() / 4 * 4);
             let decoded = base64::prelude::BASE64_STANDARD
                 .decode_vec(&self.digits[from..to], &mut self.packet);
-            let kind = match Frame::parse(&self.packet) {
+            let kind = match Packet::parse(&self.packet) {
                 _ if decoded.is_err() => DecodeErrorKind::Corrupt("not base64"),
                 Ok(packet) => {
                     each(Piece::Packet(packet))?;

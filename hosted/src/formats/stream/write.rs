@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use perfmon_core::record::Record;
-use perfmon_core::stream::{Encoder, MAX_FRAME_BYTES, MAX_FRAMES};
+use perfmon_core::stream::{Encoder, MAX_FRAMES, MAX_PACKET_BYTES};
 
 /// Writes records as a stream, a whole packet at a time.
 pub struct PacketWriter<W> {
@@ -15,7 +15,7 @@ pub struct PacketWriter<W> {
 
 impl<W: Write> PacketWriter<W> {
     pub fn new(out: W, run: u32) -> Self {
-        Self { encoder: Box::new(Encoder::new(vec![0; MAX_FRAME_BYTES], run)), out, written: 0 }
+        Self { encoder: Box::new(Encoder::new(vec![0; MAX_PACKET_BYTES], run)), out, written: 0 }
     }
 
     pub fn write(&mut self, record: &Record<'_>) -> Result<()> {

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use perfmon_core::record::{Data, Record};
-use perfmon_core::stream::{Decoder, Encoder, Frame, MAX_FRAME_BYTES, MAX_FRAMES};
+use perfmon_core::stream::{Decoder, Encoder, MAX_FRAMES, MAX_PACKET_BYTES, Packet};
 use perfmon_qemu_tests::command::text;
 use perfmon_qemu_tests::{build, root, target};
 
@@ -54,13 +54,13 @@ pub fn repeated(samples: u64, cpus: u32) -> Result<PathBuf> {
     }
     let (bytes, mut out) = (fs::read(real()?)?, BufWriter::new(File::create(&trace)?));
     let (mut encoder, mut decoder) = (
-        Box::new(Encoder::<_, MAX_FRAMES>::new(vec![0; MAX_FRAME_BYTES], 0)),
+        Box::new(Encoder::<_, MAX_FRAMES>::new(vec![0; MAX_PACKET_BYTES], 0)),
         Box::<Decoder>::default(),
     );
     let (mut written, mut first) = (0, true);
     while written < samples {
         let mut rest = &bytes[..];
-        while let Ok(frame) = Frame::parse(rest) {
+        while let Ok(frame) = Packet::parse(rest) {
             rest = &rest[frame.bytes().len()..];
             decoder.decode(&frame, |record| {
                 let is_sample = matches!(record.data, Data::Sample(_)) && written < samples;
