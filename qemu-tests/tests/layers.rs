@@ -14,6 +14,9 @@ use syn::{Item, UseTree, Visibility};
 /// A crate's top-level modules, the lowest layer first. Those of one layer do not use each other.
 type Layers = &'static [&'static [&'static str]];
 
+const CORE: Layers =
+    &[&["format"], &["error"], &["config", "ring"], &["source"], &["cpu"], &["control"]];
+
 const HOSTED: Layers = &[
     &["error", "os", "text"],
     &["trace"],
@@ -28,6 +31,7 @@ const HOSTED: Layers = &[
 
 /// Each crate's root. One with no layers is checked for cycles alone.
 const CRATES: &[(&str, Layers)] = &[
+    ("core/src/lib.rs", CORE),
     ("hosted/src/lib.rs", HOSTED),
     ("pmu-arm/src/lib.rs", &[]),
     ("pmu-x86/src/lib.rs", &[]),

@@ -103,6 +103,11 @@ pub fn lint() -> Result<()> {
             .args(guest_target(Arch::Riscv64))
             .args(deny),
     )?;
+    // A program that only reads traces, or records them, builds less than the command.
+    for features in ["--features=", "--features=linux"] {
+        let library = ["--package=perfmon-hosted", "--no-default-features", features];
+        announce_and_run(cargo().args(["clippy", "--locked"]).args(library).args(deny))?;
+    }
     // The commands that only decode are for macOS too.
     announce_and_run(
         cargo()
