@@ -6,8 +6,7 @@ use core::arch::asm;
 
 use aarch64_cpu::asm::barrier;
 use aarch64_cpu::registers::{
-    CNTFRQ_EL0, CNTVCT_EL0, CurrentEL, DAIF, ELR_EL1, ELR_EL2, HCR_EL2, Readable, SPSR_EL1,
-    SPSR_EL2, TTBR0_EL1, VBAR_EL1, VBAR_EL2,
+    CNTFRQ_EL0, CNTVCT_EL0, CurrentEL, DAIF, HCR_EL2, Readable, VBAR_EL1, VBAR_EL2,
 };
 use perfmon_core::Context;
 use perfmon_core::unwind::{FramePointers, StackMemory};
@@ -152,17 +151,18 @@ impl Registers for Hardware {
 /// kernel that masks by priority adds [`Context::masked`], from the priority mask.
 #[inline(always)]
 pub fn interrupted() -> Context {
-    let level = CurrentEL.get();
+    // Not `aarch64-cpu`'s accessors, which are several calls deep in an unoptimised kernel.
+    let level = mrs!("currentel");
     let (pc, state) = if level == 2 << 2 {
         core::hint::cold_path();
-        (ELR_EL2.get(), SPSR_EL2.get())
+        (mrs!("elr_el2"), mrs!("spsr_el2"))
     } else {
-        (ELR_EL1.get(), SPSR_EL1.get())
+        (mrs!("elr_el1"), mrs!("spsr_el1"))
     };
     Context::new(pc)
         .user(state & 0b1100 < level)
         .masked(state & IRQ_MASK != 0)
-        .space(TTBR0_EL1.get())
+        .space(mrs!("ttbr0_el1"))
 }
 
 /// The call stack of code that was interrupted with these registers, without its

@@ -64,9 +64,30 @@ pub fn executable(cargo: &mut Command) -> Result<PathBuf> {
 }
 
 pub fn guest(arch: Arch, name: &str) -> Result<PathBuf> {
-    executable(
-        guest_cargo().args(["build", "--release", "--example", name]).args(guest_target(arch)),
-    )
+    guest_with(arch, name, Profile::Release)
+}
+
+/// The profiles of the guests' manifest.
+#[derive(Clone, Copy, Debug)]
+pub enum Profile {
+    /// With LTO and one codegen unit.
+    Release,
+    NoLto,
+    /// A release build with overflow checks.
+    Checked,
+    /// An unoptimised kernel, with the guide's stanza for its dependencies.
+    Debug,
+}
+
+pub fn guest_with(arch: Arch, name: &str, profile: Profile) -> Result<PathBuf> {
+    let profile = match profile {
+        Profile::Release => "release",
+        Profile::NoLto => "no-lto",
+        Profile::Checked => "checked",
+        Profile::Debug => "dev",
+    };
+    let build = ["build", "--profile", profile, "--example", name];
+    executable(guest_cargo().args(build).args(guest_target(arch)))
 }
 
 /// Cargo's arguments that choose the guests of `arch`.

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::build::Profile;
 use crate::command::text;
 use crate::disassembly::Code;
 use crate::qemu::{Arch, Machine};
@@ -13,10 +14,15 @@ pub const PERIODS: [u64; 2] = [100_000, 50_000];
 
 /// The instructions that one more sample adds to a run. An instruction takes a nanosecond, and the
 /// clock runs on through the handler, so this covers all from interrupt entry to return.
-fn slope(guest: &str, options: &str) -> Result<f64> {
+fn slope(guest: &str, profile: Profile, options: &str) -> Result<f64> {
+    let kernel = build::guest_with(Arch::Aarch64, guest, profile)?;
     let run = |period| -> Result<_> {
-        let boot =
-            Machine::new(Arch::Aarch64, guest, &format!("rate={period} {options}"))?.run()?;
+        let boot = Machine::with_kernel(
+            Arch::Aarch64,
+            kernel.clone(),
+            &format!("rate={period} {options}"),
+        )
+        .run()?;
         Ok((boot.figure("nanoseconds")? as f64, boot.figure("samples")? as f64))
     };
     let [(short, few), (long, many)] = [run(PERIODS[0])?, run(PERIODS[1])?];
@@ -34,13 +40,29 @@ pub fn x86_sample(chip: &str) -> Result<(f64, f64)> {
     Ok((each("handler_instructions")?, each("handler_accesses")?))
 }
 
-pub fn pc_sample() -> Result<f64> {
-    slope("cost-pc", "")
+/// Which of the core's two handles a guest uses.
+#[derive(Clone, Copy, Debug)]
+pub enum Handle {
+    Controller,
+    Profiler,
+}
+
+impl Handle {
+    fn guest(self, samples: &str) -> String {
+        match self {
+            Self::Controller => format!("cost-{samples}"),
+            Self::Profiler => format!("cost-lent-{samples}"),
+        }
+    }
+}
+
+pub fn pc_sample(handle: Handle, profile: Profile) -> Result<f64> {
+    slope(&handle.guest("pc"), profile, "")
 }
 
 /// A sample whose stack has `frames` return addresses.
-pub fn stack_sample(frames: u32) -> Result<f64> {
-    slope("cost-stack", &format!("frames={frames}"))
+pub fn stack_sample(handle: Handle, profile: Profile, frames: u32) -> Result<f64> {
+    slope(&handle.guest("stack"), profile, &format!("frames={frames}"))
 }
 
 /// The instructions of one `Counters::read`, which is always inlined, of an event counter.
@@ -58,12 +80,26 @@ pub fn wire_bytes(stacks: bool) -> Result<f64> {
 }
 
 /// The image of the minimal Arm embedding, and that of the same kernel without it.
-pub fn image_bytes() -> Result<[u64; 2]> {
+pub fn image_bytes(handle: Handle) -> Result<[u64; 2]> {
+    let guest = match handle {
+        Handle::Controller => "static-memory",
+        Handle::Profiler => "minimal-arm",
+    };
     let size = |guest| elf::image_bytes(&build::guest(Arch::Aarch64, guest)?);
-    Ok([size("minimal-arm")?, size("bare")?])
+    Ok([size(guest)?, size("bare")?])
 }
 
-/// The most stack that the Arm handler can use with every feature, beyond the kernel's trap frame.
-pub fn handler_stack() -> Result<u64> {
-    Code::of(&build::guest(Arch::Aarch64, "cost-everything")?)?.deepest_stack("interrupt_fiq")
+/// The most stack that an Arm handler can use with every feature, beyond the kernel's trap frame.
+pub fn handler_stack(handle: Handle) -> Result<u64> {
+    let code = Code::of(&build::guest(Arch::Aarch64, "cost-everything")?)?;
+    let prefix = format!("{handle:?}").to_lowercase();
+    let deepest = |call| code.deepest_stack(&format!("{prefix}_{call}"));
+    Ok(deepest("interrupt")?.max(deepest("tick")?))
+}
+
+/// The stack that an unoptimised kernel's handler was seen to use, beyond its trap frame.
+pub fn debug_handler_stack() -> Result<u64> {
+    const TRAP_FRAME: u64 = 160;
+    let kernel = build::guest_with(Arch::Aarch64, "cost-lent-pc", Profile::Debug)?;
+    Ok(Machine::with_kernel(Arch::Aarch64, kernel, "").run()?.figure("stack_bytes")? - TRAP_FRAME)
 }

@@ -8,6 +8,18 @@ use anyhow::{Context, Result, ensure};
 
 use crate::command::text;
 
+/// The functions that call through a vtable, each with a part of its callees' names.
+const VIRTUAL_CALLS: [(&str, &str); 8] = [
+    ("profiler_interrupt", "Sampler$GT$9interrupt"),
+    ("profiler_tick", "Sampler$GT$4tick"),
+    ("interrupt_fiq", "Sampler$GT$9interrupt"),
+    ("interrupt_nmi", "Sampler$GT$"),
+    ("interrupt_timer", "Sampler$GT$4tick"),
+    ("demo", "Sampler$GT$"),
+    ("Sampler$GT$", "walk_any"),
+    ("put_sample", "walk_any"),
+];
+
 /// Each function's instructions, by its symbol.
 pub struct Code(BTreeMap<String, Vec<String>>);
 
@@ -40,7 +52,20 @@ impl Code {
             ((is_call || is_jump) && self.0.contains_key(target) && (is_call || target != function))
                 .then_some((target, is_call))
         });
-        Ok(targets.collect())
+        Ok(targets.chain(self.virtual_callees(function).map(|callee| (callee, true))).collect())
+    }
+
+    /// What the calls through a register in `function` can reach.
+    pub fn virtual_callees(&self, function: &str) -> impl Iterator<Item = &str> {
+        let is_indirect = |instruction: &String| {
+            instruction.starts_with("blr ") || instruction.starts_with("callq *")
+        };
+        let calls = VIRTUAL_CALLS.into_iter().filter(move |(caller, _)| {
+            function.contains(caller) && self.0[function].iter().any(is_indirect)
+        });
+        calls.flat_map(|(_, callee)| {
+            self.0.keys().map(String::as_str).filter(move |name| name.contains(callee))
+        })
     }
 
     /// Every function that `root` can get to by direct calls, with its instructions.

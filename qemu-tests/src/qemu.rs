@@ -34,6 +34,7 @@ pub struct Machine {
     cpus: usize,
     clock: Clock,
     options: String,
+    memory_mib: usize,
 }
 
 impl Machine {
@@ -57,6 +58,7 @@ impl Machine {
             cpus: 1,
             clock: Clock::Instructions,
             options: options.into(),
+            memory_mib: 128,
         }
     }
 
@@ -71,6 +73,10 @@ impl Machine {
 
     pub fn cpus(self, cpus: usize) -> Self {
         Self { cpus, ..self }
+    }
+
+    pub fn memory(self, mib: usize) -> Self {
+        Self { memory_mib: mib, ..self }
     }
 
     pub fn clock(self, clock: Clock) -> Self {
@@ -88,7 +94,7 @@ impl Machine {
             "-smp",
             &self.cpus.to_string(),
             "-m",
-            "128",
+            &self.memory_mib.to_string(),
         ]);
         qemu.args(match self.clock {
             Clock::Instructions => ["-icount", "shift=0,sleep=off"],

@@ -9,13 +9,10 @@ use core::hint::black_box;
 
 use board::{Verdict, console, cpu, println};
 use perfmon_core::unwind::StackBounds;
-use perfmon_core::{
-    BufferMode, Config, Controller, Counters, DrainStatus, Event, Flags, Format, Storage,
-};
+use perfmon_core::{BufferMode, Config, Counters, DrainStatus, Event, Flags, Format, Profiler};
 use perfmon_pmu_arm::Arm;
 
-static STORAGE: Storage<Arm, 1, 64> = Storage::new();
-static PROFILER: Controller<Arm, 1, 64> = Controller::new(board::source(), &STORAGE);
+static PROFILER: Profiler = Profiler::new();
 
 board::kernel! {
     main: main,
@@ -34,6 +31,7 @@ fn on_fiq(x29: u64, x30: u64) {
 
 fn main() -> Verdict {
     count()?;
+    PROFILER.lend(board::source(), 1, board::spare_memory())?;
     board::enable_overflow_interrupt(); // As an FIQ.
     if let Err(fault) = PROFILER.self_test(cpu()) {
         println!("perfmon: {fault}");
@@ -50,7 +48,7 @@ fn main() -> Verdict {
     let mut config = Config::with_event(Event::Cycles, 100_003, Flags::STACK | Flags::TIMEBASE)?;
     config.add_event(Event::Instructions, 0, Flags::empty())?;
     config.set_buffer_mode(BufferMode::Stream);
-    PROFILER.create(64, &config)?;
+    PROFILER.create(&config)?;
 
     let mut drain = PROFILER.drain(Format::Text)?;
     PROFILER.start(cpu())?;

@@ -5,14 +5,12 @@
 
 mod shared;
 
-board::kernel! { main: || profile(shared::work), overflow: |_| on_fiq(), tick: |_| {} }
+board::kernel! { main: || profile(board::spare_memory(), shared::work), overflow: |_| on_fiq(), tick: |_| {} }
 
-use perfmon_core::{Config, Controller, Error, Event, Flags, Format, Storage};
+use perfmon_core::{Config, Error, Event, Flags, Format, Profiler};
 use perfmon_pmu_arm::{Arm, Gic};
 
-static STORAGE: Storage<Arm, 1, 256> = Storage::new(); // 1 CPU, 256 pages
-// SAFETY: this kernel runs at EL1, and nothing else in it uses the PMU.
-static PROFILER: Controller<Arm, 1, 256> = Controller::new(unsafe { Arm::new() }, &STORAGE);
+static PROFILER: Profiler = Profiler::new();
 // SAFETY: QEMU virt has its GICv2 there, and this kernel handles FIQs.
 static GIC: Gic = unsafe { Gic::v2(0x0800_0000, 0x0801_0000) };
 
@@ -21,11 +19,13 @@ fn on_fiq() {
     PROFILER.interrupt(0, perfmon_pmu_arm::interrupted());
 }
 
-fn profile(work: fn()) -> Result<(), Error> {
+fn profile(memory: &'static mut [u8], work: fn()) -> Result<(), Error> {
+    // SAFETY: this kernel runs at EL1, and nothing else in it uses the PMU.
+    PROFILER.lend(unsafe { Arm::new() }, 1, memory)?; // For one CPU.
     GIC.route_as_fiq(23)?; // An FIQ also samples code that masks IRQs.
     // SAFETY: the FIQ vector is in place.
     unsafe { core::arch::asm!("msr daifclr, #1") };
-    PROFILER.create(256, &Config::with_event(Event::Cycles, 100_003, Flags::PC)?)?;
+    PROFILER.create(&Config::with_event(Event::Cycles, 100_003, Flags::PC)?)?;
     PROFILER.start(0)?;
     work();
     PROFILER.stop(0);

@@ -1,6 +1,7 @@
 //! What the linker knows about this kernel.
 
 use core::ops::Range;
+use core::sync::atomic::{AtomicBool, Ordering};
 
 use perfmon_core::unwind::StackBounds;
 
@@ -28,6 +29,16 @@ pub fn build_id() -> &'static [u8] {
 
 pub fn image_range() -> Range<u64> {
     &raw const __image_start as u64..&raw const __image_end as u64
+}
+
+/// 33 MiB that nothing else uses, as from a kernel's allocator. It is given out once.
+pub fn spare_memory() -> &'static mut [u8] {
+    const BYTES: usize = 33 << 20;
+    static mut MEMORY: [u8; BYTES] = [0; BYTES];
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+    assert!(!TAKEN.swap(true, Ordering::Relaxed), "the spare memory is taken");
+    // SAFETY: this is reached once.
+    unsafe { core::slice::from_raw_parts_mut((&raw mut MEMORY).cast(), BYTES) }
 }
 
 pub(crate) fn user_stack_top() -> u64 {

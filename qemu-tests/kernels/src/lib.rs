@@ -13,11 +13,13 @@ pub mod console;
 mod cpus;
 mod image;
 mod options;
+mod stack_paint;
 
 pub use arch::*;
 pub use cpus::{MAX_CPUS, on_cpus};
-pub use image::{build_id, image_range, stacks};
+pub use image::{build_id, image_range, spare_memory, stacks};
 pub use options::{number, option};
+pub use stack_paint::StackPaint;
 
 /// What a kernel's `main` returns.
 pub type Verdict = Result<(), perfmon_core::Error>;

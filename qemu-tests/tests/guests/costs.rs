@@ -3,27 +3,53 @@
 use std::process::Command;
 
 use anyhow::Result;
+use perfmon_qemu_tests::build::Profile;
+use perfmon_qemu_tests::cost::Handle;
 use perfmon_qemu_tests::qemu::Arch;
-use perfmon_qemu_tests::{build, command, cost, elf};
+use perfmon_qemu_tests::{build, command, cost, elf, root};
 
 #[test]
-fn a_pc_sample_is_cheap() -> Result<()> {
-    let instructions = cost::pc_sample()?;
-    assert!((50.0..=130.0).contains(&instructions), "{instructions}");
+fn a_pc_sample_is_cheap_with_and_without_lto() -> Result<()> {
+    for profile in [Profile::Release, Profile::NoLto] {
+        let instructions = cost::pc_sample(Handle::Controller, profile)?;
+        assert!((50.0..=130.0).contains(&instructions), "{profile:?}: {instructions}");
+    }
     Ok(())
 }
 
 #[test]
 fn a_stack_costs_little_for_each_frame() -> Result<()> {
-    let [four, fourteen] = [cost::stack_sample(4)?, cost::stack_sample(14)?];
-    assert!((125.0..=230.0).contains(&four), "{four}");
-    assert!((5.0..=15.0).contains(&((fourteen - four) / 10.0)), "{four} and {fourteen}");
+    for profile in [Profile::Release, Profile::NoLto] {
+        let cost = |frames| cost::stack_sample(Handle::Controller, profile, frames);
+        let [four, fourteen] = [cost(4)?, cost(14)?];
+        assert!((125.0..=230.0).contains(&four), "{profile:?}: {four}");
+        assert!((5.0..=15.0).contains(&((fourteen - four) / 10.0)), "{four} and {fourteen}");
+    }
+    Ok(())
+}
+
+#[test]
+fn lent_memory_costs_little_more() -> Result<()> {
+    let instructions = cost::pc_sample(Handle::Profiler, Profile::Release)?;
+    assert!((50.0..=200.0).contains(&instructions), "{instructions}");
+    Ok(())
+}
+
+#[test]
+fn one_stanza_keeps_an_unoptimised_kernels_samples_cheap() -> Result<()> {
+    let stanza = &crate::guide::blocks("docs/embedding.md", "toml")?[1];
+    let manifest = std::fs::read_to_string(root().join("qemu-tests/kernels/Cargo.toml"))?;
+    assert!(stanza.contains("opt-level") && manifest.contains(stanza), "{stanza}");
+    let instructions = cost::pc_sample(Handle::Profiler, Profile::Debug)?;
+    assert!((50.0..=400.0).contains(&instructions), "{instructions}");
+    let bytes = cost::debug_handler_stack()?;
+    assert!((256..=1024).contains(&bytes), "{bytes}");
     Ok(())
 }
 
 #[test]
 fn the_minimal_embedding_adds_at_most_32_kib() -> Result<()> {
-    let [with, without] = cost::image_bytes()?;
+    let [with, without] = cost::image_bytes(Handle::Controller)?;
     assert!((4096..=32_768).contains(&(with - without)), "{with} less {without}");
     Ok(())
 }
@@ -42,8 +68,10 @@ fn an_image_is_as_large_as_binutils_says() -> Result<()> {
 #[test]
 #[ignore = "needs llvm-objdump"]
 fn the_handler_uses_at_most_512_bytes_of_stack() -> Result<()> {
-    let bytes = cost::handler_stack()?;
-    assert!((64..=512).contains(&bytes), "{bytes}");
+    for (handle, limit) in [(Handle::Controller, 512), (Handle::Profiler, 768)] {
+        let bytes = cost::handler_stack(handle)?;
+        assert!((64..=limit).contains(&bytes), "{handle:?}: {bytes}");
+    }
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! What the linked interrupt path can and cannot do.
 
 use anyhow::Result;
+use perfmon_qemu_tests::build::Profile;
 use perfmon_qemu_tests::disassembly::Code;
 use perfmon_qemu_tests::qemu::Arch;
 use perfmon_qemu_tests::{build, elf};
@@ -8,15 +9,25 @@ use perfmon_qemu_tests::{build, elf};
 #[test]
 #[ignore = "needs llvm-objdump"]
 fn the_interrupt_path_has_no_panic_lock_allocation_or_floating_point() -> Result<()> {
-    for (arch, roots) in [
-        (Arch::Aarch64, ["interrupt_fiq", "interrupt_irq"]),
-        (Arch::X86_64, ["interrupt_nmi", "interrupt_timer"]),
-    ] {
-        let code = Code::of(&build::guest(arch, "demo")?)?;
+    const HANDLERS: [&str; 4] =
+        ["controller_interrupt", "controller_tick", "profiler_interrupt", "profiler_tick"];
+    let builds = Arch::ALL.into_iter().flat_map(|arch| {
+        let kernels_own: &[_] = match arch {
+            Arch::X86_64 => &["interrupt_nmi", "interrupt_timer"],
+            _ => &["interrupt_fiq"],
+        };
+        [
+            (arch, "cost-everything", Profile::Release, &HANDLERS[..]),
+            (arch, "cost-everything", Profile::Checked, &HANDLERS[..]),
+            (arch, "demo", Profile::Release, kernels_own),
+        ]
+    });
+    for (arch, guest, profile, roots) in builds {
+        let code = Code::of(&build::guest_with(arch, guest, profile)?)?;
         for root in roots {
             let functions = code.reachable(root)?;
             assert!(
-                functions.keys().any(|name| name.contains("make_room")),
+                functions.keys().any(|name| name.contains("Writer7reserve")),
                 "the calls from {root} were not followed"
             );
             for (name, instructions) in functions {
@@ -24,7 +35,7 @@ fn the_interrupt_path_has_no_panic_lock_allocation_or_floating_point() -> Result
                     !["panic", "_fail", "unwrap", "alloc", "spin", "fmt"]
                         .iter()
                         .any(|word| name.contains(word)),
-                    "{root} reaches {name}"
+                    "{arch:?}, {profile:?}: {root} reaches {name}"
                 );
                 for instruction in instructions {
                     let mut words =
@@ -37,9 +48,14 @@ fn the_interrupt_path_has_no_panic_lock_allocation_or_floating_point() -> Result
                                 .is_some_and(|number| number.parse::<u8>().is_ok())
                     };
                     let waits_or_traps =
-                        ["wfe", "yield", "pause", "brk", "udf", "ud2", "blr"].contains(&mnemonic);
+                        ["wfe", "yield", "pause", "brk", "udf", "ud2"].contains(&mnemonic);
+                    let is_unknown_call =
+                        mnemonic == "blr" && code.virtual_callees(name).next().is_none();
                     assert!(
-                        !waits_or_traps && !mnemonic.starts_with('f') && !words.any(is_vector),
+                        !waits_or_traps
+                            && !is_unknown_call
+                            && !mnemonic.starts_with('f')
+                            && !words.any(is_vector),
                         "{name}: {instruction}"
                     );
                 }

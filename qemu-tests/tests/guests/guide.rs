@@ -7,7 +7,11 @@ use anyhow::Result;
 use perfmon_qemu_tests::qemu::{Arch, Machine};
 use perfmon_qemu_tests::{assert_near, root};
 
-const MINIMAL: [(Arch, &str); 2] = [(Arch::Aarch64, "minimal-arm"), (Arch::X86_64, "minimal-x86")];
+const MINIMAL: [(Arch, &str); 3] = [
+    (Arch::Aarch64, "static-memory"),
+    (Arch::Aarch64, "minimal-arm"),
+    (Arch::X86_64, "minimal-x86"),
+];
 
 fn source(guest: &str) -> Result<String> {
     Ok(fs::read_to_string(root().join(format!("qemu-tests/kernels/examples/{guest}.rs")))?)

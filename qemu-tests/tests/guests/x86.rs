@@ -93,3 +93,18 @@ fn a_stepped_workload_gives_exact_counts_and_its_own_branches_on_each_vendors_mo
     }
     Ok(())
 }
+
+#[test]
+fn a_kernel_lends_memory_by_what_it_finds_and_uses_it_again() -> Result<()> {
+    // A 64th of the RAM, less 16 pages and 2 or 3 for each CPU.
+    for (mib, cpus, pages) in [(64, 1, 237), (256, 3, 333)] {
+        let boot = Machine::new(Arch::X86_64, "lent", "")?.memory(mib).cpus(cpus).run()?;
+        assert_near!(boot.figure("pages")?, pages, 8);
+        for run in ["1", "2"] {
+            let report = boot.report(&["--run", run])?;
+            assert_eq!((report.list("cpus").count(), report.number("lost")), (cpus, 0));
+            assert_near!(report.percent("heavy", "self"), 75, 2);
+        }
+    }
+    Ok(())
+}

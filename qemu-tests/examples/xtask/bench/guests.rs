@@ -1,6 +1,8 @@
 //! Instructions and bytes under QEMU, which are exact.
 
 use anyhow::{Context, Result};
+use perfmon_qemu_tests::build::Profile;
+use perfmon_qemu_tests::cost::Handle;
 use perfmon_qemu_tests::setup::{self, Tool};
 use perfmon_qemu_tests::{cost, linux};
 
@@ -32,16 +34,36 @@ fn linux_sample(flags: &str) -> Result<f64> {
     Ok((long - short) / (many - few))
 }
 
+const BUILDS: [(&str, Handle, Profile); 3] = [
+    ("", Handle::Controller, Profile::Release),
+    ("-no-lto", Handle::Controller, Profile::NoLto),
+    ("-profiler", Handle::Profiler, Profile::Release),
+];
+
+pub fn debug_sample_cost() -> Result<()> {
+    let (handle, profile) = (Handle::Profiler, Profile::Debug);
+    row("debug-sample-cost", cost::pc_sample(handle, profile)?, "instructions");
+    row("debug-sample-cost-with-stack", cost::stack_sample(handle, profile, 6)?, "instructions");
+    row("debug-handler-stack", cost::debug_handler_stack()? as f64, "bytes");
+    row("debug-sample-cost-linux", linux_sample("")?, "instructions");
+    Ok(())
+}
+
 pub fn sample_cost() -> Result<()> {
-    row("sample-cost", cost::pc_sample()?, "instructions");
+    for (suffix, handle, profile) in BUILDS {
+        row(&format!("sample-cost{suffix}"), cost::pc_sample(handle, profile)?, "instructions");
+    }
     row("sample-cost-linux", linux_sample("")?, "instructions");
     Ok(())
 }
 
 pub fn stack_sample_cost() -> Result<()> {
-    let [four, fourteen] = [cost::stack_sample(4)?, cost::stack_sample(14)?];
-    row("stack-sample-cost", four, "instructions");
-    row("stack-sample-cost-each-frame", (fourteen - four) / 10.0, "instructions");
+    for (suffix, handle, profile) in BUILDS {
+        let cost = |frames| cost::stack_sample(handle, profile, frames);
+        let (name, four) = (format!("stack-sample-cost{suffix}"), cost(4)?);
+        row(&name, four, "instructions");
+        row(&format!("{name}-each-frame"), (cost(14)? - four) / 10.0, "instructions");
+    }
     row("stack-sample-cost-linux", linux_sample("--call-graph fp,5")?, "instructions");
     Ok(())
 }
@@ -67,15 +89,17 @@ pub fn counter_read() -> Result<()> {
 }
 
 pub fn code_size() -> Result<()> {
-    let [with, without] = cost::image_bytes()?;
+    let [with, without] = cost::image_bytes(Handle::Controller)?;
     row("code-size", (with - without) as f64, "bytes");
+    row("code-size-profiler", (cost::image_bytes(Handle::Profiler)?[0] - without) as f64, "bytes");
     row("code-size-bare-kernel", without as f64, "bytes");
     Ok(())
 }
 
 pub fn handler_stack() -> Result<()> {
     setup::tools(&[Tool("llvm-objdump", &["llvm", "llvm", "llvm"])])?;
-    row("handler-stack", cost::handler_stack()? as f64, "bytes");
+    row("handler-stack", cost::handler_stack(Handle::Controller)? as f64, "bytes");
+    row("handler-stack-profiler", cost::handler_stack(Handle::Profiler)? as f64, "bytes");
     Ok(())
 }
 

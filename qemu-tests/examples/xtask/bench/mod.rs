@@ -14,6 +14,7 @@ type Benchmark = (&'static str, fn() -> Result<()>);
 const BENCHMARKS: &[Benchmark] = &[
     ("sample-cost", guests::sample_cost),
     ("stack-sample-cost", guests::stack_sample_cost),
+    ("debug-sample-cost", guests::debug_sample_cost),
     ("x86-sample-cost", guests::x86_sample_cost),
     ("counter-read", guests::counter_read),
     ("code-size", guests::code_size),

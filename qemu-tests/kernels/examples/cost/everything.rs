@@ -1,30 +1,61 @@
-//! Links every feature into the handler, so that its disassembly shows the worst use of stack.
+//! Links every feature into the handlers, through both handles, for their disassembly.
 
 #![no_std]
 #![no_main]
 
 use core::hint::black_box;
 
-use perfmon_core::{BufferMode, Config, Controller, Event, Flags, Storage};
-use perfmon_pmu_arm::Arm;
+use board::Trap;
+use perfmon_core::{Config, Controller, OrTimer, Profiler, Storage};
 
-static STORAGE: Storage<Arm, 4, 256> = Storage::new();
-// SAFETY: QEMU has no BRBE, and no firmware to trap it.
-static PROFILER: Controller<Arm, 4, 256> =
-    Controller::new(unsafe { board::source().allow_last_branches() }, &STORAGE);
+#[cfg(target_arch = "aarch64")]
+mod driver {
+    pub type Driver = perfmon_pmu_arm::Arm;
+    // SAFETY: QEMU has no BRBE, and no firmware to trap it.
+    pub const DRIVER: Driver = unsafe { board::source().allow_last_branches() };
+}
 
-#[inline(always)]
-fn on_overflow(trap: board::Trap) {
-    PROFILER.interrupt(board::cpu(), trap.context().stack(trap.frames(board::stacks(0))));
+#[cfg(target_arch = "x86_64")]
+mod driver {
+    pub type Driver = perfmon_pmu_x86::X86;
+    pub const DRIVER: Driver = board::pmu();
+}
+
+use driver::{DRIVER, Driver};
+
+static STORAGE: Storage<OrTimer<Driver>, 4, 256> = Storage::new();
+static CONTROLLER: Controller<OrTimer<Driver>, 4, 256> =
+    Controller::new(OrTimer::new(DRIVER), &STORAGE);
+static PROFILER: Profiler = Profiler::new();
+
+/// Defines a handler that is linked, but never called.
+macro_rules! handlers {
+    ($($name:ident: $handle:ident.$call:ident,)*) => {
+        $(
+            #[unsafe(no_mangle)]
+            fn $name(trap: &Trap) {
+                $handle.$call(board::cpu(), trap.context().stack(trap.frames(board::stacks(0))));
+            }
+        )*
+        const HANDLERS: &[fn(&Trap)] = &[$($name),*];
+    };
+}
+
+handlers! {
+    controller_interrupt: CONTROLLER.interrupt,
+    controller_tick: CONTROLLER.tick,
+    profiler_interrupt: PROFILER.interrupt,
+    profiler_tick: PROFILER.tick,
 }
 
 fn main() -> board::Verdict {
-    let mut config = Config::with_event(black_box(Event::Cycles), 100_000, black_box(Flags::PC))?;
-    config.set_buffer_mode(black_box(BufferMode::Linear));
-    config.set_multiplexing(black_box(false));
-    PROFILER.create(256, &config)?;
-    PROFILER.switch_task(0, 1);
+    let config = Config::new();
+    let (config, _) = black_box((&config, HANDLERS));
+    CONTROLLER.create(256, config)?;
+    CONTROLLER.start(0)?;
+    PROFILER.lend(OrTimer::new(DRIVER), 4, board::spare_memory())?;
+    PROFILER.create(config)?;
     PROFILER.start(0)
 }
 
-board::kernel! { main: main, overflow: on_overflow, tick: |_| {} }
+board::kernel! { main: main, overflow: |_| {}, tick: |_| {} }

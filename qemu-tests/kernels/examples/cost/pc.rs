@@ -3,10 +3,12 @@
 #![no_std]
 #![no_main]
 
+#[path = "controller.rs"]
+mod handle;
 mod measure;
 
 board::kernel! {
     main: || measure::run(perfmon_core::Flags::PC),
-    overflow: |trap: board::Trap| _ = measure::PROFILER.interrupt(board::cpu(), trap.context()),
+    overflow: |trap: board::Trap| _ = handle::PROFILER.interrupt(board::cpu(), trap.context()),
     tick: |_| {},
 }

@@ -3,11 +3,13 @@
 #![no_std]
 #![no_main]
 
+#[path = "controller.rs"]
+mod handle;
 mod measure;
 
 #[inline(always)]
 fn on_overflow(trap: board::Trap) {
-    measure::PROFILER.interrupt(board::cpu(), trap.context().stack(trap.frames(board::stacks(0))));
+    handle::PROFILER.interrupt(board::cpu(), trap.context().stack(trap.frames(board::stacks(0))));
 }
 
 board::kernel! {

@@ -7,18 +7,13 @@
 
 mod work;
 
-use board::{MAX_CPUS, Source, Trap, Verdict, console, println};
-use perfmon_core::{
-    BufferMode, Config, Controller, Drain, DrainStatus, Event, Flags, Format, Storage,
-};
+use board::{Source, Trap, Verdict, console, println};
+use perfmon_core::{BufferMode, Config, Drain, DrainStatus, Event, Flags, Format, Profiler};
 use spin::mutex::SpinMutex;
 
-const PAGES: usize = 1024;
-
-static STORAGE: Storage<Source, MAX_CPUS, PAGES> = Storage::new();
-static PROFILER: Controller<Source, MAX_CPUS, PAGES> = Controller::new(board::source(), &STORAGE);
+static PROFILER: Profiler = Profiler::new();
 /// Only in stream mode.
-static DRAIN: SpinMutex<Option<Drain<'static, Source, MAX_CPUS, PAGES>>> = SpinMutex::new(None);
+static DRAIN: SpinMutex<Option<Drain<'static>>> = SpinMutex::new(None);
 
 board::kernel! { main: main, overflow: on_overflow, tick: on_tick }
 
@@ -32,6 +27,10 @@ fn on_tick(trap: Trap) {
 }
 
 fn main() -> Verdict {
+    let (cpus, pages) = (board::number("cpus", 1), board::number("pages", 1024));
+    let memory = &mut board::spare_memory()[..Profiler::bytes_needed::<Source>(cpus, pages)];
+    PROFILER.lend(board::source(), cpus, memory)?;
+
     let mode = match board::option("mode") {
         Some("stream") => BufferMode::Stream,
         Some("flight") => BufferMode::Flight,
@@ -41,14 +40,14 @@ fn main() -> Verdict {
     // A prime rate does not fall into step with the work's loops.
     let mut config = Config::with_event(Event::Cycles, 100_003, flags)?;
     config.set_buffer_mode(mode);
-    PROFILER.create(board::number("pages", PAGES), &config)?;
+    PROFILER.create(&config)?;
     PROFILER.declare_kernel(0, board::build_id())?;
     println!("demo: sampling with the {}", PROFILER.properties(0)?.source.name());
 
     if mode == BufferMode::Stream {
         *DRAIN.lock() = Some(PROFILER.drain(Format::Text)?);
     }
-    board::on_cpus(board::number("cpus", 1), profile_work)?;
+    board::on_cpus(cpus, profile_work)?;
 
     match DRAIN.lock().as_mut() {
         Some(drain) => {

@@ -134,8 +134,8 @@ impl Trap {
 
 #[doc(hidden)]
 #[inline(always)]
-pub fn serve_fiq(x29: u64, x30: u64, overflow: impl Fn(Trap)) {
-    overflow(Trap { x29, x30, context: perfmon_pmu_arm::interrupted() });
+pub fn fiq_trap(x29: u64, x30: u64) -> Trap {
+    Trap { x29, x30, context: perfmon_pmu_arm::interrupted() }
 }
 
 #[doc(hidden)]

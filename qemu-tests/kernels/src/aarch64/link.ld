@@ -6,9 +6,8 @@ SECTIONS {
     .text : { KEEP(*(.text.boot)) *(.text .text.*) }
     .note.gnu.build-id : { __build_id_note = .; KEEP(*(.note.gnu.build-id)) }
     .rodata : { *(.rodata .rodata.*) }
+    .eh_frame : { *(.eh_frame) }
     .data : ALIGN(4096) { *(.data .data.*) }
     .bss : { *(.bss .bss.*) }
     __image_end = .;
-    /* Nothing unwinds in a kernel that aborts at a panic. */
-    /DISCARD/ : { *(.eh_frame .eh_frame_hdr) }
 }

@@ -14,8 +14,8 @@ use aarch64_cpu::registers::{
 pub use gic::gic;
 pub use interrupts::enable_overflow_interrupt as enable_unmaskable_sampling;
 pub use interrupts::{
-    Trap, Wiring, enable_overflow_interrupt, mask_all_interrupts, mask_interrupts,
-    route_overflow_interrupt, serve_fiq, serve_irq, unmask_interrupts,
+    Trap, Wiring, enable_overflow_interrupt, fiq_trap, mask_all_interrupts, mask_interrupts,
+    route_overflow_interrupt, serve_irq, unmask_interrupts,
 };
 pub use paging::{
     HIGH_OFFSET, USER_OFFSET, enter_high_half, run_in_user_mode, system_call, system_caller,
@@ -54,7 +54,7 @@ macro_rules! kernel {
 
         #[unsafe(no_mangle)]
         extern "C" fn interrupt_fiq(x29: u64, x30: u64) {
-            $crate::serve_fiq(x29, x30, $overflow);
+            ($overflow)($crate::fiq_trap(x29, x30));
         }
 
         #[unsafe(no_mangle)]
