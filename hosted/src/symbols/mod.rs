@@ -1,6 +1,7 @@
 //! Gives addresses their functions and lines. Each address is looked up once.
 
 mod binary;
+mod callers;
 mod files;
 mod instructions;
 mod kallsyms;
@@ -17,7 +18,7 @@ pub use files::Options;
 use hashbrown::HashMap;
 use indexmap::IndexSet;
 pub use instructions::{Effect, Instruction};
-use perfmon_core::record::{Privilege, Stack};
+use perfmon_core::record::Privilege;
 
 use crate::formats::perf::LINUX_KERNEL;
 use crate::text::clean;
@@ -139,43 +140,6 @@ impl<'a> Symbolizer<'a> {
     /// `file:line`, if that is known.
     pub fn source_of(&self, frame: Frame) -> Option<String> {
         frame.source.map(|(file, line)| format!("{}:{line}", self.source_files[file]))
-    }
-
-    /// Fills `places` with a sample's own and its callers', innermost first.
-    pub fn stack(&mut self, origin: Origin, pc: u64, stack: &Stack<'_>, places: &mut Vec<usize>) {
-        places.clear();
-        places.push(self.place(origin, pc));
-        let first_frame = stack.frames.first().map(|frame| frame.get());
-        if let Some(link) = stack.link.filter(|link| Some(*link) != first_frame) {
-            let caller = self.place(origin, link.wrapping_sub(1));
-            places.extend(self.is_missing_caller(caller, places[0]).then_some(caller));
-        }
-        let frames = stack.frames.iter().enumerate().filter(|(_, frame)| frame.get() != 0);
-        for (index, frame) in frames {
-            let privilege = match origin.privilege {
-                Privilege::Kernel if index >= stack.kernel_frames => Privilege::User,
-                same => same,
-            };
-            // A return address lies after its call, perhaps in the next function. Where user code
-            // entered the kernel is no return address.
-            let entry = privilege != origin.privilege && index == stack.kernel_frames;
-            places.push(self.place(
-                Origin { privilege, ..origin },
-                frame.get().wrapping_sub(u64::from(!entry)),
-            ));
-        }
-    }
-
-    /// Once a function has made a call, its link register points into itself or holds anything.
-    fn is_missing_caller(&self, caller: usize, sampled: usize) -> bool {
-        let (caller, sampled) = (&self.places[caller], &self.places[sampled]);
-        caller.function != sampled.function
-            && self.functions[caller.function].named
-            && self.functions[sampled.function].named
-            && !caller
-                .binary
-                .as_ref()
-                .is_some_and(|(binary, address)| binary.rules_out_call_at(*address))
     }
 
     #[inline]
