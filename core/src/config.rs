@@ -83,7 +83,7 @@ impl Options {
     }
 
     const DEFAULT: Self = Self {
-        stack_depth: 32,
+        stack_depth: Config::MAX_STACK_DEPTH as u8,
         branch_depth: 32,
         max_sample_rate: 100_000,
         commit_percent: 25,
@@ -191,7 +191,7 @@ impl Config {
         self.options.multiplex
     }
 
-    /// Limits call stacks to `frames` return addresses. The default is 32.
+    /// Limits call stacks to `frames` return addresses. The default is the most, 128.
     pub fn set_stack_depth(&mut self, frames: u32) -> Result<(), Error> {
         self.options.stack_depth = in_range("stack depth", frames, Self::MAX_STACK_DEPTH)?;
         Ok(())

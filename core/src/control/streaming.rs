@@ -172,7 +172,7 @@ impl Round<'_> {
         records.limit_to(Part::Older..Part::Unrecorded);
         let Some(filled) = self.writer.fill_groups(records) else { return Some(next_cpu) };
         let capacity = snapshot.capacity();
-        if !snapshot.consume(filled.position, filled.task) {
+        if !snapshot.consume(filled.position, filled.in_force) {
             self.writer.discard();
             return None;
         }

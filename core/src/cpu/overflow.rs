@@ -3,7 +3,7 @@
 //! The counters are paused throughout, so one pass finds every overflow and there is no loop that
 //! a stuck flag could keep going.
 
-use super::sample::{PC_SAMPLE_WORDS, put_stack};
+use super::sample::PC_SAMPLE_WORDS;
 use super::session::Session;
 use super::throttle::WINDOW;
 use crate::config::Config;
@@ -13,7 +13,7 @@ use crate::format::record::Throttle;
 use crate::ring::memory::Ring;
 use crate::source::context::Context;
 use crate::source::driver::Pmu;
-use crate::source::unwind::{AnyStack, Unwind};
+use crate::source::unwind::frames::{AnyStack, Unwind, put_stack};
 
 /// The fast path gave up. It has the overflow flags if it had paused the counters by then.
 pub(super) struct SlowPath(pub Option<u64>);
@@ -29,7 +29,8 @@ impl<P: Pmu> Session<P> {
         context: &Context<U>,
     ) -> Result<(), SlowPath> {
         // Room for the largest sample of this type, so that no write needs a bounds check.
-        let stack_words = if U::WALKS { size::stack(Config::MAX_STACK_DEPTH as usize) } else { 0 };
+        const STACK_WORDS: usize = size::stack(Config::MAX_STACK_DEPTH as usize) + size::STACK_TOPS;
+        let stack_words = if U::WALKS { STACK_WORDS } else { 0 };
         let out = self.writer.reserve_fast(ring, PC_SAMPLE_WORDS + stack_words);
         let mut out = out.ok_or(SlowPath(None))?;
         let overflowed = pmu.enter(&mut self.hardware);

@@ -9,7 +9,7 @@ use crate::ring::memory::Ring;
 use crate::ring::reservation::Reservation;
 use crate::source::context::Context;
 use crate::source::driver::Pmu;
-use crate::source::unwind::{AnyStack, Frames, Unwind};
+use crate::source::unwind::frames::{AnyStack, Unwind, put_stack};
 
 /// The most words of a sample with no stack, counts or branches: a TIME, a PC and a DETAIL.
 pub(super) const PC_SAMPLE_WORDS: usize = 2 * size::ONE_VALUE + size::PC;
@@ -19,20 +19,9 @@ pub(super) fn sample_words(slot: &Slot, followers: usize, branch_depth: usize) -
     let with = |flag, words| if slot.flags.contains(flag) { words } else { 0 };
     let branches = size::branches_header(branch_depth) + branch_depth * size::BRANCH;
     PC_SAMPLE_WORDS
-        + with(Flags::STACK, size::stack(slot.stack_depth.into()))
+        + with(Flags::STACK, size::stack(slot.stack_depth.into()) + size::STACK_TOPS)
         + with(Flags::TIMEBASE, followers * size::ONE_VALUE)
         + with(Flags::LAST_BRANCH, branches)
-}
-
-/// Walks `stack` straight into the buffer.
-#[inline(always)]
-pub(super) fn put_stack(out: &mut Reservation<'_>, depth: u8, user: bool, stack: &impl Unwind) {
-    let mut header = out.set_aside(size::STACK);
-    let mut frames = Frames::new(out.peek(usize::from(depth) * size::FRAME).as_chunks().0);
-    stack.walk(&mut frames);
-    let kernel_frames = if user { 0 } else { frames.user_from.unwrap_or(frames.len()) };
-    header.stack_header(frames.len(), kernel_frames, frames.link, frames.is_cut);
-    out.advance(frames.len().wrapping_mul(size::FRAME));
 }
 
 /// Each part of a sample is written out of line, so that their stack frames do not add up.

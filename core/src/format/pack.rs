@@ -55,6 +55,11 @@ impl<'a> Packer<'a> {
         self.number((difference << 1 ^ difference >> 63) as u64);
     }
 
+    pub fn option(&mut self, value: Option<u64>) {
+        self.byte(value.is_some().into());
+        value.into_iter().for_each(|value| self.number(value));
+    }
+
     #[inline(never)]
     pub fn bytes(&mut self, bytes: &[u8]) {
         self.number(bytes.len() as u64);

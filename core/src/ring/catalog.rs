@@ -3,7 +3,7 @@
 use super::reservation::Reservation;
 use super::word::Word;
 use crate::format::buffer::encode::RecordSink;
-use crate::format::buffer::layout::{CATALOG_MAGIC, CatalogHeader, VERSION};
+use crate::format::buffer::layout::{CATALOG_MAGIC, CatalogHeader};
 
 /// 16 KiB: some 500 task names.
 const WORDS: usize = 4096;
@@ -34,7 +34,7 @@ impl Catalog {
         out.time(time);
         out.note(tag, fields);
         let Some(written) = out.written() else { return false };
-        self.header.version.set(VERSION);
+        self.header.version.set(1);
         Word::set_magic(&self.header.magic, &CATALOG_MAGIC);
         self.header.words.publish((start + written) as u32);
         true

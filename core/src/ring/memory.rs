@@ -74,7 +74,8 @@ impl Memory {
     /// before it; it is written to the entry that no reader uses, and takes effect with the move.
     pub fn move_tail(&self, word: u32, position: usize, gap: Gap) -> bool {
         let moved = (word & !tail::POSITION ^ tail::SIDE) | position as u32;
-        let side = self.descriptor.side(moved);
+        let (side, epoch) = self.descriptor.side(moved);
+        epoch.set(gap.epoch);
         side.overwritten.store(gap);
         Word::set_pair(&side.task, gap.task);
         self.descriptor.tail.replace(word, moved)
@@ -113,11 +114,11 @@ pub(crate) struct Pin<'a> {
 }
 
 impl Pin<'_> {
-    /// Gives the records before `position` back to the writer; `task` runs from there on. It fails
+    /// Gives the records before `position` back to the writer; `in_force` has the task and epoch there. It fails
     /// if another reader needs them. Only one party may consume, and not from a flight recorder.
-    pub fn consume(self, position: usize, task: u64) -> bool {
+    pub fn consume(self, position: usize, in_force: Gap) -> bool {
         let alone = self.tail & !tail::LOCKED | tail::READER;
-        self.ring.move_tail(alone, position, Gap { task, ..Gap::NONE })
+        self.ring.move_tail(alone, position, in_force)
     }
 }
 

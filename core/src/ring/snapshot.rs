@@ -6,7 +6,7 @@ use super::catalog::Catalog;
 use super::memory::Pin;
 use super::memory::Ring;
 use super::word::Word;
-use crate::format::buffer::layout::{Load, header};
+use crate::format::buffer::layout::{Gap, Load, header};
 use crate::format::buffer::raw::Segment;
 use crate::format::buffer::view::Buffer;
 
@@ -49,8 +49,8 @@ impl<'a> Snapshot<'a> {
     }
 
     /// See [`Pin::consume`].
-    pub fn consume(self, position: usize, task: u64) -> bool {
-        self.0.consume(position, task)
+    pub fn consume(self, position: usize, in_force: Gap) -> bool {
+        self.0.consume(position, in_force)
     }
 }
 

@@ -72,6 +72,13 @@ fn any_records_come_back_as_they_were() {
                     sample.stack.kernel_frames = random.usize(..=sample.stack.frames.len());
                     (sample.stack.link, sample.stack.cut_short) =
                         (random.bool().then_some(9), random.bool());
+                    if sample.stack.cut_short {
+                        sample.stack.cause = CutCause::NoFramePointer;
+                    }
+                    sample.stack.user_link = random.bool().then_some(8);
+                    [sample.stack.top, sample.stack.user_top] =
+                        [(); 2].map(|()| &frames[random.usize(..=3)..]);
+                    sample.epoch = random.u64(..2);
                     sample.branches = &branches[..[0, 2, 32, 33][random.usize(..4)]];
                     sample.into()
                 }
@@ -92,6 +99,7 @@ fn what_is_over_a_limit_is_cut_or_left_out() {
         let mut sample = plain();
         (sample.stack.frames, sample.branches) = (&frames[..len], &branches[..len]);
         sample.stack.cut_short = cut_short;
+        sample.stack.cause = if cut_short { CutCause::Depth } else { CutCause::Unknown };
         Record::new(Some(0), 0, sample)
     };
     let marker = |len| Record::new(Some(0), 0, Marker::new(&[1; 1023][..len]));

@@ -55,7 +55,7 @@ fn limits_have_their_defaults_and_take_their_extremes() {
         (config.stack_depth(), config.branch_depth(), config.multiplexing(), config.buffer_mode())
     };
     let mut config = Config::default();
-    assert_eq!(limits(&config), (32, 32, false, BufferMode::Linear));
+    assert_eq!(limits(&config), (128, 32, false, BufferMode::Linear));
     let mut spelled_out = Config::new();
     spelled_out.set_commit(25, 100).unwrap();
     spelled_out.set_max_sample_rate(100_000.try_into().ok());

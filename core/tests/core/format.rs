@@ -33,7 +33,10 @@ fn each_sample_has_only_the_fields_that_changed() {
     (sample.event, sample.weight, sample.pc) = (EventId(0x1001), 100, Some(0x40));
     (sample.privilege, sample.stack.frames, sample.stack.kernel_frames) =
         (Privilege::Kernel, &first, 2);
-    steps.push((sample.into(), &[0x9f, 0x25, 0, 0x81, 0x20, 20, 0xc8, 1, 0x80, 1, 0, 8, 0x40, 31]));
+    steps.push((
+        sample.into(),
+        &[0x9f, 0x25, 0, 0, 0x81, 0x20, 20, 0xc8, 1, 0x80, 1, 0, 8, 0x40, 31],
+    ));
     steps.push((sample.into(), &[0x80]));
 
     (sample.stack.frames, sample.stack.cut_short) = (&second, true);
@@ -44,14 +47,22 @@ fn each_sample_has_only_the_fields_that_changed() {
     (sample.stack.link, sample.stack.kernel_frames, sample.stack.cut_short) =
         (Some(0x14), 1, false);
     (sample.branches, sample.payload) = (&branches, b"p");
-    steps.push((sample.into(), &[0xf9, 0xde, 0, 6, 14, 0x20, 0, 2, 1, 0x28, 1, 7, 7, 7, 1, b'p']));
+    steps.push((
+        sample.into(),
+        &[0xf9, 0xde, 0, 0, 6, 14, 0x20, 0, 2, 1, 0x28, 1, 7, 7, 7, 1, b'p'],
+    ));
 
     (sample.branches, sample.payload, sample.stack.kernel_frames) = (&[], &[], 0);
     steps.push((sample.into(), &[0x90, 0, 0]));
 
     (sample.privilege, sample.pc, sample.stack.kernel_frames) = (Privilege::Kernel, Some(0x40), 2);
     sample.masked = true;
-    steps.push((sample.into(), &[0x81, 0x1d, 1]));
+    steps.push((sample.into(), &[0x81, 0x1d, 1, 0]));
+
+    (sample.epoch, sample.stack.cause, sample.stack.user_link) = (3, CutCause::Bounds, Some(4));
+    (sample.stack.top, sample.stack.user_top) = (&first[..1], &first[..1]);
+    steps.push((sample.into(), &[0x81, 0x1d, 0xcd, 4, 6, 0xa0, 1, 0xa0, 1, 8]));
+    steps.push((sample.into(), &[0x80, 0, 0, 0]));
 
     let (data, bytes): (Vec<_>, Vec<_>) = steps.into_iter().unzip();
     let records: Vec<_> =
@@ -65,11 +76,11 @@ fn each_sample_has_only_the_fields_that_changed() {
     // One note of the description marks its packet, and the first tag of data does not.
     encoder.push(&Record::new(Some(3), 0, Exec::new(4))).unwrap();
     encoder.push(&Record::new(Some(3), 0, Exit::new(4))).unwrap();
-    assert_eq!(encoder.seal(), packet(2, 1, [1, 6], &[8, 0, 1, 4, 42, 0, 1, 4]));
+    assert_eq!(encoder.seal(), packet(2, 1, [1, 8], &[8, 0, 1, 4, 42, 0, 1, 4]));
     encoder.push(&Record::new(Some(3), 0, Count::new(EventId(1), 2))).unwrap();
-    assert_eq!(encoder.seal(), packet(2, 2, [2, 6], &[32, 0, 2, 1, 2]));
+    assert_eq!(encoder.seal(), packet(2, 2, [2, 8], &[32, 0, 2, 1, 2]));
     assert_eq!(encoder.seal(), []);
-    assert_eq!(encoder.end(), packet(2, 3, [3, 6], &[]));
+    assert_eq!(encoder.end(), packet(2, 3, [3, 8], &[]));
 }
 
 #[test]
@@ -124,7 +135,7 @@ fn a_record_past_a_limit_is_corrupt_at_its_offset() {
     let bad: [&[u8]; 9] = [
         &[42, 0, 5, 1],
         &[42, 0, 1, 0x80],
-        &[0x81, 0x20, 0, 0x80, 0x80, 4],
+        &[0x81, 0x20, 0, 0, 0x80, 0x80, 4],
         // A frame is dropped that is not there, there are 2,049, and too many are the kernel's.
         &[0x90, 1, 0],
         &[0x90, 0, 0x84, 0x40],

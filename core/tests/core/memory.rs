@@ -131,7 +131,7 @@ fn an_impossible_descriptor_is_refused_at_its_field() {
             "{fields:?}"
         );
     }
-    assert_eq!(with(&[(version, 2)]), Err((version, DecodeErrorKind::NewerVersion(2))));
+    assert_eq!(with(&[(version, 3)]), Err((version, DecodeErrorKind::NewerVersion(3))));
     assert_eq!(with(&[(capacity, wrap), (description, 800)]), Ok(()));
     assert_eq!(with(&[(capacity, u32::MAX), (WRAP, 1 << 26)]), Ok(()));
     assert_eq!(with(&[(capacity, u32::MAX), (CAPTURE_END, 1 << 28)]), Ok(()));

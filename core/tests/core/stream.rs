@@ -35,6 +35,11 @@ fn record<'a>(random: &mut Rng, frames: &'a [Address], branches: &'a [Branch]) -
             sample.stack.frames = &frames[random.usize(..=6)..frames.len() - random.usize(..2)];
             sample.stack.kernel_frames =
                 [0, sample.stack.frames.len(), sample.stack.frames.len() / 2][random.usize(..3)];
+            (sample.masked, sample.epoch) = (random.bool(), number(random));
+            sample.stack.user_link = maybe(random);
+            [sample.stack.top, sample.stack.user_top] =
+                [(); 2].map(|()| &frames[..random.usize(..=4)]);
+            sample.stack.cause = [CutCause::Unknown, CutCause::Bounds][random.usize(..2)];
             sample.stack.cut_short = random.u8(..5) == 0;
             (sample.branches, sample.payload) = if random.bool() {
                 (&[][..], &[][..])
@@ -48,7 +53,7 @@ fn record<'a>(random: &mut Rng, frames: &'a [Address], branches: &'a [Branch]) -
 }
 
 fn encode<const DEPTH: usize>(records: &[Record<'_>]) -> Vec<u8> {
-    let (mut encoder, mut stream) = (Encoder::<_, DEPTH>::new([0; 400], 9), Vec::new());
+    let (mut encoder, mut stream) = (Encoder::<_, DEPTH>::new([0; 500], 9), Vec::new());
     for record in records {
         if encoder.push(record).is_err() {
             stream.extend(encoder.seal());

@@ -26,6 +26,7 @@ impl Shared {
         let missing = || Missing { samples: zeros(), others: zeros() };
         let [version, cpu, capacity, status, tail, wrap, due, description_words, described] =
             zeros();
+        let [epoch, recorded_epoch, fast_limit] = zeros();
         let descriptor = Descriptor {
             magic: zeros(),
             version,
@@ -45,6 +46,10 @@ impl Shared {
                 task: zeros(),
             }),
             described,
+            epoch_before_tail: zeros(),
+            epoch,
+            recorded_epoch,
+            fast_limit,
             reserved: zeros(),
             totals: std::array::from_fn(|_| TotalWords {
                 event: Word(AtomicU32::new(0)),
@@ -131,7 +136,7 @@ fn a_drain_sees_each_sample_once_or_it_is_counted_as_lost() {
         let pin = ring.pin().unwrap();
         let (numbers, end) = read(&pin);
         seen.extend(numbers);
-        assert!(pin.consume(end, NO_TASK));
+        assert!(pin.consume(end, Gap::NONE));
     };
     explore(BufferMode::Stream, drain, |ring, seen| {
         assert!(seen.iter().copied().eq(0..seen.len() as u64), "{seen:?}");

@@ -5,7 +5,7 @@ use zerocopy::IntoBytes;
 use super::encode::RecordSink;
 use super::layout::{NO_TASK, header};
 use crate::format::pack::Packer;
-use crate::format::record::{Arch, Data, Privilege, Record, Sample};
+use crate::format::record::{Arch, CutCause, Data, Privilege, Record, Sample, Stack};
 
 /// The most that a record's 16-bit length allows, with room to spare.
 const MAX_ITEMS: usize = 1024;
@@ -17,11 +17,12 @@ pub struct Builder<E> {
     pub bytes: E,
     time: u64,
     task: u64,
+    epoch: u64,
 }
 
 impl<E: Default> Default for Builder<E> {
     fn default() -> Self {
-        Self { bytes: E::default(), time: 0, task: NO_TASK }
+        Self { bytes: E::default(), time: 0, task: NO_TASK, epoch: 0 }
     }
 }
 
@@ -70,6 +71,9 @@ impl<E: for<'a> Extend<&'a u8>> Builder<E> {
         if core::mem::replace(&mut self.task, task) != task {
             self.switch(task);
         }
+        if core::mem::replace(&mut self.epoch, sample.epoch) != sample.epoch {
+            self.epoch(sample.epoch as u32);
+        }
         match sample.pc {
             Some(pc) => self.pc(event, space, pc),
             None => self.tick(event),
@@ -77,9 +81,15 @@ impl<E: for<'a> Extend<&'a u8>> Builder<E> {
         self.detail(periods, sample.privilege == Privilege::User, sample.masked);
         if stack != Default::default() {
             let frames = stack.frames.get(..MAX_ITEMS).unwrap_or(stack.frames);
-            let cut = stack.cut_short || frames.len() < stack.frames.len();
+            let too_deep = (frames.len() < stack.frames.len()).then_some(CutCause::Depth);
+            let cut = too_deep.or(stack.cut_short.then_some(stack.cause));
             self.stack_header(frames.len(), stack.kernel_frames, stack.link, cut);
             self.bytes.extend(frames.as_bytes());
+            for (user, link, top) in
+                [(false, None, stack.top), (true, stack.user_link, stack.user_top)]
+            {
+                self.stack_top(user, link, top.iter().take(Stack::MAX_TOP).map(|word| word.get()));
+            }
         }
         let branches = sample.branches.get(..MAX_ITEMS).unwrap_or(sample.branches);
         if !branches.is_empty() {

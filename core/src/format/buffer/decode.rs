@@ -1,14 +1,14 @@
 //! Puts a buffer's raw records together into the record model.
 
-use super::layout::{Gap, NO_TASK, fuchsia_word, kind, size};
+use super::layout::{Gap, Lifetime, NO_TASK, fuchsia_word, kind, size};
 use super::raw::{Segment, Stored, slice_at, u32_at, u64_at};
 use super::view::Buffer;
 use crate::format::error::DecodeError;
 use crate::format::event::{EventId, MAX_EVENTS};
 use crate::format::pack::Unpacker;
 use crate::format::record::{
-    Count, Data, EventInfo, Loss, LossCause, Note, Privilege, Record, Sample, Stack, Switch,
-    TaskCount, Total, Value,
+    Count, CutCause, Data, EventInfo, Image, Loss, LossCause, Note, Privilege, Record, Sample,
+    Stack, Switch, TaskCount, TaskName, Total, Value,
 };
 
 const PLAIN_BYTES: usize = 4 * (size::ONE_VALUE + size::PC);
@@ -24,7 +24,40 @@ pub(crate) enum Entry<'a> {
     Loss(Loss),
     Switch(Switch),
     TaskCount(TaskCount),
-    Packed { tag: u8, fields: &'a [u8] },
+    Packed(Packed<'a>),
+}
+
+/// A note as a buffer or the catalog holds it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Packed<'a> {
+    pub tag: u8,
+    pub fields: &'a [u8],
+    /// Of a task's name or an image, whose fields then end before their epochs.
+    pub lifetime: Option<Lifetime>,
+}
+
+impl<'a> Packed<'a> {
+    /// The two fields that the lifetime stands for.
+    pub fn epochs(&self) -> Option<[Option<u64>; 2]> {
+        let is_name = self.tag == TaskName::TAG || self.tag == Image::TAG;
+        let Lifetime { first, last } = self.lifetime.filter(|_| is_name)?;
+        Some([Some(first.into()), (last != Lifetime::OPEN).then_some(last.into())])
+    }
+
+    /// `Ok(None)` is a note that a newer writer added.
+    pub fn unpack(&self) -> Result<Option<Data<'a>>, &'static str> {
+        let mut data = Data::unpack(self.tag, self.fields)?;
+        match (&mut data, self.epochs()) {
+            (Some(Data::TaskName(name)), Some(epochs)) => {
+                [name.first_epoch, name.last_epoch] = epochs
+            }
+            (Some(Data::Image(image)), Some(epochs)) => {
+                [image.first_epoch, image.last_epoch] = epochs
+            }
+            _ => {}
+        }
+        Ok(data)
+    }
 }
 
 /// One buffer's records. Made by [`Buffer::records`].
@@ -41,6 +74,7 @@ pub struct Records<'a> {
     last_rate: (EventId, u64),
     time: u64,
     task: u64,
+    epoch: u32,
     /// The offset after a LAST_BRANCH record that a sample has taken already.
     taken_branches: usize,
 }
@@ -65,6 +99,7 @@ pub(crate) struct Bookmark {
     offset: usize,
     time: u64,
     task: u64,
+    epoch: u32,
     taken_branches: usize,
 }
 
@@ -79,6 +114,7 @@ impl<'a> Buffer<'a> {
             last_rate: (EventId(0), 1),
             time: self.started_at,
             task: self.before.task,
+            epoch: self.before.epoch,
             taken_branches: 0,
         }
     }
@@ -114,15 +150,16 @@ impl<'a> Records<'a> {
     }
 
     pub(crate) fn bookmark(&self) -> Bookmark {
-        let Self { part, time, task, taken_branches, .. } = *self;
-        Bookmark { part, offset: self.current.offset, time, task, taken_branches }
+        let Self { part, time, task, epoch, taken_branches, .. } = *self;
+        Bookmark { part, offset: self.current.offset, time, task, epoch, taken_branches }
     }
 
     /// Goes on from a bookmark in the same records.
     pub(crate) fn resume(&mut self, at: &Bookmark) {
         self.enter(at.part);
         self.current = self.current.from(at.offset);
-        (self.time, self.task, self.taken_branches) = (at.time, at.task, at.taken_branches);
+        (self.time, self.task, self.epoch) = (at.time, at.task, at.epoch);
+        self.taken_branches = at.taken_branches;
     }
 
     pub(crate) fn buffer(&self) -> &Buffer<'a> {
@@ -133,14 +170,15 @@ impl<'a> Records<'a> {
         self.time
     }
 
-    /// Where a later reader can take over, as a word and a task, if a group starts here.
-    pub(crate) fn boundary(&mut self) -> Option<(usize, u64)> {
+    /// Where a later reader can take over, as a word and what is in force there, if a group starts here.
+    pub(crate) fn boundary(&mut self) -> Option<(usize, Gap)> {
         // A sample has taken its branches already, even where its counts come between.
         if matches!(self.current.peek(), Some(kind::LAST_BRANCH | kind::BRANCHES)) {
             self.current.take();
         }
         let starts_group = self.current.peek().is_none_or(|next| next == kind::TIME);
-        starts_group.then_some((self.current.offset / 4, self.task))
+        let in_force = Gap { task: self.task, epoch: self.epoch, ..Gap::NONE };
+        starts_group.then_some((self.current.offset / 4, in_force))
     }
 
     pub(crate) fn unread_bytes(&self) -> usize {
@@ -192,7 +230,7 @@ impl<'a> Records<'a> {
         let privilege =
             if self.buffer.description.is_empty() { Privilege::Unknown } else { Privilege::Kernel };
         let ((event, weight), task) = (self.last_rate, known(self.task));
-        Sample { event, weight, privilege, task, ..Sample::default() }
+        Sample { event, weight, privilege, task, epoch: self.epoch.into(), ..Sample::default() }
     }
 
     /// What `record` says, unless that is only the time or has been told with a sample.
@@ -225,10 +263,19 @@ impl<'a> Records<'a> {
             kind::TASK_COUNT => {
                 let count =
                     TaskCount::new(known(self.task), EventId(first as u16), record.field(4));
-                return Some(Entry::TaskCount(count));
+                return Some(Entry::TaskCount(TaskCount { epoch: self.epoch.into(), ..count }));
             }
-            kind::NOTE => {
-                return Some(Entry::Packed { tag: record.flags(), fields: fields(record)? });
+            kind::EPOCH => {
+                self.epoch = first as u32;
+                return None;
+            }
+            kind::NOTE => return packed(record, None),
+            kind::LIFETIME => {
+                // The catalog's epoch is what comes before its records.
+                let last = Some((first >> 32) as u32).filter(|last| *last != Lifetime::LIVE);
+                let lifetime = Lifetime { first: first as u32, last: last.unwrap_or(self.epoch) };
+                let note = self.current.take().filter(|note| note.kind() == kind::NOTE)?;
+                return packed(note, Some(lifetime));
             }
             _ => return None,
         }
@@ -248,7 +295,7 @@ impl<'a> Records<'a> {
         let mut ahead = self.current;
         let mut adjacent = true;
         // Fuchsia writes the branches last, after a record for each of the other events.
-        for _ in 0..MAX_EVENTS + 4 {
+        for _ in 0..MAX_EVENTS + 6 {
             // Records that only complete the sample are taken with it, as far as they are next.
             let next = ahead.offset == self.current.offset;
             let Some(record) = ahead.take() else { return };
@@ -316,12 +363,26 @@ fn extend<'a>(sample: &mut Sample<'a>, record: Stored<'a>) -> bool {
                 kernel_frames: frames.len().min(record.field(0) as u32 as usize),
                 link: has(kind::LINK).then(|| record.field(4)),
                 cut_short: has(kind::CUT_SHORT),
+                cause: CutCause::from_code((record.flags() >> kind::CAUSE_SHIFT).into()),
+                ..Stack::default()
             };
+        }
+        kind::STACK_TOP => {
+            let link = has(kind::LINK).then(|| record.field(0));
+            let words = slice_at(record.payload, link.map_or(0, |_| size_of::<u64>()));
+            match has(kind::USER) {
+                true => (sample.stack.user_link, sample.stack.user_top) = (link, words),
+                false => sample.stack.top = words,
+            }
         }
         kind::BRANCHES => sample.branches = slice_at(record.payload, 0),
         _ => return false,
     }
     true
+}
+
+fn packed(note: Stored<'_>, lifetime: Option<Lifetime>) -> Option<Entry<'_>> {
+    Some(Entry::Packed(Packed { tag: note.flags(), fields: fields(note)?, lifetime }))
 }
 
 /// The packed fields of a note record.
@@ -365,11 +426,11 @@ impl<'a> Records<'a> {
                 Ok(Entry::Loss(loss)) => loss.into(),
                 Ok(Entry::Switch(switch)) => switch.into(),
                 Ok(Entry::TaskCount(count)) => count.into(),
-                Ok(Entry::Packed { tag, fields }) => match Data::unpack(tag, fields) {
+                Ok(Entry::Packed(note)) => match note.unpack() {
                     Ok(Some(data)) => data,
                     Ok(None) => continue,
                     Err(what) => {
-                        let size = size::note(fields.len()) * 4;
+                        let size = size::note(note.fields.len()) * 4;
                         let offset = self.current.offset.saturating_sub(size);
                         return Some(Err(DecodeError::corrupt(offset, what)));
                     }

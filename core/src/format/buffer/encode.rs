@@ -1,9 +1,9 @@
 //! How each record is laid out in words. The interrupt and the host's builder both write with this.
 
-use super::layout::{Gap, extension_word, fuchsia_word, kind, size};
+use super::layout::{Gap, Lifetime, extension_word, fuchsia_word, kind, size};
 use crate::format::event::EventId;
 use crate::format::pack::Packer;
-use crate::format::record::Branch;
+use crate::format::record::{Branch, CutCause};
 
 /// Somewhere to put the words of records.
 pub(crate) trait RecordSink {
@@ -43,10 +43,41 @@ pub(crate) trait RecordSink {
 
     /// What comes before the `frames` return addresses of a stack.
     #[inline]
-    fn stack_header(&mut self, frames: usize, kernel_frames: usize, link: Option<u64>, cut: bool) {
-        let flags = flag(cut, kind::CUT_SHORT) | flag(link.is_some(), kind::LINK);
+    fn stack_header(
+        &mut self,
+        frames: usize,
+        kernel_frames: usize,
+        link: Option<u64>,
+        cut: Option<CutCause>,
+    ) {
+        let cut = cut.map_or(0, |cause| kind::CUT_SHORT | (cause as u8) << kind::CAUSE_SHIFT);
+        let flags = cut | flag(link.is_some(), kind::LINK);
         self.put([extension_word(kind::STACK, flags, size::stack(frames)), kernel_frames as u32]);
         self.put(halves(link.unwrap_or(0)));
+    }
+
+    /// Nothing, if there is no link register and no word.
+    #[inline]
+    fn stack_top(
+        &mut self,
+        user: bool,
+        link: Option<u64>,
+        words: impl ExactSizeIterator<Item = u64>,
+    ) {
+        if let values @ 1.. = words.len().wrapping_add(link.is_some().into()) {
+            let flags = flag(user, kind::USER) | flag(link.is_some(), kind::LINK);
+            self.put([extension_word(kind::STACK_TOP, flags, values.wrapping_mul(2) | 1)]);
+            link.into_iter().chain(words).for_each(|value| self.put(halves(value)));
+        }
+    }
+
+    fn epoch(&mut self, epoch: u32) {
+        self.put([extension_word(kind::EPOCH, 0, size::EPOCH), epoch]);
+    }
+
+    #[expect(dead_code)]
+    fn lifetime(&mut self, Lifetime { first, last }: Lifetime) {
+        self.put([extension_word(kind::LIFETIME, 0, size::LIFETIME), first, last]);
     }
 
     /// What comes before `count` branches, of a sample that has room for `depth`.

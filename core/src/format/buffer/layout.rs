@@ -14,7 +14,7 @@ pub(crate) const PAGE_WORDS: usize = PAGE_SIZE / 4;
 pub const DESCRIPTOR_MAGIC: [u8; 16] = *b"\x89perfmon buffer\n";
 /// The first bytes of the catalog of names.
 pub const CATALOG_MAGIC: [u8; 16] = *b"\x89perfmon names\n\n";
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 
 /// Words of Fuchsia's header.
 pub(crate) mod header {
@@ -39,7 +39,8 @@ pub(crate) mod kind {
     pub const FIRST_EXTENSION: u8 = 0x80;
     /// After a sample: how many periods it stands for. Flags: [`USER`], [`MASKED`].
     pub const DETAIL: u8 = 0x80;
-    /// After a sample: kernel frame count, link register, frames. Flags: [`CUT_SHORT`], [`LINK`].
+    /// After a sample: kernel frame count, link register, frames. Flags: [`CUT_SHORT`], [`LINK`],
+    /// and the cause of a cut from [`CAUSE_SHIFT`] on.
     pub const STACK: u8 = 0x81;
     /// After a sample: more branches than Fuchsia's record may hold.
     pub const BRANCHES: u8 = 0x82;
@@ -51,11 +52,19 @@ pub(crate) mod kind {
     pub const TASK_COUNT: u8 = 0x85;
     /// A packed note, after its length. The flags hold its tag.
     pub const NOTE: u8 = 0x86;
+    /// After a stack: a link register if [`LINK`], then words from the stack pointer up. With
+    /// [`USER`] they are of the user code under the kernel's frames.
+    pub const STACK_TOP: u8 = 0x87;
+    /// The epoch from here on.
+    pub const EPOCH: u8 = 0x88;
+    /// Before a note: its first and last epoch. In the catalog, more follows.
+    pub const LIFETIME: u8 = 0x89;
 
     pub const USER: u8 = 1;
     pub const MASKED: u8 = 2;
     pub const CUT_SHORT: u8 = 1;
     pub const LINK: u8 = 2;
+    pub const CAUSE_SHIFT: u32 = 2;
 }
 
 /// Sizes in words, with the record's first word.
@@ -69,6 +78,10 @@ pub(crate) mod size {
     pub const FRAME: usize = 2;
     pub const LOSS: usize = 7;
     pub const TASK_COUNT: usize = 4;
+    /// The most that a stack's two STACK_TOP records take.
+    pub const STACK_TOPS: usize = 20;
+    pub const EPOCH: usize = 2;
+    pub const LIFETIME: usize = 3;
 
     #[inline]
     pub const fn stack(frames: usize) -> usize {
@@ -168,7 +181,15 @@ pub(crate) struct Descriptor<W> {
     pub before_tail: [BeforeTail<W>; 2],
     /// The drain's count of descriptions when it last sent this one.
     pub described: W,
-    pub reserved: [W; 29],
+    /// The epoch at the tail, for each of the two `before_tail` entries.
+    pub epoch_before_tail: [W; 2],
+    /// The epoch now, which any CPU may raise.
+    pub epoch: W,
+    /// The epoch of the newest record.
+    pub recorded_epoch: W,
+    /// Up to this word the writer's fast path may write. Any CPU may close it with a 0.
+    pub fast_limit: W,
+    pub reserved: [W; 24],
     /// As of the last stop, in the order of the events.
     pub totals: [TotalWords<W>; 32],
     /// Note records: properties, setup and events.
@@ -202,13 +223,27 @@ pub(crate) struct TotalWords<W> {
     pub running: [W; 2],
 }
 
-/// The start of the catalog. `words` of TIME and note records follow.
+/// The start of the catalog. From version 2 on its epoch follows, and then come `words` of records.
 #[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub(crate) struct CatalogHeader<W> {
     pub magic: [W; 4],
     pub version: W,
     pub words: W,
+}
+
+/// The epochs in which a name holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Lifetime {
+    pub first: u32,
+    pub last: u32,
+}
+
+impl Lifetime {
+    /// In the catalog, as the last epoch: it holds in the catalog's present one.
+    pub const LIVE: u32 = u32::MAX;
+    /// In a CPU's buffer, as the last epoch: it is not known.
+    pub const OPEN: u32 = u32::MAX - 1;
 }
 
 /// A word that can be read, whether it is shared or not.
@@ -232,10 +267,11 @@ pub(crate) struct Gap {
     pub samples: u64,
     pub others: u64,
     pub task: u64,
+    pub epoch: u32,
 }
 
 impl Gap {
-    pub const NONE: Self = Self { samples: 0, others: 0, task: NO_TASK };
+    pub const NONE: Self = Self { samples: 0, others: 0, task: NO_TASK, epoch: 0 };
 
     pub fn add(&mut self, samples: u64, others: u64) {
         self.samples = self.samples.wrapping_add(samples);
@@ -249,20 +285,21 @@ impl Gap {
 
 impl<W: Load> Missing<W> {
     pub fn load(&self) -> Gap {
-        Gap { samples: load_pair(&self.samples), others: load_pair(&self.others), task: NO_TASK }
+        Gap { samples: load_pair(&self.samples), others: load_pair(&self.others), ..Gap::NONE }
     }
 }
 
 impl<W: Load> Descriptor<W> {
     /// What lies before the tail when the tail word is `tail`.
     pub fn before(&self, tail: u32) -> Gap {
-        let side = self.side(tail);
-        Gap { task: load_pair(&side.task), ..side.overwritten.load() }
+        let (side, epoch) = self.side(tail);
+        Gap { task: load_pair(&side.task), epoch: epoch.load(), ..side.overwritten.load() }
     }
 
-    pub fn side(&self, tail: u32) -> &BeforeTail<W> {
-        let [first, second] = &self.before_tail;
-        if tail & tail::SIDE == 0 { first } else { second }
+    pub fn side(&self, tail: u32) -> (&BeforeTail<W>, &W) {
+        let ([first, second], [first_epoch, second_epoch]) =
+            (&self.before_tail, &self.epoch_before_tail);
+        if tail & tail::SIDE == 0 { (first, first_epoch) } else { (second, second_epoch) }
     }
 
     /// What the last stop left for the `index`th event: its id, count and ticks running.

@@ -95,14 +95,19 @@ impl<'a> Buffer<'a> {
             return Err(DecodeError::corrupt(0, "no magic number"));
         }
         match catalog.version.get() {
-            layout::VERSION => {}
+            1..=layout::VERSION => {}
             // The magic number is also a constant in the kernel's image, with anything after it.
-            version @ 2..256 => return Err(DecodeError::newer(16, version)),
+            version @ 3..256 => return Err(DecodeError::newer(16, version)),
             _ => return Err(DecodeError::corrupt(16, "an impossible version")),
         }
         if magic == layout::CATALOG_MAGIC {
             let end = (catalog.words.get() as usize).saturating_mul(4);
-            return Ok(Self::of_records(segment(names, 0, end)));
+            if catalog.version.get() == 1 {
+                return Ok(Self::of_records(segment(names, 0, end)));
+            }
+            let (epoch, names) = U32::ref_from_prefix(names).map_err(|_| cut)?;
+            let before = Gap { epoch: epoch.get(), ..Gap::NONE };
+            return Ok(Self { before, ..Self::of_records(segment(names, 0, end)) });
         }
 
         let (descriptor, bytes) = Descriptor::<U32>::ref_from_prefix(bytes).map_err(|_| cut)?;

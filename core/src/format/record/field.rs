@@ -71,10 +71,20 @@ field!(
 );
 field!(
     Option<u64>,
-    |option, out| {
-        out.byte(option.is_some().into());
-        option.into_iter().for_each(|n| out.number(n))
-    },
+    |option, out| out.option(option),
     |input| if input.byte()? == 0 { Some(None) } else { input.number().map(Some) },
     option.map_or(FieldValue::Absent, FieldValue::Number)
 );
+
+/// What a field is when a note leaves it out.
+pub(super) trait Zero {
+    const ZERO: Self;
+}
+
+impl Zero for u64 {
+    const ZERO: Self = 0;
+}
+
+impl Zero for Option<u64> {
+    const ZERO: Self = None;
+}

@@ -124,6 +124,20 @@ coded! {
 }
 
 coded! {
+    /// Why a call stack ends before its outermost frame.
+    CutCause {
+        /// Not recorded.
+        Unknown = 0 "unknown",
+        /// It has more frames than the configuration allows.
+        Depth = 1 "depth",
+        /// The next frame lies outside the memory that may be read.
+        Bounds = 2 "bounds",
+        /// What should be the next frame pointer cannot be one.
+        NoFramePointer = 3 "no-frame-pointer",
+    }
+}
+
+coded! {
     /// Why records are missing.
     LossCause {
         /// The source dropped them and does not say why.

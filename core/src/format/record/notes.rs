@@ -2,9 +2,11 @@
 //!
 //! A note is packed as its fields in order. A reader ignores fields after those it knows and takes
 //! missing ones as zero, so a later version may append fields, and may add tags.
+//! Fields after a `+` below came later, and are left out while they are all zero.
 
-use super::field::{Field, FieldValue};
-use super::{Arch, BufferMode, LossCause, Sample, SourceKind};
+use super::field::{Field, FieldValue, Zero};
+use super::kinds::{Arch, BufferMode, LossCause, SourceKind};
+use super::sample::Sample;
 use crate::format::event::{EventId, Flags};
 use crate::format::pack::{Packer, Unpacker};
 
@@ -17,7 +19,9 @@ macro_rules! notes {
     ($(
         $(#[$doc:meta])* $tag:literal $text:literal $name:ident $(<$life:lifetime>)? {
             $($(#[$field_doc:meta])* $field:ident: $type:ty,)*
-        }
+        } $(+ {
+            $($(#[$later_doc:meta])* $later:ident: $later_type:ty,)*
+        })?
     )*) => {
         $(
             $(#[$doc])*
@@ -25,6 +29,7 @@ macro_rules! notes {
             #[non_exhaustive]
             pub struct $name $(<$life>)? {
                 $($(#[$field_doc])* pub $field: $type,)*
+                $($($(#[$later_doc])* pub $later: $later_type,)*)?
             }
 
             impl $(<$life>)? $name $(<$life>)? {
@@ -32,7 +37,12 @@ macro_rules! notes {
                 #[doc(hidden)]
                 #[allow(clippy::too_many_arguments)]
                 pub const fn new($($field: $type),*) -> Self {
-                    Self { $($field),* }
+                    Self { $($field,)* $($($later: <$later_type>::ZERO,)*)? }
+                }
+
+                pub(crate) fn unpack(fields: &$($life)? [u8]) -> Result<Self, &'static str> {
+                    let input = &mut Unpacker(fields);
+                    Ok(Self { $($field: next_field(input)?,)* $($($later: next_field(input)?,)*)? })
                 }
             }
 
@@ -41,6 +51,9 @@ macro_rules! notes {
 
                 fn pack(&self, out: &mut Packer<'_>) {
                     $(self.$field.pack(out);)*
+                    $(if $(self.$later != <$later_type>::ZERO)||* {
+                        $(self.$later.pack(out);)*
+                    })?
                 }
             }
 
@@ -74,7 +87,12 @@ macro_rules! notes {
             pub fn for_each_field(&self, mut visit: impl FnMut(&'static str, FieldValue<'a>)) {
                 match self {
                     Self::Sample(_) => {}
-                    $(Self::$name(note) => { $(visit(stringify!($field), note.$field.value());)* })*
+                    $(Self::$name(note) => {
+                        $(visit(stringify!($field), note.$field.value());)*
+                        $(if $(note.$later != <$later_type>::ZERO)||* {
+                            $(visit(stringify!($later), note.$later.value());)*
+                        })?
+                    })*
                 }
             }
 
@@ -91,9 +109,8 @@ macro_rules! notes {
 
             /// `Ok(None)` is a note that a newer writer added.
             pub(crate) fn unpack(tag: u8, fields: &'a [u8]) -> Result<Option<Self>, &'static str> {
-                let input = &mut Unpacker(fields);
                 Ok(match tag {
-                    $($tag => Some(Self::$name($name { $($field: next_field(input)?,)* })),)*
+                    $($tag => Some(Self::$name($name::unpack(fields)?)),)*
                     _ => None,
                 })
             }
@@ -173,14 +190,25 @@ notes! {
         name: &'a [u8],
         /// Its GNU build id, or nothing.
         build_id: &'a [u8],
+    } + {
+        /// As in [`TaskName::first_epoch`].
+        first_epoch: Option<u64>,
+        /// As in [`TaskName::last_epoch`].
+        last_epoch: Option<u64>,
     }
 
-    /// A task's name, from this time on.
+    /// A task's name, from this time on or in these epochs.
     6 "task-name" TaskName<'a> {
         /// The task.
         task: u64,
         /// The name.
         name: &'a [u8],
+    } + {
+        /// The first [epoch](Sample::epoch) in which it holds. With none, it goes by time.
+        first_epoch: Option<u64>,
+        /// The last epoch in which it is known to hold. With none, it holds until it is replaced
+        /// or [ended](Ended), as long as the trace lacks no record that may have done so.
+        last_epoch: Option<u64>,
     }
 
     /// A task was created. It has its parent's name and, in a new address space, its images.
@@ -217,6 +245,38 @@ notes! {
         key: &'a [u8],
         /// The fact.
         text: &'a [u8],
+    }
+
+    /// A task that the kernel runs when it has nothing to do.
+    11 "idle" Idle {
+        /// The task.
+        task: u64,
+    }
+
+    /// Text of the kernel that is mapped a second time, in every address space.
+    12 "alias" Alias {
+        /// The first address.
+        start: u64,
+        /// The size in bytes.
+        len: u64,
+        /// The address that the kernel's file gives what runs at `start`.
+        link_address: u64,
+    }
+
+    /// Names with no last epoch hold only below this one.
+    13 "ended" Ended {
+        /// The task whose name has ended.
+        task: Option<u64>,
+        /// The address space whose images have ended.
+        space: Option<u64>,
+        /// The first epoch without them.
+        epoch: u64,
+    }
+
+    /// A change of names could not be recorded, so no name without a last epoch holds from then on.
+    14 "names-lost" NamesLost {
+        /// The epoch that began with the change.
+        epoch: u64,
     }
 
     /// Events since this event's last sample or count. It belongs to a timebase sample if it has
@@ -280,6 +340,9 @@ notes! {
         event: EventId,
         /// How many times it occurred.
         count: u64,
+    } + {
+        /// The [epoch](Sample::epoch) at the end of the turn.
+        epoch: u64,
     }
 
     /// A moment that the kernel named.

@@ -5,7 +5,7 @@ use core::fmt;
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::Privilege;
+use super::kinds::{CutCause, Privilege};
 use crate::format::event::EventId;
 
 /// What was running when an event had occurred `weight` more times.
@@ -27,6 +27,9 @@ pub struct Sample<'a> {
     pub space: u64,
     /// The running task, if the kernel reports task switches.
     pub task: Option<u64>,
+    /// How many names had ended by then. It picks the [task's name](super::TaskName::first_epoch)
+    /// and the images that held, even with no clock.
+    pub epoch: u64,
     /// The callers of the interrupted code.
     pub stack: Stack<'a>,
     /// The last branches, newest first.
@@ -49,6 +52,20 @@ pub struct Stack<'a> {
     pub link: Option<u64>,
     /// The walk ended before the outermost frame.
     pub cut_short: bool,
+    /// Why it did.
+    pub cause: CutCause,
+    /// The words from the stack pointer up. Where there is no link register, one of them is the
+    /// missing caller if the sampled function has no frame; telling which takes its unwind table.
+    pub top: &'a [Address],
+    /// Like [`link`](Self::link), for the user code that entered the kernel.
+    pub user_link: Option<u64>,
+    /// Like [`top`](Self::top), for that code.
+    pub user_top: &'a [Address],
+}
+
+impl Stack<'_> {
+    /// The most words that a trace keeps in [`top`](Self::top) and [`user_top`](Self::user_top).
+    pub const MAX_TOP: usize = 4;
 }
 
 /// An address as buffers store it: little-endian, at any alignment.

@@ -7,12 +7,13 @@ use super::shape::{Last, MAX_BRANCHES, MAX_FRAMES, changed, context, stack, stat
 use crate::format::error::DecodeError;
 use crate::format::event::EventId;
 use crate::format::pack::Unpacker;
-use crate::format::record::{Address, Branch, Data, Record, Sample, Stack};
+use crate::format::record::{Address, Branch, CutCause, Data, Record, Sample, Stack};
 
 /// Room to unpack one sample's stack and branches into: 40 KiB, to be used for every packet.
 pub struct Decoder {
     /// The last stack ends where this does, so that its outer frames stay in place.
     frames: [Address; MAX_FRAMES],
+    tops: [[Address; Stack::MAX_TOP]; 2],
     branches: [Branch; MAX_BRANCHES],
 }
 
@@ -20,7 +21,11 @@ impl Decoder {
     /// Makes a decoder.
     pub const fn new() -> Self {
         let no_branch = Branch::new(0, 0, 0, false);
-        Self { frames: [Address::new(0); MAX_FRAMES], branches: [no_branch; MAX_BRANCHES] }
+        Self {
+            frames: [Address::new(0); MAX_FRAMES],
+            tops: [[Address::new(0); Stack::MAX_TOP]; 2],
+            branches: [no_branch; MAX_BRANCHES],
+        }
     }
 
     /// Passes each record of `packet` to `each`, until that fails. Kinds of record that a newer
@@ -74,6 +79,17 @@ impl Decoder {
             self.unpack_stack(input, last)?;
         }
         unpack_change(input, &mut last.link, first & changed::LINK)?;
+        let [top, user_top] = [state::TOP_SHIFT, state::USER_TOP_SHIFT]
+            .map(|shift| (last.state >> shift & 7) as usize);
+        for ((words, last), len) in self.tops.iter_mut().zip(&mut last.tops).zip([top, user_top]) {
+            for (word, last) in words.get_mut(..len)?.iter_mut().zip(last) {
+                *word = Address::new(input.delta(last)?);
+            }
+        }
+        let user_link = match last.state & state::HAS_USER_LINK {
+            0 => None,
+            _ => Some(input.delta(&mut last.user_link)?),
+        };
         let (branches, payload) = match first & changed::EXTRA {
             0 => (0, &[][..]),
             _ => (self.unpack_branches(input, *last.pc())?, input.bytes()?),
@@ -87,12 +103,17 @@ impl Decoder {
             privilege: last.privilege(),
             masked: last.state & state::MASKED != 0,
             space: last.space,
+            epoch: last.epoch,
             task: has(context::HAS_TASK).then_some(last.task),
             stack: Stack {
                 frames: self.frames.get(MAX_FRAMES - last.depth..)?,
                 kernel_frames: last.split.unwrap_or(last.unmixed(last.depth)),
                 link: has(context::HAS_LINK).then_some(last.link),
                 cut_short: last.cut_short,
+                cause: CutCause::from_code(last.state >> state::CAUSE_SHIFT & 3),
+                top: self.tops[0].get(..top)?,
+                user_link,
+                user_top: self.tops[1].get(..user_top)?,
             },
             branches: self.branches.get(..branches)?,
             payload,
@@ -160,6 +181,7 @@ fn unpack_context(version: u8, input: &mut Unpacker<'_>, last: &mut Last) -> Opt
     last.shape = byte & context::SHAPE;
     if version >= 2 {
         last.state = input.number()?;
+        input.delta(&mut last.epoch)?;
     }
     if byte & context::NEW_EVENT != 0 {
         last.event = input.narrow()?;

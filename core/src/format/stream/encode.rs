@@ -209,6 +209,10 @@ fn pack_sample(
     first |= pack_change(out, last.pc(), sample.pc, changed::PC);
     first |= pack_stack(out, last, outermost, &sample.stack);
     first |= pack_change(out, &mut last.link, sample.stack.link, changed::LINK);
+    for (last, top) in last.tops.iter_mut().zip([sample.stack.top, sample.stack.user_top]) {
+        last.iter_mut().zip(top).for_each(|(last, word)| out.delta(last, word.get()));
+    }
+    sample.stack.user_link.into_iter().for_each(|link| out.delta(&mut last.user_link, link));
     if sample.branches.is_empty() && sample.payload.is_empty() {
         return first;
     }
@@ -241,13 +245,19 @@ fn pack_context(out: &mut Packer<'_>, last: &mut Last, sample: &Sample<'_>) -> u
         | bit(sample.event.0 != last.event, context::NEW_EVENT)
         | bit(sample.space != last.space, context::NEW_SPACE)
         | bit(sample.task.is_some_and(|task| task != last.task), context::NEW_TASK);
-    let state = if sample.masked { state::MASKED } else { 0 };
-    if (byte, state) == (last.shape, last.state) {
+    let words = |top: &[Address]| top.len().min(Stack::MAX_TOP) as u64;
+    let state = u64::from(sample.masked) * state::MASKED
+        | (sample.stack.cause as u64) << state::CAUSE_SHIFT
+        | words(sample.stack.top) << state::TOP_SHIFT
+        | words(sample.stack.user_top) << state::USER_TOP_SHIFT
+        | u64::from(sample.stack.user_link.is_some()) * state::HAS_USER_LINK;
+    if (byte, state, sample.epoch) == (last.shape, last.state, last.epoch) {
         return 0;
     }
     out.byte(byte);
     out.number(state);
     last.state = state;
+    out.delta(&mut last.epoch, sample.epoch);
     if byte & context::NEW_EVENT != 0 {
         out.number(sample.event.0.into());
     }

@@ -1,6 +1,6 @@
 //! How a sample is told as its differences from the one before. Encoder and decoder share this.
 
-use crate::format::record::Privilege;
+use crate::format::record::{Privilege, Stack};
 
 /// The most frames in one sample's stack.
 pub const MAX_FRAMES: usize = 2048;
@@ -36,6 +36,12 @@ pub(super) mod context {
 /// Bits of the number that follows the context byte, from version 2 on.
 pub(super) mod state {
     pub const MASKED: u64 = 1;
+    /// Two bits for the cause of a cut.
+    pub const CAUSE_SHIFT: u32 = 1;
+    /// Three bits each for the number of words in a stack's `top` and `user_top`.
+    pub const TOP_SHIFT: u32 = 3;
+    pub const USER_TOP_SHIFT: u32 = 6;
+    pub const HAS_USER_LINK: u64 = 1 << 9;
 }
 
 /// The low bits of the number of new frames.
@@ -57,6 +63,9 @@ pub(super) struct Last {
     pub task: u64,
     pub link: u64,
     pub state: u64,
+    pub epoch: u64,
+    pub user_link: u64,
+    pub tops: [[u64; Stack::MAX_TOP]; 2],
     /// Kernel and user addresses lie far apart, so each has its own.
     pub kernel_pc: u64,
     pub user_pc: u64,
@@ -77,6 +86,9 @@ impl Last {
         task: 0,
         link: 0,
         state: 0,
+        epoch: 0,
+        user_link: 0,
+        tops: [[0; Stack::MAX_TOP]; 2],
         kernel_pc: 0,
         user_pc: 0,
         depth: 0,

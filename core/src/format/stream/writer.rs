@@ -4,7 +4,8 @@ use base64ct::{Base64, Encoding};
 
 use super::encode::{Encoder, Level, PacketFull};
 use super::packet::LINE_PREFIX;
-use crate::format::buffer::decode::{Entry, Records};
+use crate::format::buffer::decode::{Entry, Packed, Records};
+use crate::format::buffer::layout::Gap;
 use crate::format::pack::Packer;
 use crate::format::record::Note;
 
@@ -18,9 +19,9 @@ pub enum Format {
     Text,
 }
 
-/// Holds the largest sample, of 2,950 bytes, with 31 counts or on top of [`FILL_BYTES`]. It also
+/// Holds the largest sample, of 3,070 bytes, with 31 counts or on top of [`FILL_BYTES`]. It also
 /// holds 32 events' description.
-const PACKET_BYTES: usize = 3660;
+const PACKET_BYTES: usize = 3780;
 const LINE_BYTES: usize = LINE_PREFIX.len() + PACKET_BYTES / 3 * 4 + 1;
 /// A packet is sealed once it has this much. Larger ones lose more to a dropped byte.
 const FILL_BYTES: usize = 640;
@@ -38,9 +39,9 @@ pub(crate) struct PacketWriter {
 
 /// How far [`PacketWriter::fill_groups`] got.
 pub(crate) struct Filled {
-    /// The word after the last record taken, and the task that runs there.
+    /// The word after the last record taken, and the task and epoch there.
     pub position: usize,
-    pub task: u64,
+    pub in_force: Gap,
     /// About how many bytes of buffer that was.
     pub bytes: usize,
     pub more: bool,
@@ -78,14 +79,32 @@ impl PacketWriter {
             Entry::Loss(loss) => packed(loss, scratch),
             Entry::Switch(switch) => packed(switch, scratch),
             Entry::TaskCount(count) => packed(count, scratch),
-            Entry::Packed { tag, fields } => (tag, fields),
+            Entry::Packed(note) => return Some(self.push_note(cpu, time, &note)),
         };
-        Some(self.encoder.push_note(cpu, time, tag, &|out| out.raw(fields)))
+        Some(self.push_note(cpu, time, &Packed { tag, fields, lifetime: None }))
+    }
+
+    #[inline(never)]
+    pub fn push_note(
+        &mut self,
+        cpu: Option<u32>,
+        time: u64,
+        note: &Packed<'_>,
+    ) -> Result<(), PacketFull> {
+        self.encoder.push_note(cpu, time, note.tag, &|out| {
+            out.raw(note.fields);
+            note.epochs().into_iter().flatten().for_each(|epoch| out.option(epoch));
+        })
+    }
+
+    /// Whether the open packet should be sealed.
+    pub fn is_filled(&self) -> bool {
+        self.encoder.level.len >= FILL_BYTES
     }
 
     /// Fills the open packet from `records`, and says whether they may hold more.
     pub fn fill(&mut self, records: &mut Records<'_>) -> bool {
-        while self.encoder.level.len < FILL_BYTES {
+        while !self.is_filled() {
             if self.push_next(records).is_none() {
                 return false;
             }
@@ -103,11 +122,12 @@ impl PacketWriter {
         let before = records.unread_bytes();
         let mut whole: Option<(Level, Filled)> = None;
         while let Some(Ok(())) = self.push_next(records) {
-            if let Some((position, task)) = records.boundary() {
+            if let Some((position, in_force)) = records.boundary() {
                 let unread = records.unread_bytes();
-                let filled = Filled { position, task, bytes: before - unread, more: unread != 0 };
+                let filled =
+                    Filled { position, in_force, bytes: before - unread, more: unread != 0 };
                 whole = Some((self.encoder.level, filled));
-                if self.encoder.level.len >= FILL_BYTES {
+                if self.is_filled() {
                     break;
                 }
             }

@@ -1,155 +1,9 @@
-//! Call stacks, from the interrupted frame pointer.
+//! Follows a chain of frame pointers through memory of any kind.
 
-use core::fmt;
 use core::num::NonZeroU64;
 use core::ops::Range;
 
-use crate::ring::word::Word;
-
-/// A way to list the callers of interrupted code. It runs in the interrupt, so it must not panic,
-/// lock or fault.
-pub trait Unwind {
-    /// Whether there is anything to walk. [`NoStack`] says no, and costs no code.
-    #[doc(hidden)]
-    const WALKS: bool = true;
-
-    /// The same, for a walker that knows only at run time.
-    #[doc(hidden)]
-    #[inline]
-    fn walks(&self) -> bool {
-        Self::WALKS
-    }
-
-    #[doc(hidden)]
-    #[inline(always)]
-    fn as_any(&self) -> AnyStack<'_>
-    where
-        Self: Sized,
-    {
-        AnyStack(if Self::WALKS { Some(self) } else { None })
-    }
-
-    /// Pushes return addresses, innermost first.
-    fn walk(&self, frames: &mut Frames<'_>);
-}
-
-/// No call stack.
-#[derive(Clone, Copy, Debug)]
-pub struct NoStack;
-
-impl Unwind for NoStack {
-    const WALKS: bool = false;
-
-    fn walk(&self, _: &mut Frames<'_>) {}
-}
-
-impl<U: Unwind> Unwind for Option<U> {
-    #[inline(always)]
-    fn walk(&self, frames: &mut Frames<'_>) {
-        match self {
-            Some(stack) => stack.walk(frames),
-            None => frames.cut_short(),
-        }
-    }
-}
-
-/// A walker of any type, or none, for code that is compiled once.
-#[doc(hidden)]
-#[derive(Clone, Copy)]
-pub struct AnyStack<'a>(Option<&'a dyn Walk>);
-
-impl fmt::Debug for AnyStack<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AnyStack").finish_non_exhaustive()
-    }
-}
-
-/// [`Unwind`] has a constant, so there is no `dyn Unwind`.
-trait Walk {
-    fn walk_any(&self, frames: &mut Frames<'_>);
-}
-
-impl<U: Unwind> Walk for U {
-    fn walk_any(&self, frames: &mut Frames<'_>) {
-        self.walk(frames);
-    }
-}
-
-impl Unwind for AnyStack<'_> {
-    #[inline]
-    fn walks(&self) -> bool {
-        self.0.is_some()
-    }
-
-    #[inline]
-    fn as_any(&self) -> AnyStack<'_> {
-        *self
-    }
-
-    #[inline]
-    fn walk(&self, frames: &mut Frames<'_>) {
-        if let Some(stack) = self.0 {
-            stack.walk_any(frames);
-        }
-    }
-}
-
-/// Where an [`Unwind`] puts what it finds: straight into the buffer.
-pub struct Frames<'a> {
-    depth: usize,
-    free: &'a [[Word; 2]],
-    /// How many frames came before the user's.
-    pub(crate) user_from: Option<usize>,
-    pub(crate) link: Option<u64>,
-    pub(crate) is_cut: bool,
-}
-
-impl<'a> Frames<'a> {
-    #[inline]
-    pub(crate) fn new(slots: &'a [[Word; 2]]) -> Self {
-        Self { depth: slots.len(), free: slots, user_from: None, link: None, is_cut: false }
-    }
-
-    #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.depth.saturating_sub(self.free.len())
-    }
-
-    /// Adds a return address. At the depth limit it marks the stack as cut and returns `false`.
-    #[inline]
-    pub fn push(&mut self, address: u64) -> bool {
-        let Some(slot) = self.free.split_off_first() else {
-            self.cut_short();
-            return false;
-        };
-        Word::set_pair(slot, address);
-        true
-    }
-
-    /// Gives the link register, so that a function with no frame of its own keeps its caller.
-    #[inline]
-    pub fn link(&mut self, address: u64) {
-        self.link = Some(address);
-    }
-
-    /// Says that the next address is where user code entered the kernel.
-    #[inline]
-    pub fn enter_user(&mut self) {
-        self.user_from.get_or_insert(self.len());
-    }
-
-    /// Says that the walk could not reach the outermost frame.
-    #[inline]
-    pub fn cut_short(&mut self) {
-        self.is_cut = true;
-    }
-}
-
-impl fmt::Debug for Frames<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Frames").field("len", &self.len()).finish_non_exhaustive()
-    }
-}
+use super::frames::{Frames, Unwind};
 
 /// Memory that frame records may be read from. Any `Fn(usize) -> Option<[usize; 2]>` is one.
 pub trait StackMemory {
@@ -261,8 +115,7 @@ impl<M: StackMemory> FramePointers<M> {
 impl<M: StackMemory> Unwind for FramePointers<M> {
     #[inline(always)]
     fn walk(&self, frames: &mut Frames<'_>) {
-        // A user stack under kernel frames has a link register that is not the sample's.
-        if let (Some(link), None) = (self.link, frames.user_from) {
+        if let Some(link) = self.link {
             frames.link(link.get());
         }
         let mut frame = self.first;

@@ -1,0 +1,211 @@
+//! What a stack walker is, and where it puts what it finds.
+
+use core::fmt;
+
+use crate::format::buffer::encode::RecordSink;
+use crate::format::buffer::layout::{load_pair, size};
+use crate::format::record::{CutCause, Stack};
+use crate::ring::reservation::Reservation;
+use crate::ring::word::Word;
+
+/// A way to list the callers of interrupted code. It runs in the interrupt, so it must not panic,
+/// lock or fault.
+pub trait Unwind {
+    /// Whether there is anything to walk. [`NoStack`] says no, and costs no code.
+    #[doc(hidden)]
+    const WALKS: bool = true;
+
+    /// The same, for a walker that knows only at run time.
+    #[doc(hidden)]
+    #[inline]
+    fn walks(&self) -> bool {
+        Self::WALKS
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    fn as_any(&self) -> AnyStack<'_>
+    where
+        Self: Sized,
+    {
+        AnyStack(if Self::WALKS { Some(self) } else { None })
+    }
+
+    /// Pushes return addresses, innermost first.
+    fn walk(&self, frames: &mut Frames<'_>);
+}
+
+/// No call stack.
+#[derive(Clone, Copy, Debug)]
+pub struct NoStack;
+
+impl Unwind for NoStack {
+    const WALKS: bool = false;
+
+    fn walk(&self, _: &mut Frames<'_>) {}
+}
+
+impl<U: Unwind> Unwind for Option<U> {
+    #[inline(always)]
+    fn walk(&self, frames: &mut Frames<'_>) {
+        match self {
+            Some(stack) => stack.walk(frames),
+            None => frames.cut_short(),
+        }
+    }
+}
+
+/// A walker of any type, or none, for code that is compiled once.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct AnyStack<'a>(Option<&'a dyn Walk>);
+
+impl fmt::Debug for AnyStack<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AnyStack").finish_non_exhaustive()
+    }
+}
+
+/// [`Unwind`] has a constant, so there is no `dyn Unwind`.
+trait Walk {
+    fn walk_any(&self, frames: &mut Frames<'_>);
+}
+
+impl<U: Unwind> Walk for U {
+    fn walk_any(&self, frames: &mut Frames<'_>) {
+        self.walk(frames);
+    }
+}
+
+impl Unwind for AnyStack<'_> {
+    #[inline]
+    fn walks(&self) -> bool {
+        self.0.is_some()
+    }
+
+    #[inline]
+    fn as_any(&self) -> AnyStack<'_> {
+        *self
+    }
+
+    #[inline]
+    fn walk(&self, frames: &mut Frames<'_>) {
+        if let Some(stack) = self.0 {
+            stack.walk_any(frames);
+        }
+    }
+}
+
+/// Where an [`Unwind`] puts what it finds: straight into the buffer.
+pub struct Frames<'a> {
+    depth: usize,
+    free: &'a [[Word; 2]],
+    /// Words from the top of the stacks wait here, after the room for frames.
+    spare: &'a [[Word; 2]; SPARE_SLOTS],
+    /// How many frames came before the user's.
+    user_from: Option<u8>,
+    cut: Option<CutCause>,
+    /// Of the interrupted code, and of the user code under it.
+    parts: [Part; 2],
+}
+
+#[derive(Clone, Copy, Default)]
+struct Part {
+    link: Option<u64>,
+    top_words: u8,
+}
+
+/// Each part's words lie where they would if the stack filled its room, or later, so they can be
+/// moved down in order.
+const SPARE_SLOTS: usize = size::STACK_TOPS / size::FRAME;
+const TOP_SLOTS: [usize; 2] = [1, 2 + Stack::MAX_TOP];
+
+impl Frames<'_> {
+    #[inline]
+    fn len(&self) -> usize {
+        self.depth.saturating_sub(self.free.len())
+    }
+
+    /// Adds a return address. At the depth limit it marks the stack as cut and returns `false`.
+    #[inline]
+    pub fn push(&mut self, address: u64) -> bool {
+        let Some(slot) = self.free.split_off_first() else {
+            self.cut(CutCause::Depth);
+            return false;
+        };
+        Word::set_pair(slot, address);
+        true
+    }
+
+    /// Gives the link register, so that a function with no frame of its own keeps its caller.
+    #[inline]
+    pub fn link(&mut self, address: u64) {
+        self.part().0.link = Some(address);
+    }
+
+    /// Gives the next word from the stack pointer up, for the same purpose where there is no link
+    /// register. The first [`Stack::MAX_TOP`] are kept.
+    #[inline]
+    pub fn top(&mut self, word: u64) {
+        let (spare, (part, first_slot)) = (self.spare, self.part());
+        let taken = usize::from(part.top_words);
+        if let Some(slot) = spare.get(first_slot + taken).filter(|_| taken < Stack::MAX_TOP) {
+            Word::set_pair(slot, word);
+            part.top_words = part.top_words.wrapping_add(1);
+        }
+    }
+
+    #[inline]
+    fn part(&mut self) -> (&mut Part, usize) {
+        let ([interrupted, user], [interrupted_slot, user_slot]) = (&mut self.parts, TOP_SLOTS);
+        if self.user_from.is_some() { (user, user_slot) } else { (interrupted, interrupted_slot) }
+    }
+
+    /// Says that the next address is where user code entered the kernel. From now on,
+    /// [`link`](Self::link) and [`top`](Self::top) are of that code.
+    #[inline]
+    pub fn enter_user(&mut self) {
+        self.user_from.get_or_insert(self.len() as u8);
+    }
+
+    /// Says why the walk could not reach the outermost frame. The first cause is kept.
+    #[inline]
+    pub fn cut(&mut self, cause: CutCause) {
+        self.cut.get_or_insert(cause);
+    }
+
+    /// [`cut`](Self::cut), for a cause that is not known.
+    #[inline]
+    pub fn cut_short(&mut self) {
+        self.cut(CutCause::Unknown);
+    }
+}
+
+/// Walks `stack` straight into the buffer. `user` says that all of it is a user program's.
+#[inline(always)]
+pub(crate) fn put_stack(out: &mut Reservation<'_>, depth: u8, user: bool, stack: &impl Unwind) {
+    let mut header = out.set_aside(size::STACK);
+    let room = out.peek(usize::from(depth) * size::FRAME + size::STACK_TOPS);
+    // A reservation that is too small is given up whole.
+    let Some((free, spare)) = room.as_chunks().0.split_last_chunk() else {
+        return out.advance(usize::MAX);
+    };
+    let parts = Default::default();
+    let mut frames = Frames { depth: free.len(), free, spare, user_from: None, cut: None, parts };
+    stack.walk(&mut frames);
+
+    let (len, [interrupted, under]) = (frames.len(), frames.parts);
+    let kernel_frames = if user { 0 } else { frames.user_from.map_or(len, usize::from) };
+    header.stack_header(len, kernel_frames, interrupted.link, frames.cut);
+    out.advance(len.wrapping_mul(size::FRAME));
+    let words = |part: Part, first| spare.iter().skip(first).take(part.top_words.into());
+    let [interrupted_slot, user_slot] = TOP_SLOTS;
+    out.stack_top(false, None, words(interrupted, interrupted_slot).map(load_pair));
+    out.stack_top(true, under.link, words(under, user_slot).map(load_pair));
+}
+
+impl fmt::Debug for Frames<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Frames").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
