@@ -59,6 +59,7 @@ mod source;
 pub use config::{Config, EventConfig, Mode};
 pub use control::{
     Controller, Counters, Drain, DrainStatus, Fault, LendError, Profiler, Source, Storage, Trace,
+    TraceBytes,
 };
 #[doc(hidden)]
 pub use control::{Driver, Installed, Loan};

@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use super::controller::Controller;
+use super::names::ImageFile;
 use super::profiler::Profiler;
 use super::self_test::Fault;
 use crate::config::Config;
@@ -45,8 +46,8 @@ macro_rules! calls {
             self.engine(cpu)?.start(cpu, true)
         }
 
-        /// Stops collecting on `cpu` and records its totals. It does nothing if `cpu` is stopped,
-        /// or if it interrupts another call for `cpu`, as a panic handler may.
+        /// Stops collecting on `cpu` and records its totals. It does nothing if `cpu` is stopped.
+        /// If it interrupts another call for `cpu`, it takes effect as that call returns.
         pub fn stop(&self, cpu: usize) {
             let _ = self.engine(cpu).map(|engine| engine.stop(cpu));
         }
@@ -57,6 +58,37 @@ macro_rules! calls {
             self.engine(cpu).is_ok_and(|engine| engine.buffers().is_started(cpu))
         }
 
+        /// Starts `cpu`, which is the caller's, and asks every other CPU to start at its next
+        /// [`poll`](Self::poll).
+        ///
+        /// # Errors
+        /// As for [`start`](Self::start). No other CPU is then asked.
+        pub fn start_all(&self, cpu: usize) -> Result<(), Error> {
+            self.engine(cpu)?.start_all(cpu)
+        }
+
+        /// Stops `cpu`, which is the caller's, and asks every other CPU to stop at its next sample
+        /// or [`poll`](Self::poll). All have their totals once
+        /// [`is_collecting`](Self::is_collecting) is false.
+        ///
+        /// # Errors
+        /// Why a CPU could not obey [`start_all`](Self::start_all), if one could not.
+        pub fn stop_all(&self, cpu: usize) -> Result<(), Error> {
+            self.engine(cpu)?.stop_all(cpu)
+        }
+
+        /// Starts or stops `cpu` if another CPU has asked for that. Call it from the handler of an
+        /// IPI that follows each request or, in a kernel without IPIs, from the timer's handler.
+        pub fn poll(&self, cpu: usize) {
+            let _ = self.engine(cpu).map(|engine| engine.poll(cpu));
+        }
+
+        /// Whether any CPU is collecting.
+        pub fn is_collecting(&self) -> bool {
+            self.engine(0)
+                .is_ok_and(|engine| engine.buffers().rings().any(|ring| ring.is_running()))
+        }
+
         /// How many bytes of `cpu`'s buffer hold no record.
         pub fn space_available(&self, cpu: usize) -> usize {
             self.engine(cpu).map_or(0, |engine| engine.buffers().space_available(cpu))
@@ -65,7 +97,7 @@ macro_rules! calls {
         /// Says that `task` runs on `cpu` from now on. Call it from the scheduler, started or not.
         ///
         /// Samples then carry their task, and each task gets exact counts. `u64::MAX` means no
-        /// task.
+        /// task. If it interrupts another call for `cpu`, it takes effect as that call returns.
         pub fn switch_task(&self, cpu: usize, task: u64) {
             let _ = self.engine(cpu).map(|engine| engine.switch_task(cpu, task));
         }
@@ -83,12 +115,13 @@ macro_rules! calls {
 
         /// Names `task` with up to 128 bytes, from now on and in later traces.
         ///
-        /// Names go into a catalog of 16 KiB, under a spin lock, so do not call this or the two
-        /// `declare` functions from an interrupt handler. Once the catalog is full, names go into
-        /// the buffer of `cpu`, the caller's, and last only as long as its records do.
+        /// Names go into a catalog under a spin lock. So call this and the other functions that
+        /// return [`Error::CatalogFull`], and [`exit`](Self::exit), with preemption off, and never
+        /// from an interrupt that may land inside one of them. When live names fill the catalog,
+        /// more go into the buffer of `cpu`, the caller's, and last only as long as its records do.
         ///
         /// # Errors
-        /// [`Error::CatalogFull`] if neither has room.
+        /// [`Error::CatalogFull`] if neither has room. The task is then unnamed.
         pub fn name_task(&self, cpu: usize, task: u64, name: &str) -> Result<(), Error> {
             self.engine(cpu)?.name_task(cpu, task, name)
         }
@@ -106,7 +139,55 @@ macro_rules! calls {
             name: &str,
             build_id: &[u8],
         ) -> Result<(), Error> {
-            self.engine(cpu)?.declare_image(cpu, space, range, name, build_id)
+            self.engine(cpu)?.declare_image(cpu, space, &ImageFile { range, name, build_id })
+        }
+
+        /// Says that `parent` has created the task `child`, which has its name. With `spaces`, the
+        /// parent's and the child's address space, the child's has the images of the parent's.
+        /// Without, it is a thread.
+        ///
+        /// Call it before the child runs, started or not. It is stored as
+        /// [`name_task`](Self::name_task) says.
+        pub fn fork(
+            &self,
+            cpu: usize,
+            parent: u64,
+            child: u64,
+            spaces: Option<[u64; 2]>,
+        ) -> Result<(), Error> {
+            self.engine(cpu)?.fork(cpu, [parent, child], spaces)
+        }
+
+        /// Says that `task` runs the program `name` from now on, and is called by the last part of
+        /// that name. The address space `space` loses its images, and has that program at `range`,
+        /// as with [`declare_image`](Self::declare_image).
+        pub fn exec(
+            &self,
+            cpu: usize,
+            task: u64,
+            space: u64,
+            name: &str,
+            range: Range<u64>,
+            build_id: &[u8],
+        ) -> Result<(), Error> {
+            self.engine(cpu)?.exec(cpu, task, space, &ImageFile { range, name, build_id })
+        }
+
+        /// Says that `task` has run for the last time, that the address space `space` is freed, or
+        /// both. Their numbers may then be used again, and their room in the catalog is.
+        pub fn exit(&self, cpu: usize, task: Option<u64>, space: Option<u64>) {
+            let _ = self.engine(cpu).map(|engine| engine.exit(cpu, task, space));
+        }
+
+        /// Says that the kernel runs `task` when it has nothing to do. Each CPU may have its own.
+        pub fn declare_idle(&self, task: u64) -> Result<(), Error> {
+            self.engine(0)?.declare_idle(task)
+        }
+
+        /// Says that kernel text is mapped a second time at `range`, as vectors or a trampoline
+        /// may be. `link_address` is the address that the kernel's file gives its start.
+        pub fn declare_alias(&self, range: Range<u64>, link_address: u64) -> Result<(), Error> {
+            self.engine(0)?.declare_alias(range, link_address)
         }
 
         /// Says that the kernel runs `load_bias` bytes above the addresses that it was linked at,

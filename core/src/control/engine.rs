@@ -3,6 +3,7 @@
 use super::storage::Buffers;
 use crate::cpu::state::PerCpu;
 use crate::error::Error;
+use crate::format::buffer::decode::Packed;
 use crate::format::record::Properties;
 use crate::source::driver::Pmu;
 
@@ -31,8 +32,16 @@ pub(super) trait Engine {
     fn start(&self, cpu: usize, keep: bool) -> Result<(), Error>;
     fn stop(&self, cpu: usize);
     fn switch_task(&self, cpu: usize, task: u64);
-    /// Writes a packed note to the buffer of `cpu`, and says whether that could be done.
-    fn write_note(&self, cpu: usize, tag: u8, fields: &[u8]) -> bool;
+    /// Asks `cpu`, from any CPU, to start or to stop.
+    fn request(&self, cpu: usize, start: bool);
+    fn obey_request(&self, cpu: usize) -> Result<(), Error>;
+    /// Whether a stop is waiting for the call that it has interrupted.
+    fn is_stopping(&self, cpu: usize) -> bool;
+    /// If `task` runs on `cpu`, records what it has counted so far.
+    fn end_turn(&self, cpu: usize, task: u64);
+    /// Writes a note to the buffer of `cpu`, and says whether that could be done.
+    fn write_note(&self, cpu: usize, note: &Packed<'_>) -> bool;
+    fn count_loss(&self, cpu: usize);
 }
 
 impl<M: Machine> Engine for M {
@@ -69,8 +78,28 @@ impl<M: Machine> Engine for M {
     }
 
     fn start(&self, cpu: usize, keep: bool) -> Result<(), Error> {
-        let request = self.storage().shared().request.try_read().ok_or(Error::Busy)?;
-        self.existing_cpu(cpu)?.start(self.pmu(), cpu, &request.config, request.pages, keep)
+        // A stop that was asked for while the CPU was stopped is not meant for this run.
+        if !self.storage().is_started(cpu) {
+            self.existing_cpu(cpu)?.pending.take_stop();
+        }
+        start(self, cpu, keep)
+    }
+
+    fn request(&self, cpu: usize, start: bool) {
+        self.cpu(cpu).into_iter().for_each(|state| state.pending.request(start));
+    }
+
+    fn obey_request(&self, cpu: usize) -> Result<(), Error> {
+        let Some(state) = self.cpu(cpu).filter(|state| state.pending.is_requested()) else {
+            return Ok(());
+        };
+        // Letting go of the session serves a stop. Inside another call, a start has to wait.
+        let is_free = state.with_session(self.pmu(), |_| {}).is_some();
+        if is_free && state.pending.take_start() { start(self, cpu, false) } else { Ok(()) }
+    }
+
+    fn is_stopping(&self, cpu: usize) -> bool {
+        self.cpu(cpu).is_some_and(|state| state.pending.is_stopping())
     }
 
     fn stop(&self, cpu: usize) {
@@ -85,7 +114,20 @@ impl<M: Machine> Engine for M {
         }
     }
 
-    fn write_note(&self, cpu: usize, tag: u8, fields: &[u8]) -> bool {
-        self.cpu(cpu).is_some_and(|state| state.write_note(self.pmu(), tag, fields))
+    fn end_turn(&self, cpu: usize, task: u64) {
+        self.cpu(cpu).into_iter().for_each(|state| state.end_turn(self.pmu(), task));
     }
+
+    fn write_note(&self, cpu: usize, note: &Packed<'_>) -> bool {
+        self.cpu(cpu).is_some_and(|state| state.write_note(self.pmu(), note))
+    }
+
+    fn count_loss(&self, cpu: usize) {
+        self.cpu(cpu).into_iter().for_each(|state| state.count_loss(self.pmu()));
+    }
+}
+
+fn start(machine: &impl Machine, cpu: usize, keep: bool) -> Result<(), Error> {
+    let request = machine.storage().shared().request.try_read().ok_or(Error::Busy)?;
+    machine.existing_cpu(cpu)?.start(machine.pmu(), cpu, &request.config, request.pages, keep)
 }

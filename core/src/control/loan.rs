@@ -1,6 +1,6 @@
 //! Lays a source and its buffers out in a block of memory that a kernel lends.
 //!
-//! The block holds a [`Head`], and then each CPU's state and pages, all aligned to pages.
+//! The block holds a [`Head`], each CPU's state and pages, and the catalog, all aligned to pages.
 
 #![allow(unsafe_code)]
 
@@ -13,7 +13,9 @@ use super::storage::{Buffers, MAX_CPUS, Shared};
 use crate::cpu::state::PerCpu;
 use crate::error::Error;
 use crate::format::buffer::layout::{MAX_PAGES, PAGE_SIZE};
+use crate::ring::catalog::{BASE_WORDS, Catalog};
 use crate::ring::memory::{Page, Ring};
+use crate::ring::word::Word;
 use crate::source::context::{Context, Outcome};
 use crate::source::driver::Pmu;
 use crate::source::fallback::OrTimer;
@@ -121,6 +123,15 @@ impl<P: Pmu + Sync> Buffers for Head<P> {
         &self.shared
     }
 
+    fn catalog(&self) -> &Catalog {
+        let start = self.first_cpu.as_ptr().wrapping_add(self.cpus * self.stride);
+        let words =
+            BASE_WORDS + self.cpus * self.pages * CATALOG_BYTES_PER_PAGE / size_of::<Word>();
+        let catalog = core::ptr::slice_from_raw_parts(start.cast::<Word>(), words);
+        // SAFETY: `install` has put a catalog there, and this many words of any bytes follow it.
+        unsafe { &*(catalog as *const Catalog) }
+    }
+
     fn cpus(&self) -> usize {
         self.cpus
     }
@@ -144,6 +155,10 @@ impl<P: Pmu + Sync> Sampler for Head<P> {
     }
 }
 
+/// A kernel that lends more has more processes.
+const CATALOG_BYTES_PER_PAGE: usize = 128;
+const BASE_CATALOG_BYTES: usize = size_of::<Catalog<[Word; BASE_WORDS]>>();
+
 /// The bytes of a block's head, and of each CPU's state without its pages.
 const fn overheads<P: Pmu>() -> (usize, usize) {
     const {
@@ -156,8 +171,8 @@ const fn overheads<P: Pmu>() -> (usize, usize) {
 /// The bytes that give each of `cpus` CPUs `pages` pages, however the block is aligned.
 pub(super) const fn bytes_needed<P: Pmu>(cpus: usize, pages: usize) -> usize {
     let (head, state) = overheads::<P>();
-    let each = pages.saturating_mul(PAGE_SIZE).saturating_add(state);
-    cpus.saturating_mul(each).saturating_add(head + PAGE_SIZE - 1)
+    let each = pages.saturating_mul(PAGE_SIZE + CATALOG_BYTES_PER_PAGE).saturating_add(state);
+    cpus.saturating_mul(each).saturating_add(head + BASE_CATALOG_BYTES + PAGE_SIZE - 1)
 }
 
 /// The pages that each of `cpus` CPUs gets of `memory`.
@@ -167,8 +182,8 @@ fn pages_in<P: Pmu>(memory: &[u8], cpus: usize) -> Result<usize, Error> {
         return Err(Error::OutOfRange { setting: "CPU count", value, maximum: MAX_CPUS as u32 });
     }
     let (head, state) = overheads::<P>();
-    let each = memory.len().saturating_sub(padding(memory) + head) / cpus;
-    match each.saturating_sub(state) / PAGE_SIZE {
+    let each = memory.len().saturating_sub(padding(memory) + head + BASE_CATALOG_BYTES) / cpus;
+    match each.saturating_sub(state) / (PAGE_SIZE + CATALOG_BYTES_PER_PAGE) {
         0 => {
             Err(Error::TooLittleMemory { bytes: memory.len(), needed: bytes_needed::<P>(cpus, 1) })
         }
@@ -241,6 +256,8 @@ impl Loan {
                     .cast::<ManuallyDrop<PerCpu<P, [Page; 0]>>>()
                     .as_ptr() = const { ManuallyDrop::new(PerCpu::new()) };
             }
+            *first_cpu.add(cpus * stride).cast::<ManuallyDrop<Catalog<[Word; 0]>>>().as_ptr() =
+                const { ManuallyDrop::new(Catalog::new()) };
             *(&raw mut (*fields).shared).cast::<ManuallyDrop<Shared>>() =
                 const { ManuallyDrop::new(Shared::new()) };
             (&raw mut (*fields).pmu).write(pmu);

@@ -4,20 +4,24 @@
 //! lent it at run time. Each is a thin wrapper around an [`Engine`](engine::Engine), which hides the
 //! source's type and the sizes, so that all the logic here is compiled once, in this crate.
 
+mod all_cpus;
 mod calls;
 mod controller;
 mod counters;
 mod drain;
 mod engine;
 mod gate;
-mod hooks;
 mod lifecycle;
 mod loan;
+mod markers;
+mod names;
 mod profiler;
 mod self_test;
 mod storage;
 mod streaming;
+mod text;
 mod trace;
+mod trace_bytes;
 mod whole_trace;
 
 pub use controller::Controller;
@@ -29,3 +33,4 @@ pub use self_test::Fault;
 pub use storage::Storage;
 pub use streaming::DrainStatus;
 pub use trace::Trace;
+pub use trace_bytes::TraceBytes;

@@ -43,7 +43,8 @@ impl Profiler {
     }
 
     /// The bytes to [`lend`](Self::lend) with a source `S`, to give each of `cpus` CPUs a buffer of
-    /// `pages` pages of 4 KiB. That is about 64 KiB, and 12 KiB for each CPU, more than the pages.
+    /// `pages` pages of 4 KiB. Beyond the pages that is about 64 KiB, up to 12 KiB for each CPU, and
+    /// a 32nd of the pages for names.
     pub const fn bytes_needed<S: Source>(cpus: usize, pages: usize) -> usize {
         loan::bytes_needed::<S>(cpus, pages)
     }

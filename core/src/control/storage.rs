@@ -5,11 +5,13 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use crate::config::Config;
 use crate::cpu::state::PerCpu;
+use crate::error::Error;
 use crate::format::buffer::layout::MAX_PAGES;
 use crate::format::stream::writer::PacketWriter;
-use crate::ring::catalog::Catalog;
+use crate::ring::catalog::{BASE_WORDS, Catalog};
 use crate::ring::memory::{Page, Ring};
 use crate::ring::try_lock::TryLock;
+use crate::ring::word::Word;
 use crate::source::driver::Pmu;
 
 /// The most CPUs that a packet can number.
@@ -17,7 +19,6 @@ pub(super) const MAX_CPUS: usize = u16::MAX as usize - 1;
 
 /// What all CPUs share.
 pub(super) struct Shared {
-    pub catalog: Catalog,
     pub request: spin::RwLock<Request>,
     /// Tells one trace's packets from another's in a log.
     pub run: AtomicU32,
@@ -26,6 +27,8 @@ pub(super) struct Shared {
     pub stream: TryLock<Stream>,
     /// A drain is open, so the trace must not be replaced.
     pub draining: AtomicBool,
+    /// Why a CPU could not obey `start_all`. An `Option` would not be all zeros.
+    pub failure: TryLock<heapless::Vec<Error, 1>>,
 }
 
 /// What `create` was given.
@@ -42,7 +45,13 @@ pub(super) struct Stream {
 
 pub(super) struct Progress {
     pub step: Step,
-    pub names_sent: usize,
+    /// The serial number of the last name sent, and the epoch when the first was.
+    pub names_sent: u32,
+    pub names_epoch: u32,
+    /// The last name that this round has to send, or 0 between rounds.
+    pub names_goal: u32,
+    /// Polls that have waited for a stop which interrupted another call.
+    pub waits: u32,
     /// How often the description has been begun.
     pub descriptions: u32,
     pub packets_since_description: u32,
@@ -74,6 +83,9 @@ impl Progress {
     pub const UNOPENED: Self = Self {
         step: Step::Unopened,
         names_sent: 0,
+        names_epoch: 0,
+        names_goal: 0,
+        waits: 0,
         descriptions: 0,
         packets_since_description: 0,
         description_packets: 0,
@@ -86,7 +98,7 @@ impl Progress {
 impl Shared {
     pub const fn new() -> Self {
         Self {
-            catalog: Catalog::new(),
+            failure: TryLock::new(heapless::Vec::new()),
             request: spin::RwLock::new(Request { config: Config::ZERO, pages: 0 }),
             run: AtomicU32::new(0),
             draining: AtomicBool::new(false),
@@ -102,6 +114,7 @@ impl Shared {
 /// The memory, whatever its source's type and its sizes.
 pub(super) trait Buffers: Sync {
     fn shared(&self) -> &Shared;
+    fn catalog(&self) -> &Catalog;
     fn cpus(&self) -> usize;
     /// Of each CPU.
     fn pages(&self) -> usize;
@@ -122,6 +135,7 @@ impl dyn Buffers + '_ {
 #[repr(C)]
 pub struct Storage<P: Pmu, const CPUS: usize, const PAGES: usize> {
     pub(super) cpus: [PerCpu<P, [Page; PAGES]>; CPUS],
+    catalog: Catalog<[Word; BASE_WORDS]>,
     shared: Shared,
 }
 
@@ -133,13 +147,21 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Storage<P, CPUS, PAGES> {
             assert!(CPUS >= 1 && CPUS <= MAX_CPUS, "CPUS has to be from 1 to 65,534");
             assert!(PAGES >= 1 && PAGES <= MAX_PAGES, "PAGES has to be from 1 to 65,536");
         }
-        Self { cpus: [const { PerCpu::new() }; CPUS], shared: Shared::new() }
+        Self {
+            cpus: [const { PerCpu::new() }; CPUS],
+            catalog: Catalog::new(),
+            shared: Shared::new(),
+        }
     }
 }
 
 impl<P: Pmu, const CPUS: usize, const PAGES: usize> Buffers for Storage<P, CPUS, PAGES> {
     fn shared(&self) -> &Shared {
         &self.shared
+    }
+
+    fn catalog(&self) -> &Catalog {
+        &self.catalog
     }
 
     fn cpus(&self) -> usize {

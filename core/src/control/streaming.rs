@@ -12,11 +12,15 @@ use crate::format::buffer::layout::Load;
 use crate::format::record::BufferMode;
 use crate::format::stream::Format;
 use crate::format::stream::writer::PacketWriter;
-use crate::ring::memory::Memory;
+use crate::ring::catalog::Pinned;
 
 /// The description is sent again after this many packets, or as many as it takes itself times
 /// eight, so that a reader can join at any point.
 const REPEAT_PACKETS: u32 = 64;
+
+/// A stop that interrupted another call is done when that call goes on. After a panic it never
+/// does, so a closed drain waits this many polls for the totals, and then ends without them.
+const MOST_WAITS: u32 = 4096;
 
 /// Why [`Drain::poll`](crate::Drain::poll) returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,6 +108,10 @@ impl Round<'_> {
             }
             Step::End if self.is_over() => Step::Names,
             Step::End => {
+                let stopping =
+                    (0..self.engine.buffers().cpus()).any(|cpu| self.engine.is_stopping(cpu));
+                self.progress.waits =
+                    if stopping { self.progress.waits.saturating_add(1) } else { 0 };
                 self.progress.step = Step::Names;
                 return Some(DrainStatus::Idle);
             }
@@ -113,28 +121,42 @@ impl Round<'_> {
     }
 
     fn is_over(&self) -> bool {
-        self.closed && !self.engine.buffers().rings().any(Memory::is_running)
+        let is_over = |cpu| {
+            !self.engine.buffers().is_started(cpu)
+                || self.progress.waits >= MOST_WAITS && self.engine.is_stopping(cpu)
+        };
+        self.closed && (0..self.engine.buffers().cpus()).all(is_over)
     }
 
     #[inline(never)]
     fn send_names(&mut self) -> Step {
         let (over, shared) = (self.is_over(), self.engine.buffers().shared());
-        let progress = &mut *self.progress;
-        let repeat_after = REPEAT_PACKETS.max(8 * progress.description_packets);
-        if progress.packets_since_description >= repeat_after || over && !progress.last_round {
+        let (progress, names) = (&mut *self.progress, self.engine.buffers().catalog().pin());
+        let epoch = names.as_ref().map_or(progress.names_epoch, |names| names.epoch);
+        // A live name is known to hold only up to the epoch in which it was last sent.
+        let repeat_after = match epoch == progress.names_epoch {
+            true => REPEAT_PACKETS.max(8 * progress.description_packets),
+            false => 4 * progress.description_packets,
+        };
+        if progress.packets_since_description > repeat_after || over && !progress.last_round {
             progress.descriptions = progress.descriptions.wrapping_add(1);
             (progress.packets_since_description, progress.description_packets) = (0, 0);
-            progress.names_sent = 0;
+            (progress.names_sent, progress.names_goal, progress.names_epoch) = (0, 0, epoch);
         }
         progress.last_round |= over;
-
-        let names = &mut shared.catalog.buffer(progress.names_sent).records();
-        if let Some(filled) = self.writer.fill_groups(names) {
-            self.writer.seal();
-            progress.names_sent = filled.position;
-            progress.description_packets += 1;
-            return Step::Names;
+        if progress.names_goal == 0 {
+            progress.names_goal = names.as_ref().map_or(0, Pinned::last_serial);
         }
+
+        if names.is_some_and(|names| self.writer.fill_names(&names, &mut progress.names_sent)) {
+            self.writer.seal();
+            progress.description_packets += 1;
+            // Names may come faster than they go, and must not keep the records waiting for ever.
+            if progress.names_sent < progress.names_goal {
+                return Step::Names;
+            }
+        }
+        progress.names_goal = 0;
         let (now, rate) = (self.engine.now(), self.engine.ticks_per_second());
         progress.flushing = progress.last_round || now >= progress.deadline;
         if let Some(request) = shared.request.try_read().filter(|_| progress.flushing) {

@@ -6,7 +6,7 @@ use super::controller::Controller;
 use super::storage::Buffers;
 use crate::format::buffer::raw::Segment;
 use crate::format::buffer::{Buffer, Cursor, Reader};
-use crate::ring::catalog::Catalog;
+use crate::ring::catalog::Pinned;
 use crate::ring::snapshot::Snapshot;
 use crate::source::driver::Pmu;
 
@@ -15,7 +15,7 @@ use crate::source::driver::Pmu;
 /// While it lives those records stay as they are: a new trace cannot be started, and a flight
 /// recorder or stream that is still running counts what it has no room for as lost.
 pub struct Trace<const CPUS: usize> {
-    catalog: &'static Catalog,
+    names: Option<Pinned<'static>>,
     cpus: [Option<Snapshot<'static>>; CPUS],
 }
 
@@ -28,7 +28,8 @@ impl<const CPUS: usize> Trace<CPUS> {
     /// Reads the names, then every CPU's records. It takes about 500 bytes for each CPU.
     pub fn reader(&self) -> Reader<'_, [Cursor<'_>; CPUS]> {
         let buffer = |cpu| self.buffer(cpu).unwrap_or(Buffer::of_records(Segment::default()));
-        Reader::with_names(self.catalog.buffer(0), core::array::from_fn(|cpu| buffer(cpu).into()))
+        let names = self.names.as_ref().map(|names| names as _);
+        Reader::with_names(names, core::array::from_fn(|cpu| buffer(cpu).into()))
     }
 }
 
@@ -42,6 +43,6 @@ impl<P: Pmu, const CPUS: usize, const PAGES: usize> Controller<P, CPUS, PAGES> {
     /// Borrows the buffers for reading, without copying them. Any CPU may call it at any time.
     pub fn trace(&self) -> Trace<CPUS> {
         let cpus = core::array::from_fn(|cpu| Snapshot::new(self.storage.ring(cpu)?));
-        Trace { catalog: &self.storage.shared().catalog, cpus }
+        Trace { names: self.storage.catalog().pin(), cpus }
     }
 }

@@ -12,9 +12,10 @@ use crate::ring::try_lock::{Guard, TryLock};
 /// The names and descriptions come again at the end, for a reader that missed them.
 #[derive(Clone, Copy)]
 enum Step {
-    Names,
+    /// After this serial number.
+    Names(u32),
     Records(usize),
-    NamesAgain,
+    NamesAgain(u32),
     Description(usize),
     End,
     Done,
@@ -35,19 +36,25 @@ impl<'a> WholeTrace<'a> {
         let mut writer = buffers.shared().writers.iter().find_map(TryLock::try_lock)?;
         writer.format = format;
         writer.restart(buffers.shared().run.load(Ordering::Relaxed));
-        Some(Self { buffers, writer, step: Step::Names, snapshot: None, bookmark: None })
+        Some(Self { buffers, writer, step: Step::Names(0), snapshot: None, bookmark: None })
     }
 
     /// What is left of the current packet or line, or else the next. It is empty at the end.
     pub fn unsent(&mut self) -> &[u8] {
         while self.writer.unsent().is_empty() {
-            let more = match self.step {
+            let more = match &mut self.step {
                 Step::Done => break,
                 Step::End => {
                     self.writer.end();
                     false
                 }
-                _ => self.seal_next(),
+                Step::Names(sent) | Step::NamesAgain(sent) => {
+                    let names = self.buffers.catalog().pin();
+                    let any = names.is_some_and(|names| self.writer.fill_names(&names, sent));
+                    self.writer.seal();
+                    any
+                }
+                Step::Records(_) | Step::Description(_) => self.seal_next(),
             };
             if !more {
                 self.next_step();
@@ -63,12 +70,8 @@ impl<'a> WholeTrace<'a> {
     /// Seals the step's next packet, and says whether it may have more.
     #[inline(never)]
     fn seal_next(&mut self) -> bool {
-        let buffer = match (self.step, &self.snapshot) {
-            (Step::Names | Step::NamesAgain, _) => self.buffers.shared().catalog.buffer(0),
-            (_, Some(snapshot)) => snapshot.buffer(),
-            (_, None) => return false,
-        };
-        let mut records = buffer.records();
+        let Some(snapshot) = &self.snapshot else { return false };
+        let mut records = snapshot.buffer().records();
         if let Step::Description(_) = self.step {
             records.limit_to(Part::Description..Part::Older);
         }
@@ -82,9 +85,9 @@ impl<'a> WholeTrace<'a> {
     fn next_step(&mut self) {
         let after = |cpu: usize| Some(cpu + 1).filter(|next| *next < self.buffers.cpus());
         self.step = match self.step {
-            Step::Names => Step::Records(0),
-            Step::Records(cpu) => after(cpu).map_or(Step::NamesAgain, Step::Records),
-            Step::NamesAgain => Step::Description(0),
+            Step::Names(_) => Step::Records(0),
+            Step::Records(cpu) => after(cpu).map_or(Step::NamesAgain(0), Step::Records),
+            Step::NamesAgain(_) => Step::Description(0),
             Step::Description(cpu) => after(cpu).map_or(Step::End, Step::Description),
             Step::End | Step::Done => Step::Done,
         };

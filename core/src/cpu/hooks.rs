@@ -1,6 +1,7 @@
 //! Records that the kernel asks for: task switches and notes.
 
 use super::session::Session;
+use crate::format::buffer::decode::Packed;
 use crate::format::buffer::encode::RecordSink;
 use crate::format::buffer::layout::{NO_TASK, size};
 use crate::format::pack::Packer;
@@ -18,7 +19,18 @@ impl<P: Pmu> Session<P> {
         2 * size::ONE_VALUE + usize::from(self.slots.len) * size::TASK_COUNT
     }
 
+    /// Ends the running task's turn, and begins one of `task`.
     pub fn switch_task(&mut self, pmu: &P, ring: Ring<'_>, task: u64) {
+        self.write_turn(pmu, ring, Some(task));
+        if self.running {
+            pmu.forget_branches(&mut self.hardware);
+        }
+        self.writer.set_task(task);
+    }
+
+    /// Writes what the running task has counted, and which task is `next` if not the same.
+    #[inline(never)]
+    pub(super) fn write_turn(&mut self, pmu: &P, ring: Ring<'_>, next: Option<u64>) {
         if self.running {
             let time = pmu.now();
             // With no room the counts are dropped, because the next task must not get them.
@@ -26,11 +38,9 @@ impl<P: Pmu> Session<P> {
             let mut out = room.unwrap_or(Reservation::new(&[]));
             out.time(time);
             self.end_turn(pmu, &mut out);
-            out.switch(task);
+            next.into_iter().for_each(|task| out.switch(task));
             self.writer.commit(ring, &out);
-            pmu.forget_branches(&mut self.hardware);
         }
-        self.writer.set_task(task);
     }
 
     pub(super) fn knows_task(&self) -> bool {
@@ -46,25 +56,25 @@ impl<P: Pmu> Session<P> {
         }
     }
 
-    /// Writes a packed note, and says whether there was room.
+    /// Writes a note, and says whether there was room.
     #[inline(never)]
-    pub fn write_note(&mut self, ring: Ring<'_>, time: u64, tag: u8, fields: &[u8]) -> bool {
-        let words = size::note(fields.len()).saturating_add(size::ONE_VALUE);
-        let Some(mut out) = self.writer.reserve(ring, words, time) else {
-            self.writer.lose(ring, 0, 1);
-            return false;
-        };
+    pub fn write_note(&mut self, ring: Ring<'_>, time: u64, note: &Packed<'_>) -> bool {
+        let words = size::note(note.fields.len()).saturating_add(size::ONE_VALUE + size::LIFETIME);
+        let Some(mut out) = self.writer.reserve(ring, words, time) else { return false };
         out.time(time);
-        out.note(tag, fields);
+        note.lifetime.into_iter().for_each(|lifetime| out.lifetime(lifetime));
+        out.note(note.tag, note.fields);
         self.writer.commit(ring, &out);
         true
     }
 
-    /// Writes a note whose one field is a number.
+    /// Writes a note whose one field is a number, or counts it as lost.
     pub(super) fn write_number<N: Note>(&mut self, ring: Ring<'_>, time: u64, note: &N) {
         let mut scratch = [0; 10];
-        let fields = Packer::pack(&mut scratch, |out| note.pack(out));
-        self.write_note(ring, time, N::TAG, fields.unwrap_or_default());
+        let fields = Packer::pack(&mut scratch, |out| note.pack(out)).unwrap_or_default();
+        if !self.write_note(ring, time, &Packed { tag: N::TAG, fields, lifetime: None }) {
+            self.writer.lose(ring, 0, 1);
+        }
     }
 
     /// Asks for the drain if records have waited for the commit deadline.

@@ -26,10 +26,11 @@ impl<P: Pmu> Session<P> {
         self.branch_depth = hardware_depth.min(config.options.branch_depth.into()) as u8;
 
         let followers = self.slots.iter().filter(|slot| slot.rate == 0).count();
-        let mut largest = size::ONE_VALUE + size::note(MAX_NOTE_BYTES);
-        for slot in self.slots.iter_mut() {
-            let words = sample_words(slot, followers, self.branch_depth.into());
-            (slot.sample_words, largest) = (words as u16, largest.max(words));
+        let mut needed = self.pages_needed(config, followers);
+        if needed > pages && config.stack_depth() == Config::MAX_STACK_DEPTH {
+            // The default depth must not be why a small buffer is refused.
+            self.slots.iter_mut().for_each(|slot| slot.stack_depth /= 4);
+            needed = self.pages_needed(config, followers);
         }
         let [first, ..] = &self.slots.all;
         self.fits_fast_path = self.sets == 1
@@ -37,9 +38,19 @@ impl<P: Pmu> Session<P> {
             && pmu.cycle_counter().is_none_or(|counter| counter == first.assignment.counter)
             && first.flags & (Flags::PC | Flags::TIMEBASE | Flags::LAST_BRANCH) == Flags::PC;
 
-        let needed = Writer::minimum_capacity(config.buffer_mode(), largest, self.stop_words());
-        let needed = needed.div_ceil(PAGE_WORDS);
         if pages < needed { Err(Error::BufferTooSmall { pages, needed }) } else { Ok(()) }
+    }
+
+    /// Works out the size of each event's samples, and the smallest buffer for them.
+    #[inline(never)]
+    fn pages_needed(&mut self, config: &Config, followers: usize) -> usize {
+        let mut largest = size::ONE_VALUE + size::LIFETIME + size::note(MAX_NOTE_BYTES);
+        for slot in self.slots.iter_mut() {
+            let words = sample_words(slot, followers, self.branch_depth.into());
+            (slot.sample_words, largest) = (words as u16, largest.max(words));
+        }
+        Writer::minimum_capacity(config.buffer_mode(), largest, self.stop_words())
+            .div_ceil(PAGE_WORDS)
     }
 
     /// The most words of the final counts.
@@ -100,7 +111,7 @@ impl<P: Pmu> Session<P> {
     /// Goes on with the trace that the last stop ended.
     pub(super) fn continue_trace(&mut self, pmu: &P, ring: Ring<'_>) {
         ring.descriptor.status.publish(status::RUNNING);
-        self.writer.hold_back(self.stop_words());
+        self.writer.hold_back(ring, self.stop_words());
         self.write_number(ring, load_pair(&ring.descriptor.stopped_at), &CpuState::new(false));
         self.write_number(ring, pmu.now(), &CpuState::new(true));
         self.running = true;
@@ -111,7 +122,7 @@ impl<P: Pmu> Session<P> {
     }
 
     /// Programs the counters and leaves them paused.
-    pub(super) fn arm(&mut self, pmu: &P, config: &Config) {
+    pub(super) fn arm(&mut self, pmu: &P, ring: Ring<'_>, config: &Config) {
         let mut plan = Plan { interrupts: true, ..Plan::default() };
         for slot in self.slots.iter_mut() {
             plan.counters |= slot.assignment.bit();
@@ -127,7 +138,7 @@ impl<P: Pmu> Session<P> {
             self.commit_ticks = config.options.commit_ticks(rate);
             self.commit_at = pmu.now().saturating_add(self.commit_ticks);
         }
-        self.writer.hold_back(self.stop_words());
+        self.writer.hold_back(ring, self.stop_words());
         pmu.begin(&mut self.hardware, plan);
         self.set = 0;
         self.schedule(pmu, Some(self.set));
@@ -148,7 +159,7 @@ impl<P: Pmu> Session<P> {
 
     /// Writes the final counts, and marks the trace as stopped.
     pub(super) fn end_trace(&mut self, pmu: &P, ring: Ring<'_>, time: u64) {
-        self.writer.hold_back(0);
+        self.writer.hold_back(ring, 0);
         if let Some(mut out) = self.writer.reserve(ring, self.stop_words(), time) {
             out.time(time);
             self.put_counts(pmu, &mut out, true);

@@ -70,7 +70,7 @@ impl<P: Pmu> Session<P> {
         if self.throttle.is_full() {
             self.review_throttle(pmu, ring, time);
         }
-        self.open_fast_path();
+        self.open_fast_path(ring);
         pmu.leave(&mut self.hardware);
         overflowed != 0 || pmu.is_late(&mut self.hardware)
     }
@@ -84,12 +84,12 @@ impl<P: Pmu> Session<P> {
     }
 
     /// Opens it for about one window of the throttle, if it fits.
-    fn open_fast_path(&mut self) {
+    fn open_fast_path(&mut self, ring: Ring<'_>) {
         let [first, ..] = &self.slots.all;
         let open = self.fits_fast_path && !self.throttle.is_on();
         self.fast_path_opened_at = open.then_some(first.due);
         let samples = if open { WINDOW as usize } else { 0 };
-        self.writer.open_fast_path(samples * usize::from(first.sample_words));
+        self.writer.open_fast_path(ring, samples * usize::from(first.sample_words));
     }
 
     #[inline(never)]

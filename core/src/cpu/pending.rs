@@ -11,12 +11,20 @@ use crate::ring::word::Word;
 use crate::source::context::Context;
 
 #[repr(C)]
-pub(super) struct Pending {
+pub(crate) struct Pending {
     any: AtomicBool,
     overflow: AtomicBool,
     /// Overflow flags are being cleared, so an interrupt for one can no longer be recognised.
     clearing: AtomicBool,
     masked: AtomicBool,
+    /// Another CPU has asked this one to start.
+    start: AtomicBool,
+    stop: AtomicBool,
+    /// The stop has interrupted another call.
+    stopping: AtomicBool,
+    /// How many task switches there were, and the last one's task.
+    switches: AtomicU32,
+    task: [Word; 2],
     ticks: AtomicU32,
     lost_others: AtomicU32,
     /// The driver's token while the counters are programmed, else 0.
@@ -40,6 +48,11 @@ impl Pending {
             overflow: AtomicBool::new(false),
             clearing: AtomicBool::new(false),
             masked: AtomicBool::new(false),
+            start: AtomicBool::new(false),
+            stop: AtomicBool::new(false),
+            stopping: AtomicBool::new(false),
+            switches: AtomicU32::new(0),
+            task: Word::zeros(),
             ticks: AtomicU32::new(0),
             lost_others: AtomicU32::new(0),
             token: Word::zeros(),
@@ -99,6 +112,55 @@ impl Pending {
         self.any.store(true, SeqCst);
     }
 
+    pub fn add_switch(&self, task: u64) {
+        Word::set_pair(&self.task, task);
+        self.switches.fetch_add(1, SeqCst);
+        self.any.store(true, SeqCst);
+    }
+
+    /// How many switches are pending, and the last one's task.
+    pub fn take_switches(&self) -> Option<(u32, u64)> {
+        let mut switches = 0_u32;
+        // It goes round again if another has come while the task was being read.
+        loop {
+            switches = switches.wrapping_add(self.switches.swap(0, SeqCst));
+            let task = load_pair(&self.task);
+            core::sync::atomic::compiler_fence(SeqCst);
+            if self.switches.load(SeqCst) == 0 {
+                return (switches != 0).then_some((switches, task));
+            }
+        }
+    }
+
+    /// Asks for a start or a stop, in place of the other. Any CPU may call it.
+    pub fn request(&self, start: bool) {
+        self.start.store(start, SeqCst);
+        self.stop.store(!start, SeqCst);
+        self.any.store(true, SeqCst);
+    }
+
+    pub fn is_requested(&self) -> bool {
+        self.start.load(Relaxed) || self.stop.load(Relaxed)
+    }
+
+    pub fn take_start(&self) -> bool {
+        self.start.swap(false, SeqCst)
+    }
+
+    pub fn add_stop(&self) {
+        self.stopping.store(true, SeqCst);
+        self.request(false);
+    }
+
+    pub fn take_stop(&self) -> bool {
+        self.stopping.store(false, SeqCst);
+        self.stop.swap(false, SeqCst)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(SeqCst)
+    }
+
     fn landed_in(&self, context: Context) {
         Word::set_pair(&self.pc, context.pc);
         Word::set_pair(&self.space, context.space);
@@ -106,7 +168,7 @@ impl Pending {
         self.any.store(true, SeqCst);
     }
 
-    pub fn take(&self) -> Work {
+    pub(super) fn take(&self) -> Work {
         self.any.store(false, SeqCst);
         Work {
             overflow: self.overflow.swap(false, SeqCst),

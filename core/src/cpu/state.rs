@@ -8,6 +8,7 @@ use super::pending::Pending;
 use super::session::Session;
 use crate::config::Config;
 use crate::error::Error;
+use crate::format::buffer::decode::Packed;
 use crate::format::buffer::layout::{Descriptor, status};
 use crate::format::record::BufferMode;
 use crate::ring::memory::{Memory, Page, Ring};
@@ -21,7 +22,7 @@ use crate::source::unwind::{AnyStack, Unwind};
 #[repr(C)]
 pub(crate) struct PerCpu<P: Pmu, Pages: ?Sized = [Page]> {
     session: TryLock<Session<P>>,
-    pending: Pending,
+    pub pending: Pending,
     memory: PageAligned<Memory<Pages>>,
 }
 
@@ -130,23 +131,36 @@ impl<P: Pmu> PerCpu<P> {
         let (ring, mut wake) = (self.ring(), false);
         while self.pending.any() {
             let Some(mut session) = self.session.try_lock() else { break };
-            let work = self.pending.take();
-            if !session.running {
-                continue;
+            self.serve_pending_interrupts(pmu, &mut session);
+            if let Some((switches, task)) = self.pending.take_switches() {
+                if switches > 1 && session.running {
+                    session.writer.lose(ring, 0, u64::from(switches - 1));
+                }
+                session.switch_task(pmu, ring, task);
             }
-            if work.lost_others != 0 {
-                session.writer.lose(ring, 0, work.lost_others.into());
-            }
-            let ticked = work.ticks != 0 && pmu.tick(&mut session.hardware, work.ticks, false);
-            if work.overflow || ticked {
-                session.serve_slow(pmu, ring, SlowPath(None), &work.context.with_any_stack());
-            }
-            if work.overflow {
-                pmu.unhold(&mut session.hardware);
+            if self.pending.take_stop() {
+                self.stop_session(pmu, &mut session);
             }
             wake |= session.writer.take_wake();
         }
         Outcome { ours: false, wake }
+    }
+
+    fn serve_pending_interrupts(&self, pmu: &P, session: &mut Session<P>) {
+        let (work, ring) = (self.pending.take(), self.ring());
+        if !session.running {
+            return;
+        }
+        if work.lost_others != 0 {
+            session.writer.lose(ring, 0, work.lost_others.into());
+        }
+        let ticked = work.ticks != 0 && pmu.tick(&mut session.hardware, work.ticks, false);
+        if work.overflow || ticked {
+            session.serve_slow(pmu, ring, SlowPath(None), &work.context.with_any_stack());
+        }
+        if work.overflow {
+            pmu.unhold(&mut session.hardware);
+        }
     }
 
     /// Runs `work`, unless this has interrupted another call.
@@ -180,7 +194,7 @@ impl<P: Pmu> PerCpu<P> {
             } else {
                 session.begin_trace(pmu, self.ring(), cpu, config, pages)?;
             }
-            self.pending.while_clearing(|| session.arm(pmu, config));
+            self.pending.while_clearing(|| session.arm(pmu, self.ring(), config));
             self.pending.set_token(pmu.token(&session.hardware));
             pmu.resume(&mut session.hardware);
             Ok(())
@@ -189,36 +203,53 @@ impl<P: Pmu> PerCpu<P> {
     }
 
     pub fn stop(&self, pmu: &P) {
-        self.with_session(pmu, |session| {
-            if !session.running {
-                return;
+        if self.with_session(pmu, |session| self.stop_session(pmu, session)).is_none() {
+            self.pending.add_stop();
+        }
+    }
+
+    #[inline(never)]
+    fn stop_session(&self, pmu: &P, session: &mut Session<P>) {
+        if !session.running {
+            return;
+        }
+        pmu.pause(&mut session.hardware);
+        self.pending.while_clearing(|| {
+            let time = session.disarm(pmu);
+            if let Some(context) = self.pending.overflow() {
+                session.write_due_samples(pmu, self.ring(), 0, &context.with_any_stack(), time);
             }
-            pmu.pause(&mut session.hardware);
-            self.pending.while_clearing(|| {
-                let time = session.disarm(pmu);
-                if let Some(context) = self.pending.overflow() {
-                    session.write_due_samples(pmu, self.ring(), 0, &context.with_any_stack(), time);
-                }
-                session.end_trace(pmu, self.ring(), time);
-            });
-            self.pending.set_token(0);
+            session.end_trace(pmu, self.ring(), time);
         });
+        self.pending.set_token(0);
     }
 
     pub fn switch_task(&self, pmu: &P, task: u64) {
         if self.with_session(pmu, |session| session.switch_task(pmu, self.ring(), task)).is_none() {
-            self.pending.add_loss();
+            self.pending.add_switch(task);
         }
     }
 
-    /// Writes a packed note, and says whether that could be done.
-    pub fn write_note(&self, pmu: &P, tag: u8, fields: &[u8]) -> bool {
-        let written = self.with_session(pmu, |session| {
-            session.running && session.write_note(self.ring(), pmu.now(), tag, fields)
+    /// If `task` is running, writes what it has counted so far.
+    pub fn end_turn(&self, pmu: &P, task: u64) {
+        self.with_session(pmu, |session| {
+            if session.writer.task() == task {
+                session.write_turn(pmu, self.ring(), None);
+            }
         });
-        written.unwrap_or_else(|| {
-            self.pending.add_loss();
-            false
-        })
+    }
+
+    /// Writes a note, and says whether that could be done.
+    pub fn write_note(&self, pmu: &P, note: &Packed<'_>) -> bool {
+        let write = |session: &mut Session<P>| {
+            session.running && session.write_note(self.ring(), pmu.now(), note)
+        };
+        self.with_session(pmu, write) == Some(true)
+    }
+
+    /// Counts a record that was not written as lost, if the CPU is collecting.
+    pub fn count_loss(&self, pmu: &P) {
+        self.pending.add_loss();
+        self.with_session(pmu, |_| {});
     }
 }

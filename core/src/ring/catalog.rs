@@ -1,42 +1,334 @@
 //! Names of tasks and images, which have to outlive the records that a buffer overwrites.
+//!
+//! The catalog is a log of entries. Each holds one note and its [`Lifetime`] in *epochs*: the epoch
+//! goes up whenever a name ends, and every sample knows its own. So an entry is true whatever
+//! happens to the others, and to lose one can only leave samples unnamed. Pairing by time was
+//! rejected, because a kernel may have no clock, and a lost entry then names its samples wrongly.
+//!
+//! One [`Editor`] at a time appends entries, ends them and compacts the log. Readers never wait for
+//! it. They *pin* the log, which keeps it from being compacted, and so keeps the notes still.
+
+#![allow(unsafe_code)]
+
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::reservation::Reservation;
-use super::word::Word;
+use super::word::{Word, as_bytes};
+use crate::format::buffer::decode::Packed;
 use crate::format::buffer::encode::RecordSink;
-use crate::format::buffer::layout::{CATALOG_MAGIC, CatalogHeader};
+use crate::format::buffer::layout::{
+    CATALOG_MAGIC, CatalogHeader, Lifetime, Load, VERSION, extension_word, kind, load_pair, size,
+};
+use crate::format::buffer::reader::{Name, Names};
+use crate::format::pack::Unpacker;
 
-/// 16 KiB: some 500 task names.
-const WORDS: usize = 4096;
+/// The least that a catalog has: 32 KiB, for over 200 processes.
+pub(crate) const BASE_WORDS: usize = 8192;
+
+/// The words of an entry before its note's fields: a TIME record, a LIFETIME record with what only
+/// the catalog needs, and the note's first word.
+const HEAD_WORDS: usize = size::ONE_VALUE + LIFETIME_WORDS + 1;
+const LIFETIME_WORDS: usize = size::LIFETIME + 3;
+
+/// In place of the number of readers.
+const COMPACTING: u32 = 1 << 31;
+/// A compaction on another CPU takes far fewer looks than this. One that the reader has
+/// interrupted never ends.
+const MOST_LOOKS: u32 = 1 << 20;
 
 #[repr(C)]
-pub(crate) struct Catalog {
+pub(crate) struct Catalog<Words: ?Sized = [Word]> {
+    books: SpinMutex<Books>,
+    readers: AtomicU32,
+    // From here on, this is what a memory dump is searched for.
     header: CatalogHeader<Word>,
-    words: [Word; WORDS],
-    appending: spin::mutex::SpinMutex<()>,
+    epoch: Word,
+    words: Words,
+}
+
+/// What only the editor knows.
+pub(crate) struct Books {
+    last_serial: u32,
+    /// Of entries that are free.
+    free_words: usize,
+    /// No task or address space has changed hands since this epoch began.
+    pub settled_since: u32,
+    /// A name has found no room, so the catalog may not know what a new name replaces.
+    pub overflowed: bool,
+    /// This trace has names in the CPUs' buffers whose end is not known.
+    pub has_open_names: bool,
+}
+
+/// One entry, in place.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    head: &'a Head,
+    fields: &'a [u8],
+    next: usize,
+}
+
+/// The words of an entry that come before its fields.
+#[repr(C)]
+struct Head {
+    _time_word: Word,
+    time: [Word; 2],
+    lifetime_word: Word,
+    first: Word,
+    last: Word,
+    /// It rises from entry to entry, and stays through a compaction.
+    serial: Word,
+    /// The task or address space.
+    key: [Word; 2],
+    note_word: Word,
+}
+
+const _: () = assert!(size_of::<Head>() == HEAD_WORDS * size_of::<Word>());
+
+impl<'a> Entry<'a> {
+    pub fn tag(&self) -> u8 {
+        (self.head.note_word.load() >> 8) as u8
+    }
+
+    pub fn key(&self) -> u64 {
+        load_pair(&self.head.key)
+    }
+
+    pub fn serial(&self) -> u32 {
+        self.head.serial.load()
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.head.last.load() == Lifetime::LIVE
+    }
+
+    fn is_free(&self) -> bool {
+        (self.head.lifetime_word.load() >> 8) as u8 & kind::FREE != 0
+    }
+
+    /// Its note, which holds until `epoch` if it is live.
+    pub fn note(&self, epoch: u32) -> Packed<'a> {
+        let last = Some(self.head.last.load()).filter(|last| *last != Lifetime::LIVE);
+        let lifetime = Lifetime { first: self.head.first.load(), last: last.unwrap_or(epoch) };
+        let fields = Unpacker(self.fields).bytes().unwrap_or_default();
+        Packed { tag: self.tag(), fields, lifetime: Some(lifetime) }
+    }
+
+    fn words(&self) -> usize {
+        HEAD_WORDS + self.fields.len() / size_of::<Word>()
+    }
+}
+
+impl<const WORDS: usize> Catalog<[Word; WORDS]> {
+    pub const fn new() -> Self {
+        let books = Books {
+            last_serial: 0,
+            free_words: 0,
+            settled_since: 0,
+            overflowed: false,
+            has_open_names: false,
+        };
+        Self {
+            books: SpinMutex::new(books),
+            readers: AtomicU32::new(0),
+            header: CatalogHeader {
+                magic: Word::zeros(),
+                version: Word::zero(),
+                words: Word::zero(),
+            },
+            epoch: Word::zero(),
+            words: Word::zeros(),
+        }
+    }
 }
 
 impl Catalog {
-    pub const fn new() -> Self {
-        let header =
-            CatalogHeader { magic: Word::zeros(), version: Word::zero(), words: Word::zero() };
-        Self { header, words: Word::zeros(), appending: spin::mutex::SpinMutex::new(()) }
+    /// The entry that starts at word `at`.
+    ///
+    /// # Safety
+    /// `at` is 0 or an entry's `next`, with no compaction since, and none while the result lives.
+    unsafe fn entry(&self, at: usize) -> Option<Entry<'_>> {
+        let published = self.words.get(at..self.header.words.acquire() as usize)?;
+        let (head, rest) = published.split_first_chunk::<HEAD_WORDS>()?;
+        // SAFETY: a head is that many words and nothing else.
+        let head = unsafe { &*core::ptr::from_ref(head).cast::<Head>() };
+        let len = (head.note_word.load() as usize >> 18).checked_sub(1)?;
+        // SAFETY: a published note's fields change only in a compaction.
+        let fields = unsafe { as_bytes(rest.get(..len)?) };
+        Some(Entry { head, fields, next: at + HEAD_WORDS + len })
     }
 
-    pub fn published(&self) -> &[Word] {
-        self.words.get(..self.header.words.acquire() as usize).unwrap_or_default()
+    /// # Safety
+    /// There is no compaction while the iterator or an entry lives.
+    unsafe fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        let mut at = 0;
+        core::iter::from_fn(move || {
+            // SAFETY: `at` comes from the entry before, and the caller promises the rest.
+            let entry = unsafe { self.entry(at) }?;
+            at = entry.next;
+            Some(entry)
+        })
     }
 
-    /// Adds a note, if there is room.
-    pub fn append(&self, time: u64, tag: u8, fields: &[u8]) -> bool {
-        let _only_writer = self.appending.lock();
-        let start = self.published().len();
-        let mut out = Reservation::new(self.words.get(start..).unwrap_or_default());
+    /// Holds the entries still. `None` if this has interrupted a compaction.
+    pub fn pin(&self) -> Option<Pinned<'_>> {
+        let readers = self.readers.fetch_add(1, Acquire);
+        let mut pinned = Pinned { catalog: self, epoch: 0 };
+        let is_still = readers < COMPACTING
+            || (0..MOST_LOOKS).any(|_| self.readers.load(Acquire) < COMPACTING);
+        // Before any entry, so that one which is seen live was live in this epoch.
+        pinned.epoch = self.epoch.acquire();
+        is_still.then_some(pinned)
+    }
+
+    /// Waits for any other editor.
+    pub fn edit(&self) -> Editor<'_> {
+        Editor { catalog: self, books: self.books.lock() }
+    }
+}
+
+pub(crate) struct Pinned<'a> {
+    catalog: &'a Catalog,
+    pub epoch: u32,
+}
+
+impl Pinned<'_> {
+    pub fn last_serial(&self) -> u32 {
+        // SAFETY: the pin rules a compaction out.
+        unsafe { self.catalog.entries() }.last().map_or(0, |entry| entry.serial())
+    }
+}
+
+impl Names for Pinned<'_> {
+    fn for_each_after<'a>(&'a self, serial: u32, each: &mut dyn FnMut(Name<'a>) -> bool) {
+        // SAFETY: the pin rules a compaction out.
+        let entries = unsafe { self.catalog.entries() };
+        entries.filter(|entry| entry.serial() > serial && !entry.is_free()).all(|entry| {
+            let (serial, time) = (entry.serial(), load_pair(&entry.head.time));
+            each(Name { serial, time, note: entry.note(self.epoch) })
+        });
+    }
+}
+
+// Readers look only at atomics and at notes that do not change, and never at the editor's books.
+impl<W: ?Sized> core::panic::RefUnwindSafe for Catalog<W> {}
+
+impl Drop for Pinned<'_> {
+    fn drop(&mut self) {
+        self.catalog.readers.fetch_sub(1, Release);
+    }
+}
+
+pub(crate) struct Editor<'a> {
+    catalog: &'a Catalog,
+    pub books: SpinMutexGuard<'a, Books>,
+}
+
+impl Editor<'_> {
+    pub fn epoch(&self) -> u32 {
+        self.catalog.epoch.load()
+    }
+
+    /// Begins the next epoch. End the entries that do not reach into it first.
+    pub fn next_epoch(&mut self) -> u32 {
+        let epoch = self.epoch().saturating_add(1);
+        self.catalog.epoch.publish(epoch);
+        epoch
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        // SAFETY: only this editor compacts, and for that it has to be borrowed mutably.
+        unsafe { self.catalog.entries() }
+    }
+
+    /// Shows `end` each live entry. If it answers, the entry ends with this epoch, and the answer
+    /// says whether it has to be kept. Returns whether any has ended.
+    pub fn end_entries(&mut self, mut end: impl FnMut(&Entry<'_>) -> Option<bool>) -> bool {
+        let (mut any, mut freed) = (false, 0);
+        for entry in self.entries().filter(Entry::is_live) {
+            let Some(keep) = end(&entry) else { continue };
+            entry.head.last.set(self.epoch());
+            freed += if keep { 0 } else { free(&entry) };
+            any = true;
+        }
+        self.books.free_words += freed;
+        any
+    }
+
+    /// Gives up the entries that have ended.
+    pub fn free_ended(&mut self) {
+        let ended = self.entries().filter(|entry| !entry.is_live() && !entry.is_free());
+        let freed: usize = ended.map(|entry| free(&entry)).sum();
+        self.books.free_words += freed;
+    }
+
+    /// Adds a note, if there is room for it and `spare` more words. Entries that have ended make way.
+    pub fn append(&mut self, time: u64, key: u64, note: &Packed<'_>, spare: usize) -> bool {
+        let words = HEAD_WORDS - 1 + size::note(note.fields.len());
+        let fits = |editor: &Self| editor.len() + words + spare <= editor.catalog.words.len();
+        // Early, so that searches stay short and a compaction that a reader holds up does no harm.
+        if !fits(self) || self.books.free_words > self.len() / 2 + 64 {
+            self.compact();
+        }
+        if !fits(self) {
+            self.free_ended();
+            self.compact();
+        }
+        let (Some(serial), Some(Lifetime { first, last }), true) =
+            (self.books.last_serial.checked_add(1), note.lifetime, fits(self))
+        else {
+            return false;
+        };
+        let Catalog { header, words: all, .. } = self.catalog;
+        let mut out = Reservation::new(all.get(self.len()..).unwrap_or_default());
         out.time(time);
-        out.note(tag, fields);
-        let Some(written) = out.written() else { return false };
-        self.header.version.set(1);
-        Word::set_magic(&self.header.magic, &CATALOG_MAGIC);
-        self.header.words.publish((start + written) as u32);
+        let lifetime_word = extension_word(kind::LIFETIME, 0, LIFETIME_WORDS);
+        out.put([lifetime_word, first, last, serial, key as u32, (key >> 32) as u32]);
+        out.note(note.tag, note.fields);
+        header.version.set(VERSION);
+        Word::set_magic(&header.magic, &CATALOG_MAGIC);
+        header.words.publish((self.len() + words) as u32);
+        self.books.last_serial = serial;
         true
     }
+
+    fn len(&self) -> usize {
+        self.catalog.header.words.load() as usize
+    }
+
+    /// Closes up the free entries, unless a reader is looking.
+    fn compact(&mut self) {
+        let Catalog { readers, header, words, .. } = self.catalog;
+        if self.books.free_words == 0
+            || readers.compare_exchange(0, COMPACTING, Acquire, Relaxed).is_err()
+        {
+            return;
+        }
+        // A dump that is taken meanwhile finds no catalog, and not a jumbled one.
+        header.magic.iter().for_each(|word| word.set(0));
+        let (mut from, mut to) = (0, 0);
+        // SAFETY: what lies from `from` on has not been moved over, and the entry is let go of
+        // before it is.
+        while let Some(entry) = unsafe { self.catalog.entry(from) } {
+            let (len, is_free) = (entry.words(), entry.is_free());
+            if !is_free {
+                let moves = words.iter().skip(to).zip(words.iter().skip(from)).take(len);
+                moves.for_each(|(to, from)| to.set(from.load()));
+                to += len;
+            }
+            from += len;
+        }
+        header.words.publish(to as u32);
+        Word::set_magic(&header.magic, &CATALOG_MAGIC);
+        self.books.free_words = 0;
+        readers.fetch_sub(COMPACTING, Release);
+    }
+}
+
+/// Returns its words.
+fn free(entry: &Entry<'_>) -> usize {
+    entry.head.lifetime_word.set(extension_word(kind::LIFETIME, kind::FREE, LIFETIME_WORDS));
+    entry.words()
 }

@@ -10,9 +10,12 @@
 //! A sequence lock was rejected because the reader would have to copy and might never finish.
 
 use core::ops::Range;
+use core::sync::atomic::{Ordering, fence};
 
 use super::word::Word;
-use crate::format::buffer::layout::{Descriptor, Gap, Missing, PAGE_WORDS, header, status, tail};
+use crate::format::buffer::layout::{
+    Descriptor, Gap, Load, Missing, PAGE_WORDS, header, status, tail,
+};
 
 /// The descriptor, then Fuchsia's header and the records. A memory dump is searched for this.
 #[repr(C)]
@@ -34,6 +37,20 @@ impl Memory {
 
     pub fn is_running(&self) -> bool {
         self.descriptor.status.acquire() == status::RUNNING
+    }
+
+    /// Makes the writer record `epoch` before its next record. Any CPU may call it.
+    pub fn announce_epoch(&self, epoch: u32) {
+        self.descriptor.epoch.set(epoch);
+        // With the fence in `Writer::open_fast_path`, one of the two sees the other's store.
+        fence(Ordering::SeqCst);
+        self.descriptor.fast_limit.set(0);
+    }
+
+    /// Whether a record may have been written in `epoch` or a later one.
+    pub fn has_records_since(&self, epoch: u32) -> bool {
+        self.descriptor.status.load() != status::EMPTY
+            && self.descriptor.recorded_epoch.load() >= epoch
     }
 
     /// Whether every record has been taken.

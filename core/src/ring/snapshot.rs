@@ -2,21 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use super::catalog::Catalog;
 use super::memory::Pin;
 use super::memory::Ring;
-use super::word::Word;
+use super::word::{Word, as_bytes};
 use crate::format::buffer::layout::{Gap, Load, header};
 use crate::format::buffer::raw::Segment;
 use crate::format::buffer::view::Buffer;
-
-/// # Safety
-/// Every write to `words` has happened before this call, and there is none while the result lives.
-unsafe fn as_bytes(words: &[Word]) -> &[u8] {
-    // SAFETY: a `Word` is an initialised `u32`, bytes need no alignment, and the caller promises
-    // that they do not change.
-    unsafe { core::slice::from_raw_parts(words.as_ptr().cast(), size_of_val(words)) }
-}
 
 /// A ring's records as they were at one moment.
 pub(crate) struct Snapshot<'a>(Pin<'a>);
@@ -51,14 +42,5 @@ impl<'a> Snapshot<'a> {
     /// See [`Pin::consume`].
     pub fn consume(self, position: usize, in_force: Gap) -> bool {
         self.0.consume(position, in_force)
-    }
-}
-
-impl Catalog {
-    /// The entries from word `start` on.
-    pub fn buffer(&self, start: usize) -> Buffer<'_> {
-        let words = self.published().get(start..).unwrap_or_default();
-        // SAFETY: the catalog only grows, so published words are never written again.
-        Buffer::of_records(Segment::whole(unsafe { as_bytes(words) }, start * 4))
     }
 }

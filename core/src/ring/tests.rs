@@ -45,12 +45,12 @@ fn the_smallest_ring_takes_a_loss_and_its_largest_group_wherever_it_was_emptied(
 fn the_smallest_linear_buffer_takes_one_group_and_then_the_last() {
     let capacity = Writer::minimum_capacity(BufferMode::Linear, 20, 5);
     with_ring(BufferMode::Linear, capacity, |ring, mut writer| {
-        writer.hold_back(5);
+        writer.hold_back(ring, 5);
         assert!(writer.reserve(ring, 20, 0).is_some());
         skip(&mut writer, ring, 20);
         assert!(writer.reserve(ring, 1, 0).is_none());
         writer.lose(ring, 1, 0);
-        writer.hold_back(0);
+        writer.hold_back(ring, 0);
         assert!(writer.reserve(ring, 6, 0).is_none() && writer.reserve(ring, 5, 0).is_some());
     });
 }
@@ -60,7 +60,7 @@ fn the_fast_path_closes_before_its_window_or_its_room_ends() {
     let groups = |capacity, window| {
         with_ring(BufferMode::Linear, capacity, |ring, mut writer| {
             assert!(writer.reserve(ring, 8, 0).is_some());
-            writer.open_fast_path(window);
+            writer.open_fast_path(ring, window);
             let one_word = || writer.reserve_fast(ring, 16).map(|_| skip(&mut writer, ring, 1));
             core::iter::from_fn(one_word).count()
         })

@@ -57,3 +57,12 @@ impl Load for Word {
         u32::from_le(self.0.load(Relaxed))
     }
 }
+
+/// # Safety
+/// Every write to `words` has happened before this call, and there is none while the result lives.
+#[allow(unsafe_code)]
+pub(super) unsafe fn as_bytes(words: &[Word]) -> &[u8] {
+    // SAFETY: a `Word` is an initialised `u32`, bytes need no alignment, and the caller promises
+    // that they do not change.
+    unsafe { core::slice::from_raw_parts(words.as_ptr().cast(), size_of_val(words)) }
+}

@@ -4,6 +4,7 @@
 //! overwriting, recording a loss) is arranged by lowering the limit.
 
 use core::ops::Range;
+use core::sync::atomic::{Ordering, fence};
 
 use super::memory::Ring;
 use super::reservation::Reservation;
@@ -12,14 +13,12 @@ use crate::format::buffer::encode::RecordSink;
 use crate::format::buffer::layout::{Gap, Load, header, kind, load_pair, record_words, size, tail};
 use crate::format::record::BufferMode;
 
-/// A TIME and a LOSS record.
-const LOSS_WORDS: usize = size::ONE_VALUE + size::LOSS;
+/// The group that says what has changed since the last: a TIME, an EPOCH and a LOSS record.
+const PREFACE_WORDS: usize = size::ONE_VALUE + size::EPOCH + size::LOSS;
 
 #[repr(C)]
 pub(crate) struct Writer {
     head: usize,
-    /// Up to here, the fast path may write without asking. 0 closes that path.
-    fast_limit: usize,
     limit: usize,
     capacity: usize,
     /// Words that are kept for the final counts.
@@ -35,7 +34,6 @@ pub(crate) struct Writer {
 impl Writer {
     pub const ZERO: Self = Self {
         head: 0,
-        fast_limit: 0,
         limit: 0,
         capacity: 0,
         held_back: 0,
@@ -48,9 +46,9 @@ impl Writer {
     /// The fewest words that can take groups of `largest` words, and final ones of `last`.
     pub fn minimum_capacity(mode: BufferMode, largest: usize, last: usize) -> usize {
         let room = match mode {
-            BufferMode::Linear => largest + LOSS_WORDS + last,
+            BufferMode::Linear => largest + PREFACE_WORDS + last,
             // An empty ring must fit a group on one side of the head or the other.
-            _ => 2 * (largest.max(last) + LOSS_WORDS),
+            _ => 2 * (largest.max(last) + PREFACE_WORDS),
         };
         header::WORDS + room
     }
@@ -65,7 +63,9 @@ impl Writer {
         ring.descriptor.lost.store(Gap::NONE);
         ring.set_header(header::FLAGS, 0);
         ring.publish_head(self.head);
-        let empty = Gap { task: self.task(), ..Gap::NONE };
+        let epoch = ring.descriptor.epoch.load();
+        ring.descriptor.recorded_epoch.set(epoch);
+        let empty = Gap { task: self.task(), epoch, ..Gap::NONE };
         ring.move_tail(ring.descriptor.tail.load(), self.head, empty);
     }
 
@@ -77,23 +77,35 @@ impl Writer {
         self.task = task.wrapping_add(1);
     }
 
-    /// Keeps room for a last group of `words` in a linear buffer, and for a loss before it.
-    pub fn hold_back(&mut self, words: usize) {
+    /// Keeps room for a last group of `words` in a linear buffer, and for its preface.
+    pub fn hold_back(&mut self, ring: Ring<'_>, words: usize) {
         let held = self.mode == BufferMode::Linear && words != 0;
-        self.held_back = if held { words.saturating_add(LOSS_WORDS) } else { 0 };
-        (self.limit, self.fast_limit) = (0, 0);
+        self.held_back = if held { words.saturating_add(PREFACE_WORDS) } else { 0 };
+        self.close(ring);
+    }
+
+    /// Makes the next reservation look for room afresh.
+    fn close(&mut self, ring: Ring<'_>) {
+        self.limit = 0;
+        ring.descriptor.fast_limit.set(0);
     }
 
     /// Lets the fast path write up to `words`, as far as there is room.
-    pub fn open_fast_path(&mut self, words: usize) {
-        self.fast_limit = self.limit.min(self.head.saturating_add(words));
+    pub fn open_fast_path(&self, ring: Ring<'_>, words: usize) {
+        ring.descriptor.fast_limit.set(self.limit.min(self.head.saturating_add(words)) as u32);
+        // That path does not look at the epoch, so whoever raises it closes the path.
+        fence(Ordering::SeqCst);
+        if new_epoch(ring).is_some() {
+            ring.descriptor.fast_limit.set(0);
+        }
     }
 
     /// Room for `words` if the fast path is open that far.
     #[inline(always)]
     pub fn reserve_fast<'a>(&self, ring: Ring<'a>, words: usize) -> Option<Reservation<'a>> {
         let room = ring.words().get(self.head..)?.get(..words)?;
-        (self.head.wrapping_add(words) <= self.fast_limit).then_some(Reservation::new(room))
+        (self.head.wrapping_add(words) <= ring.descriptor.fast_limit.load() as usize)
+            .then_some(Reservation::new(room))
     }
 
     /// Finds room for a group of up to `words`.
@@ -104,7 +116,7 @@ impl Writer {
         words: usize,
         time: u64,
     ) -> Option<Reservation<'a>> {
-        if self.head.saturating_add(words) > self.limit {
+        if self.head.saturating_add(words) > self.limit || new_epoch(ring).is_some() {
             self.make_room(ring, words, time)?;
         }
         self.at_head(ring, words)
@@ -134,7 +146,7 @@ impl Writer {
         lost.add(samples, others);
         ring.descriptor.lost.store(lost);
         ring.set_header(header::FLAGS, header::FLAG_FULL);
-        (self.limit, self.fast_limit) = (0, 0);
+        self.close(ring);
     }
 
     #[inline]
@@ -154,12 +166,16 @@ impl Writer {
         core::mem::take(&mut self.wake)
     }
 
-    /// Raises the limit to `words` past the head, which may wrap. Any loss is recorded first.
+    /// Raises the limit to `words` past the head, which may wrap. A new epoch and any loss are
+    /// recorded first.
     fn make_room(&mut self, ring: Ring<'_>, words: usize, time: u64) -> Option<()> {
-        self.fast_limit = 0;
+        ring.descriptor.fast_limit.set(0);
         // A task switch may be among the lost.
         let lost = Gap { task: self.task(), ..ring.descriptor.lost.load() };
-        let needed = words.saturating_add(if lost.is_loss() { LOSS_WORDS } else { 0 });
+        let epoch = new_epoch(ring);
+        let has_preface = lost.is_loss() || epoch.is_some();
+        let needed = words.saturating_add(if has_preface { PREFACE_WORDS } else { 0 });
+        let is_at_limit = self.head.saturating_add(needed) > self.limit;
         if self.mode == BufferMode::Flight {
             self.overwrite(ring, needed);
         }
@@ -169,18 +185,26 @@ impl Writer {
             ring.descriptor.wrap.set(self.head as u32);
             self.head = start;
         }
-        if self.streams() {
+        if self.streams() && is_at_limit {
             end = end.min(self.head.saturating_add(needed.max(self.wake_step)));
             if self.limit != 0 {
                 self.request_drain(ring);
             }
+        } else if self.streams() {
+            end = self.limit;
         }
         self.limit = end;
-        if lost.is_loss() {
-            let mut out = self.at_head(ring, LOSS_WORDS)?;
+        if has_preface {
+            let mut out = self.at_head(ring, PREFACE_WORDS)?;
             out.time(time);
-            out.loss(lost);
-            ring.descriptor.lost.store(Gap::NONE);
+            if let Some(epoch) = epoch {
+                out.epoch(epoch);
+                ring.descriptor.recorded_epoch.set(epoch);
+            }
+            if lost.is_loss() {
+                out.loss(lost);
+                ring.descriptor.lost.store(Gap::NONE);
+            }
             self.commit(ring, &out);
         }
         Some(())
@@ -222,6 +246,7 @@ impl Writer {
                 kind::TIME => return at,
                 kind::PC | kind::TICK => gap.add(1, 0),
                 kind::NOTE => gap.add(0, 1),
+                kind::EPOCH => gap.epoch = rest.first().map_or(0, Word::load),
                 kind::SWITCH => {
                     gap.add(0, 1);
                     gap.task = field(0);
@@ -238,4 +263,10 @@ impl Writer {
         }
         if wrapped { header::WORDS } else { end }
     }
+}
+
+/// The epoch, if it has changed since the last record.
+fn new_epoch(ring: Ring<'_>) -> Option<u32> {
+    Some(ring.descriptor.epoch.load())
+        .filter(|epoch| *epoch != ring.descriptor.recorded_epoch.load())
 }

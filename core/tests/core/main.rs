@@ -8,6 +8,8 @@ mod format;
 mod lent;
 #[cfg(all(target_os = "linux", not(miri)))]
 mod memory;
+mod names;
+mod nested;
 mod reader;
 mod rings;
 mod stream;

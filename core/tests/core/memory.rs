@@ -88,7 +88,7 @@ fn a_bit_of_the_tail_says_which_entry_has_what_came_before() {
 fn a_dump_that_is_cut_anywhere_is_truncated() {
     let kernel = Kernel::new(BufferMode::Flight, 150);
     let [names, buffer] = [CATALOG_MAGIC, DESCRIPTOR_MAGIC].map(|magic| kernel.dump(magic));
-    let ends = [24 + 4 * word(&names, 20), 4096 + 4 * word(&buffer, WRAP)];
+    let ends = [28 + 4 * word(&names, 20), 4096 + 4 * word(&buffer, WRAP)];
     for (bytes, end) in [names, buffer].iter().zip(ends.map(|end| end as usize)) {
         assert_eq!(read(&bytes[..end]), Ok(()));
         for len in 0..end {

@@ -75,7 +75,6 @@ pub(crate) trait RecordSink {
         self.put([extension_word(kind::EPOCH, 0, size::EPOCH), epoch]);
     }
 
-    #[expect(dead_code)]
     fn lifetime(&mut self, Lifetime { first, last }: Lifetime) {
         self.put([extension_word(kind::LIFETIME, 0, size::LIFETIME), first, last]);
     }

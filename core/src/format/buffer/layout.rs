@@ -65,6 +65,8 @@ pub(crate) mod kind {
     pub const CUT_SHORT: u8 = 1;
     pub const LINK: u8 = 2;
     pub const CAUSE_SHIFT: u32 = 2;
+    /// In the catalog: no sample needs the entry any more.
+    pub const FREE: u8 = 1;
 }
 
 /// Sizes in words, with the record's first word.
@@ -74,6 +76,7 @@ pub(crate) mod size {
     pub const PC: usize = 5;
     pub const LAST_BRANCH: usize = 4;
     pub const BRANCH: usize = 6;
+    pub const MAX_FUCHSIA_BRANCHES: usize = 32;
     pub const STACK: usize = 4;
     pub const FRAME: usize = 2;
     pub const LOSS: usize = 7;
@@ -90,7 +93,7 @@ pub(crate) mod size {
 
     /// What comes before up to `depth` branches. Fuchsia's record is used where it can hold them.
     pub const fn branches_header(depth: usize) -> usize {
-        if depth <= super::MAX_FUCHSIA_BRANCHES { LAST_BRANCH } else { 1 }
+        if depth <= MAX_FUCHSIA_BRANCHES { LAST_BRANCH } else { 1 }
     }
 
     /// A note with `len` bytes of fields, which is less than 16 KiB.
@@ -100,7 +103,6 @@ pub(crate) mod size {
     }
 }
 
-pub(crate) const MAX_FUCHSIA_BRANCHES: usize = 32;
 pub(crate) const NO_TASK: u64 = u64::MAX;
 
 /// The first word of one of Fuchsia's records.
@@ -126,7 +128,7 @@ pub(crate) fn record_words(
         kind::PC => Ok(size::PC),
         kind::TICK => Ok(1),
         kind::LAST_BRANCH => match second() as usize {
-            count @ ..=MAX_FUCHSIA_BRANCHES => Ok(size::LAST_BRANCH + count * size::BRANCH),
+            count @ ..=size::MAX_FUCHSIA_BRANCHES => Ok(size::LAST_BRANCH + count * size::BRANCH),
             _ => Err("more than 32 branches"),
         },
         kind::FIRST_EXTENSION.. => match first as usize >> 16 {

@@ -8,7 +8,7 @@ pub(crate) mod decode;
 pub(crate) mod encode;
 pub(crate) mod layout;
 pub(crate) mod raw;
-mod reader;
+pub(crate) mod reader;
 pub(crate) mod view;
 
 pub use decode::Records;

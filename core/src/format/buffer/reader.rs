@@ -1,10 +1,31 @@
 //! Reads the buffers of all CPUs as one trace.
 
-use super::decode::Records;
+use core::fmt;
+use core::panic::RefUnwindSafe;
+
+use super::decode::{Packed, Records};
 use super::raw::Segment;
 use super::view::Buffer;
 use crate::format::error::DecodeError;
 use crate::format::record::{Data, EventInfo, Properties, Record};
+
+/// A live catalog, whose entries cannot be borrowed as one run of bytes.
+pub(crate) trait Names: Sync + RefUnwindSafe {
+    /// Passes on the names with a higher serial number, in order, for as long as `each` asks.
+    fn for_each_after<'a>(&'a self, serial: u32, each: &mut dyn FnMut(Name<'a>) -> bool);
+}
+
+pub(crate) struct Name<'a> {
+    pub serial: u32,
+    pub time: u64,
+    pub note: Packed<'a>,
+}
+
+impl fmt::Debug for dyn Names + '_ {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Names")
+    }
+}
 
 /// A [`Reader`]'s place in one buffer.
 #[derive(Clone, Debug)]
@@ -27,7 +48,8 @@ impl<'a> From<Buffer<'a>> for Cursor<'a> {
 /// an error, and reading goes on with the rest.
 #[derive(Clone, Debug)]
 pub struct Reader<'a, C> {
-    names: Cursor<'a>,
+    names: Option<&'a dyn Names>,
+    last_name: u32,
     cursors: C,
     by_time: bool,
     /// Buffers before this one are used up.
@@ -38,11 +60,11 @@ pub struct Reader<'a, C> {
 impl<'a, C: AsRef<[Cursor<'a>]> + AsMut<[Cursor<'a>]>> Reader<'a, C> {
     /// Reads each of the buffers whole, in order.
     pub fn new(cursors: C) -> Self {
-        Self::with_names(Buffer::of_records(Segment::default()), cursors)
+        Self::with_names(None, cursors)
     }
 
-    pub(crate) fn with_names(names: Buffer<'a>, cursors: C) -> Self {
-        Self { names: names.into(), cursors, by_time: false, first: 0, time: 0 }
+    pub(crate) fn with_names(names: Option<&'a dyn Names>, cursors: C) -> Self {
+        Self { names, last_name: 0, cursors, by_time: false, first: 0, time: 0 }
     }
 
     /// Merges the buffers, so that the record with the earliest time comes next.
@@ -92,6 +114,18 @@ impl<'a, C: AsRef<[Cursor<'a>]> + AsMut<[Cursor<'a>]>> Reader<'a, C> {
         })
     }
 
+    fn next_name(&mut self) -> Option<Record<'a>> {
+        let mut found = None;
+        self.names?.for_each_after(self.last_name, &mut |name| {
+            self.last_name = name.serial;
+            found =
+                name.note.unpack().ok().flatten().map(|data| Record::new(None, name.time, data));
+            found.is_none()
+        });
+        self.names = self.names.filter(|_| found.is_some());
+        found
+    }
+
     fn earliest(&mut self) -> Option<Result<Record<'a>, DecodeError>> {
         let cursors = self.cursors.as_mut().iter_mut().filter_map(|cursor| {
             cursor.next = cursor.next.or_else(|| cursor.records.next());
@@ -114,7 +148,7 @@ impl<'a, C: AsRef<[Cursor<'a>]> + AsMut<[Cursor<'a>]>> Iterator for Reader<'a, C
     type Item = Result<Record<'a>, DecodeError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let name = self.names.records.next();
+        let name = self.next_name().map(Ok);
         let record =
             name.or_else(|| if self.by_time { self.earliest() } else { self.in_order() })?;
         self.time = record.map_or(self.time, |record| record.time);

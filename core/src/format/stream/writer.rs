@@ -6,6 +6,7 @@ use super::encode::{Encoder, Level, PacketFull};
 use super::packet::LINE_PREFIX;
 use crate::format::buffer::decode::{Entry, Packed, Records};
 use crate::format::buffer::layout::Gap;
+use crate::format::buffer::reader::Names;
 use crate::format::pack::Packer;
 use crate::format::record::Note;
 
@@ -85,7 +86,7 @@ impl PacketWriter {
     }
 
     #[inline(never)]
-    pub fn push_note(
+    fn push_note(
         &mut self,
         cpu: Option<u32>,
         time: u64,
@@ -97,8 +98,18 @@ impl PacketWriter {
         })
     }
 
+    /// Fills the open packet with the names after the serial number `sent`, which it moves on.
+    /// Says whether there were any.
+    pub fn fill_names(&mut self, names: &dyn Names, sent: &mut u32) -> bool {
+        names.for_each_after(*sent, &mut |name| {
+            *sent = name.serial;
+            self.push_note(None, name.time, &name.note).is_ok() && !self.is_filled()
+        });
+        !self.encoder.is_empty()
+    }
+
     /// Whether the open packet should be sealed.
-    pub fn is_filled(&self) -> bool {
+    fn is_filled(&self) -> bool {
         self.encoder.level.len >= FILL_BYTES
     }
 
