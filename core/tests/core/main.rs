@@ -15,6 +15,7 @@ mod rings;
 mod stream;
 mod threads;
 mod timer;
+mod walkers;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 

@@ -1,76 +1,18 @@
 //! Follows a chain of frame pointers through memory of any kind.
 
 use core::num::NonZeroU64;
-use core::ops::Range;
 
 use super::frames::{Frames, Unwind};
-
-/// Memory that frame records may be read from. Any `Fn(usize) -> Option<[usize; 2]>` is one.
-pub trait StackMemory {
-    /// The saved frame pointer and return address of the frame at `frame_pointer`, or `None` if
-    /// reading there is not known to be safe. The pointer may be garbage.
-    fn frame(&self, frame_pointer: usize) -> Option<[usize; 2]>;
-}
-
-impl<F: Fn(usize) -> Option<[usize; 2]>> StackMemory for F {
-    #[inline(always)]
-    fn frame(&self, frame_pointer: usize) -> Option<[usize; 2]> {
-        self(frame_pointer)
-    }
-}
+use super::memory::{StackMemory, unreadable_cause};
+use crate::format::record::CutCause;
 
 const MAX_HANDLER_FRAMES: usize = 32;
-const WORD: usize = size_of::<usize>();
-
-/// Two words as one number, so that one instruction can read them.
-#[cfg(target_pointer_width = "64")]
-#[repr(C, packed(8))]
-struct FrameRecord(u128);
-#[cfg(target_pointer_width = "32")]
-#[repr(C, packed(4))]
-struct FrameRecord(u64);
-
-/// A range of memory that the kernel vouches for, holding AArch64 or x86 frame records.
-#[derive(Clone, Copy, Debug)]
-pub struct StackBounds {
-    start: usize,
-    /// A frame record may start fewer than this many words after `start`, which is aligned.
-    span: usize,
-}
-
-#[allow(unsafe_code)]
-impl StackBounds {
-    /// Vouches for `range`. It may be one stack, or all memory that holds stacks.
-    ///
-    /// # Safety
-    /// Whenever this value is used, every address in `range` can be read without a fault or a
-    /// side effect.
-    #[inline(always)]
-    pub const unsafe fn new(range: Range<usize>) -> Self {
-        let skipped = range.start.wrapping_neg() % WORD;
-        let span = range.end.saturating_sub(range.start).saturating_sub(skipped + WORD) / WORD;
-        Self { start: range.start.wrapping_add(skipped), span }
-    }
-}
-
-#[allow(unsafe_code)]
-impl StackMemory for StackBounds {
-    #[inline(always)]
-    fn frame(&self, frame_pointer: usize) -> Option<[usize; 2]> {
-        // Rotating makes a misaligned offset huge, so one comparison rules out both.
-        if frame_pointer.wrapping_sub(self.start).rotate_right(WORD.ilog2()) >= self.span {
-            return None;
-        }
-        let record: *const FrameRecord = core::ptr::with_exposed_provenance(frame_pointer);
-        // SAFETY: both words are aligned and inside the range that `new` was promised.
-        let FrameRecord(words) = unsafe { record.read_volatile() };
-        Some(zerocopy::transmute!(words))
-    }
-}
 
 /// Follows a chain of frame pointers. A frame pointer of 0 ends it.
 ///
-/// Build the kernel with `-C force-frame-pointers=yes`.
+/// It is compiled into the handler, which makes it the cheapest walk in an optimised AArch64 kernel.
+/// Others should use a [`CallStack`](super::CallStack): on x86 this one loses the caller of a
+/// function that has no frame. Build the kernel with `-C force-frame-pointers=yes`.
 #[derive(Clone, Copy, Debug)]
 pub struct FramePointers<M> {
     first: usize,
@@ -105,6 +47,12 @@ impl<M: StackMemory> FramePointers<M> {
         Self { first: entry.map_or(usize::MAX, |[caller, _]| caller), ..self }
     }
 
+    /// Where the walk starts. After [`after`](Self::after), that is the interrupted frame pointer.
+    #[inline]
+    pub const fn frame_pointer(&self) -> usize {
+        self.first
+    }
+
     /// Goes on into the user program that entered the kernel from `pc`.
     #[inline(always)]
     pub fn then_user<U: Unwind>(self, pc: u64, stack: U) -> impl Unwind {
@@ -133,7 +81,12 @@ impl<M: StackMemory> Unwind for FramePointers<M> {
             }
         }
         if frame != 0 {
-            frames.cut_short();
+            let is_readable = self.memory.frame(frame).is_some();
+            frames.cut(if is_readable {
+                CutCause::NoFramePointer
+            } else {
+                unreadable_cause(frame)
+            });
         }
     }
 }

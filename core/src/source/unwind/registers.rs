@@ -1,0 +1,40 @@
+//! The registers that a walk starts from.
+
+/// What a trap frame holds of some code, as far as its callers go.
+///
+/// The code has the kernel's own word size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Registers {
+    pub(super) architecture: Architecture,
+    pub(super) frame_pointer: usize,
+    /// What leads to the caller of a function that has no frame: the stack pointer on x86, and the
+    /// link register elsewhere.
+    pub(super) stack_or_link: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Architecture {
+    Aarch64,
+    X86,
+    Riscv,
+}
+
+impl Registers {
+    /// Of AArch64 code.
+    #[inline]
+    pub const fn aarch64(x29: usize, x30: usize) -> Self {
+        Self { architecture: Architecture::Aarch64, frame_pointer: x29, stack_or_link: x30 }
+    }
+
+    /// Of x86 code, with 64 or 32 bits.
+    #[inline]
+    pub const fn x86(rbp: usize, rsp: usize) -> Self {
+        Self { architecture: Architecture::X86, frame_pointer: rbp, stack_or_link: rsp }
+    }
+
+    /// Of RISC-V code, with 64 or 32 bits.
+    #[inline]
+    pub const fn riscv(s0: usize, ra: usize) -> Self {
+        Self { architecture: Architecture::Riscv, frame_pointer: s0, stack_or_link: ra }
+    }
+}
