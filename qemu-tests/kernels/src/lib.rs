@@ -9,6 +9,7 @@
 #[cfg_attr(target_arch = "riscv64", path = "riscv64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod arch;
+mod call_stacks;
 pub mod console;
 mod cpus;
 mod image;
@@ -16,6 +17,7 @@ mod options;
 mod stack_paint;
 
 pub use arch::*;
+pub use call_stacks::{read_user_word, system_caller, system_caller_words};
 pub use cpus::{MAX_CPUS, on_cpus};
 pub use image::{build_id, image_range, spare_memory, stacks};
 pub use options::{number, option};

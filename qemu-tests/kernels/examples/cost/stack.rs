@@ -9,7 +9,8 @@ mod measure;
 
 #[inline(always)]
 fn on_overflow(trap: board::Trap) {
-    handle::PROFILER.interrupt(board::cpu(), trap.context().stack(trap.frames(board::stacks(0))));
+    let stack = trap.frame_pointers(board::stacks(0));
+    handle::PROFILER.interrupt(board::cpu(), trap.context().stack(stack));
 }
 
 board::kernel! {

@@ -8,6 +8,7 @@
 mod work;
 
 use board::{Source, Trap, Verdict, console, println};
+use perfmon_core::unwind::{CallStack, Memory};
 use perfmon_core::{BufferMode, Config, Drain, DrainStatus, Event, Flags, Format, Profiler};
 use spin::mutex::SpinMutex;
 
@@ -18,12 +19,16 @@ static DRAIN: SpinMutex<Option<Drain<'static>>> = SpinMutex::new(None);
 board::kernel! { main: main, overflow: on_overflow, tick: on_tick }
 
 fn on_overflow(trap: Trap) {
-    PROFILER.interrupt(board::cpu(), trap.context().stack(trap.frames(board::stacks(0))));
+    PROFILER.interrupt(board::cpu(), trap.context().stack(call_stack(&trap)));
 }
 
 /// Where there is no PMU, the NMI timer's samples are taken here.
 fn on_tick(trap: Trap) {
-    PROFILER.tick(board::cpu(), trap.context().stack(trap.frames(board::stacks(0))));
+    PROFILER.tick(board::cpu(), trap.context().stack(call_stack(&trap)));
+}
+
+fn call_stack(trap: &Trap) -> CallStack<'static> {
+    CallStack::new(trap.registers(), Memory::Bounds(board::stacks(0)))
 }
 
 fn main() -> Verdict {

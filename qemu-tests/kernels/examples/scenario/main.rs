@@ -10,6 +10,7 @@
 //! | `ticks=HZ` | Starts the timer |
 //! | `route=0` | Leaves the overflow interrupt unrouted |
 //! | `walk=found`, `none`, `handlers` | Finds the frame pointer, or makes a mistake with it |
+//! | `walk=inline` | Uses `FramePointers` in place of `CallStack` |
 //! | `format=binary` | Sends the trace as frames |
 
 #![no_std]
@@ -19,7 +20,7 @@ mod lifecycle;
 mod work;
 
 use board::{Source, Trap, Verdict, number, option};
-use perfmon_core::unwind::{FramePointers, Unwind};
+use perfmon_core::unwind::{FramePointers, Frames, Unwind};
 use perfmon_core::{BufferMode, Config, Controller, Error, Event, Flags, Format, Storage};
 
 const CPUS: usize = 4;
@@ -44,25 +45,33 @@ fn on_tick(trap: Trap) {
     profiler().tick(board::cpu(), trap.context().stack(Stack(trap)));
 }
 
-/// Walks the kernel's stack, the user's, or one after the other during a system call.
+/// Walks in the way that the command line asks for.
 struct Stack(Trap);
 
 impl Unwind for Stack {
-    fn walk(&self, frames: &mut perfmon_core::unwind::Frames<'_>) {
-        let (Self(trap), user_stacks) = (self, board::stacks(board::USER_OFFSET as usize));
-        let (kernel, walk) = (trap.frames(board::stacks(0)), WALK.get());
-        match board::system_caller() {
-            _ if walk == Some(&"none") => {}
-            _ if walk == Some(&"found") => trap.found_frames(board::stacks(0)).walk(frames),
-            _ if walk == Some(&"handlers") => {
-                FramePointers::new(board::frame_pointer(), board::stacks(0)).walk(frames)
-            }
-            _ if trap.context().is_user() => trap.frames(user_stacks).walk(frames),
-            Some([pc, frame]) => {
-                kernel.then_user(pc, FramePointers::new(frame as usize, user_stacks)).walk(frames)
-            }
-            None => kernel.walk(frames),
+    fn walk(&self, frames: &mut Frames<'_>) {
+        let (Self(trap), stacks) = (self, board::stacks(0));
+        match WALK.get().copied() {
+            Some("none") => {}
+            Some("found") => trap.found_frames(stacks).walk(frames),
+            Some("handlers") => FramePointers::new(board::frame_pointer(), stacks).walk(frames),
+            Some("inline") => walk_inline(*trap, frames),
+            _ => trap.call_stack().walk(frames),
         }
+    }
+}
+
+fn walk_inline(trap: Trap, frames: &mut Frames<'_>) {
+    let user_stacks = board::stacks(board::USER_OFFSET as usize);
+    let kernel = trap.frame_pointers(board::stacks(0));
+    match board::system_caller_words() {
+        _ if trap.context().is_user() => trap.frame_pointers(user_stacks).walk(frames),
+        Some([pc, frame, link]) => {
+            let link = if cfg!(target_arch = "x86_64") { 0 } else { link as u64 };
+            let user = FramePointers::new(frame, user_stacks).link(link);
+            kernel.then_user(pc as u64, user).walk(frames)
+        }
+        None => kernel.walk(frames),
     }
 }
 
@@ -88,7 +97,9 @@ fn config() -> Result<Config, Error> {
         _ => BufferMode::Linear,
     });
     config.set_multiplexing(number("multiplex", 0) != 0);
-    config.set_stack_depth(number("depth", 32) as u32)?;
+    if let Some(depth) = option("depth") {
+        config.set_stack_depth(depth.parse().expect("a depth"))?;
+    }
     if number("throttle", 1) == 0 {
         config.set_max_sample_rate(None);
     }

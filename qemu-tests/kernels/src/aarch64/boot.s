@@ -85,16 +85,17 @@ user_exit:
     svc #0
 .size user_exit, . - user_exit
 
-// Calls the kernel function in x0 with the user's PC and frame pointer. 0 leaves user mode.
+// Calls the kernel function in x0 with the user's PC, x29 and x30. 0 leaves user mode.
 .type system_call, %function
 system_call:
     cbz x0, 1f
     mrs x1, elr_el1
-    stp x29, x1, [sp, #-16]!
+    stp x29, x30, [sp, #-16]!
     mov x2, x29
+    mov x3, x30
     mov x29, xzr
     bl {system_call}
-    ldp x29, x1, [sp], #16
+    ldp x29, x30, [sp], #16
     eret
 1:  ldp x29, x30, [sp], #16
     ret

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use aarch64_cpu::registers::{ELR_EL1, ELR_EL2, Readable, SPSR_EL1, SPSR_EL2, Writeable};
 use perfmon_core::Context;
-use perfmon_core::unwind::{FramePointers, StackMemory};
+use perfmon_core::unwind::{FramePointers, Registers, StackMemory};
 use perfmon_pmu_arm::{Gic, RouteError};
 
 use super::gic::{self, PMU, TIMER, gic};
@@ -121,7 +121,13 @@ impl Trap {
     }
 
     #[inline(always)]
-    pub fn frames(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
+    pub fn registers(&self) -> Registers {
+        Registers::aarch64(self.x29 as usize, self.x30 as usize)
+    }
+
+    /// The callers, by a walk that is compiled into the handler.
+    #[inline(always)]
+    pub fn frame_pointers(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
         perfmon_pmu_arm::frames(self.x29, self.x30, memory)
     }
 

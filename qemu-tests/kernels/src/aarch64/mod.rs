@@ -18,9 +18,9 @@ pub use interrupts::{
     route_overflow_interrupt, serve_irq, unmask_interrupts,
 };
 pub use paging::{
-    HIGH_OFFSET, USER_OFFSET, enter_high_half, run_in_user_mode, system_call, system_caller,
-    user_space,
+    HIGH_OFFSET, USER_OFFSET, enter_high_half, run_in_user_mode, system_call, user_space,
 };
+use perfmon_core::unwind::Registers;
 use qemu_exit::QEMUExit;
 pub use timer::{now, start_ticks, tick_once, ticks_per_second};
 
@@ -71,6 +71,12 @@ unsafe extern "Rust" {
 unsafe extern "C" {
     safe fn _start();
     safe static vectors: u8;
+}
+
+/// What a walk starts from.
+#[inline(always)]
+pub(crate) fn registers(x29: usize, x30: usize) -> Registers {
+    Registers::aarch64(x29, x30)
 }
 
 fn at_el2() -> bool {

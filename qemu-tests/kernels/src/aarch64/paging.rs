@@ -1,7 +1,6 @@
 //! Two more views of the kernel's memory, at EL1: one in the higher half, one for EL0.
 
 use core::arch::asm;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use aarch64_cpu::asm::barrier;
 use aarch64_cpu::registers::{
@@ -11,6 +10,7 @@ use aarch64_cpu::registers::{
 use super::cpu;
 use super::interrupts::{mask_all_interrupts, sampled};
 use crate::MAX_CPUS;
+use crate::call_stacks::with_system_caller;
 use crate::image::{STACK_BYTES, user_stack_top};
 
 pub const HIGH_OFFSET: u64 = 0xffff_ff80_0000_0000;
@@ -76,19 +76,8 @@ pub fn system_call(work: extern "C" fn()) {
     }
 }
 
-static CALLERS: [[AtomicU64; 2]; MAX_CPUS] = [const { [const { AtomicU64::new(0) }; 2] }; MAX_CPUS];
-
-/// The user's PC and frame pointer, during a system call.
-pub fn system_caller() -> Option<[u64; 2]> {
-    Some(CALLERS.get(cpu())?.each_ref().map(|word| word.load(Relaxed))).filter(|[pc, _]| *pc != 0)
-}
-
-pub(super) extern "C" fn serve_system_call(work: extern "C" fn(), pc: u64, frame_pointer: u64) {
-    let caller = &CALLERS[cpu()];
-    caller[0].store(pc, Relaxed);
-    caller[1].store(frame_pointer, Relaxed);
-    sampled(|| work());
-    caller[0].store(0, Relaxed);
+pub(super) extern "C" fn serve_system_call(work: extern "C" fn(), pc: u64, x29: u64, x30: u64) {
+    with_system_caller(pc, x29, x30, || sampled(|| work()));
 }
 
 /// The address space that user mode runs in.

@@ -20,7 +20,7 @@ pub(super) struct Stacks(
 pub(super) static mut STACKS: Stacks = Stacks([[0; STACK_BYTES]; MAX_CPUS]);
 
 unsafe extern "Rust" {
-    safe fn kernel_machine_tick(frame_pointer: usize);
+    safe fn kernel_machine_tick(s0: usize, ra: usize);
 }
 
 unsafe extern "C" {
@@ -137,7 +137,7 @@ pub(super) extern "C" fn trap(saved: &Saved) {
 fn serve_alarm(saved: &Saved) {
     let (timers, now) = (&TIMERS[cpu()], clint::now());
     if timers.machine.expire(now) {
-        kernel_machine_tick(saved.s0 as usize);
+        kernel_machine_tick(saved.s0 as usize, saved.ra as usize);
     }
     if timers.kernel.expire(now) {
         // SAFETY: it raises an interrupt that the kernel has a handler for.

@@ -13,8 +13,9 @@ pub use clint::{now, ticks_per_second};
 pub(crate) use machine::{power_off, power_on};
 pub use machine::{start_machine_ticks, start_ticks};
 pub use paging::{HIGH_OFFSET, USER_OFFSET, enter_high_half, user_space};
+use perfmon_core::unwind::Registers;
 use qemu_exit::QEMUExit;
-pub use supervisor::{Trap, run_in_user_mode, system_call, system_caller};
+pub use supervisor::{Trap, run_in_user_mode, system_call};
 
 use crate::image::{STACK_BYTES, STACKS};
 
@@ -39,6 +40,12 @@ struct Saved {
     s0: u64,
 }
 
+/// What a walk starts from.
+#[inline(always)]
+pub(crate) fn registers(s0: usize, ra: usize) -> Registers {
+    Registers::riscv(s0, ra)
+}
+
 /// The source of samples on this machine.
 pub type Source = perfmon_core::Timer;
 
@@ -47,11 +54,11 @@ pub const fn source() -> Source {
 }
 
 /// Names a kernel's `main` and its handlers. `tick` runs in S-mode. `machine_tick` runs in M-mode,
-/// and is given the interrupted frame pointer. No counter is set up, so `overflow` never runs.
+/// and is given the interrupted `s0` and `ra`. No counter is set up, so `overflow` never runs.
 #[macro_export]
 macro_rules! kernel {
     (main: $main:expr, overflow: $overflow:expr, tick: $tick:expr $(,)?) => {
-        $crate::kernel! { main: $main, overflow: $overflow, tick: $tick, machine_tick: |_| {} }
+        $crate::kernel! { main: $main, overflow: $overflow, tick: $tick, machine_tick: |_, _| {} }
     };
     (
         main: $main:expr, overflow: $overflow:expr, tick: $tick:expr,
@@ -71,9 +78,9 @@ macro_rules! kernel {
         }
 
         #[unsafe(no_mangle)]
-        fn kernel_machine_tick(frame_pointer: usize) {
-            let handler: fn(usize) = $machine_tick;
-            handler(frame_pointer);
+        fn kernel_machine_tick(s0: usize, ra: usize) {
+            let handler: fn(usize, usize) = $machine_tick;
+            handler(s0, ra);
         }
     };
 }

@@ -1,14 +1,14 @@
 //! The kernel's start and its traps, in S-mode: the tick, and system calls from U-mode.
 
 use core::arch::asm;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use perfmon_core::Context;
-use perfmon_core::unwind::{FramePointers, StackMemory};
+use perfmon_core::unwind::{FramePointers, Registers, StackMemory};
 
 use super::csr::{INTERRUPT, SPP, SUM, SUPERVISOR_SOFTWARE, USER_ECALL};
 use super::paging::{self, USER_OFFSET};
 use super::{Saved, cpu, frame_pointer, mask_interrupts, unmask_interrupts};
+use crate::call_stacks::with_system_caller;
 use crate::image::{STACK_BYTES, user_stack_top};
 use crate::{MAX_CPUS, read_csr};
 
@@ -40,7 +40,13 @@ impl Trap {
     }
 
     #[inline(always)]
-    pub fn frames(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
+    pub fn registers(&self) -> Registers {
+        Registers::riscv(self.s0 as usize, self.ra as usize)
+    }
+
+    /// The callers, by a walk that is compiled into the handler.
+    #[inline(always)]
+    pub fn frame_pointers(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
         FramePointers::new(self.s0 as usize, records_below(memory))
     }
 
@@ -108,21 +114,12 @@ pub fn system_call(work: extern "C" fn()) {
     unsafe { asm!("ecall", in("a0") work as usize as u64 & !USER_OFFSET, clobber_abi("C")) }
 }
 
-static CALLERS: [[AtomicU64; 2]; MAX_CPUS] = [const { [const { AtomicU64::new(0) }; 2] }; MAX_CPUS];
-
-/// The user's PC and frame pointer, during a system call.
-pub fn system_caller() -> Option<[u64; 2]> {
-    Some(CALLERS[cpu()].each_ref().map(|word| word.load(Relaxed))).filter(|[pc, _]| *pc != 0)
-}
-
 fn serve_system_call(saved: &Saved, pc: u64) {
     // SAFETY: `system_call` passes the kernel's address of such a function.
     let work: extern "C" fn() = unsafe { core::mem::transmute(saved.a0 as usize) };
-    let [caller_pc, caller_frame] = &CALLERS[cpu()];
-    caller_frame.store(saved.s0, Relaxed);
-    caller_pc.store(pc, Relaxed);
-    unmask_interrupts();
-    work();
-    mask_interrupts();
-    caller_pc.store(0, Relaxed);
+    with_system_caller(pc, saved.s0, saved.ra, || {
+        unmask_interrupts();
+        work();
+        mask_interrupts();
+    });
 }

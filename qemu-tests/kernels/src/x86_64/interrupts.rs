@@ -23,6 +23,7 @@ pub struct Saved {
     pub rip: u64,
     pub cs: u64,
     flags: u64,
+    pub rsp: u64,
 }
 
 impl Saved {
@@ -32,7 +33,7 @@ impl Saved {
 
     #[inline(always)]
     pub fn trap(&self) -> Trap {
-        Trap { rip: self.rip, cs: self.cs, rflags: self.flags, rbp: self.rbp }
+        Trap { rip: self.rip, cs: self.cs, rflags: self.flags, rbp: self.rbp, rsp: self.rsp }
     }
 }
 

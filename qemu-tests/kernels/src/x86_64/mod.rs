@@ -13,9 +13,9 @@ pub use apic::{cpu, send_nmi_to_self, ticks_per_second};
 pub use interrupts::{STEP_HOOK, Saved, run_in_irq_handler, set_single_step};
 pub use paging::{
     HIGH_OFFSET, USER_OFFSET, enter_high_half, masked_system_call, run_in_user_mode, system_call,
-    system_caller, user_space,
+    user_space,
 };
-use perfmon_core::unwind::{FramePointers, StackMemory};
+use perfmon_core::unwind::{FramePointers, Registers, StackMemory};
 use perfmon_core::{Context, OrTimer};
 use perfmon_pmu_x86::X86;
 use qemu_exit::QEMUExit;
@@ -57,6 +57,7 @@ pub struct Trap {
     pub cs: u64,
     pub rflags: u64,
     pub rbp: u64,
+    pub rsp: u64,
 }
 
 impl Trap {
@@ -66,7 +67,13 @@ impl Trap {
     }
 
     #[inline(always)]
-    pub fn frames(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
+    pub fn registers(&self) -> Registers {
+        Registers::x86(self.rbp as usize, self.rsp as usize)
+    }
+
+    /// The callers, by a walk that is compiled into the handler.
+    #[inline(always)]
+    pub fn frame_pointers(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
         FramePointers::new(self.rbp as usize, memory)
     }
 
@@ -108,6 +115,12 @@ unsafe extern "Rust" {
 
 unsafe extern "C" {
     safe static start_info: u32;
+}
+
+/// What a walk starts from.
+#[inline(always)]
+pub(crate) fn registers(rbp: usize, rsp: usize) -> Registers {
+    Registers::x86(rbp, rsp)
 }
 
 extern "C" fn boot() -> ! {

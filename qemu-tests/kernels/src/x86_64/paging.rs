@@ -1,10 +1,10 @@
 //! Two more views of the kernel's memory: one in the higher half, one for ring 3.
 
 use core::arch::asm;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Saved, cpu, mask_interrupts, unmask_interrupts};
 use crate::MAX_CPUS;
+use crate::call_stacks::with_system_caller;
 use crate::image::{STACK_BYTES, user_stack_top};
 
 pub const HIGH_OFFSET: u64 = 0xffff_ffff_8000_0000;
@@ -47,33 +47,15 @@ pub fn masked_system_call(work: extern "C" fn()) {
     unsafe { asm!("syscall", in("rax") work as usize as u64 & !USER_OFFSET, clobber_abi("C")) }
 }
 
-static CALLER: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
-
-/// The user's PC and frame pointer, during a [`system_call`] on CPU 0.
-pub fn system_caller() -> Option<[u64; 2]> {
-    Some(CALLER.each_ref().map(|word| word.load(Relaxed))).filter(|[pc, _]| *pc != 0)
-}
-
+/// The user's frame pointer stays in the chain, as in most kernels.
 pub(super) extern "C" fn serve_system_call(saved: &Saved) {
-    CALLER[0].store(saved.rip, Relaxed);
-    CALLER[1].store(saved.rbp, Relaxed);
-    // SAFETY: `system_call` passed a function. The frame pointer is 0 for the length of the call,
-    // which ends the kernel's part of the chain.
-    unsafe {
-        asm!(
-            "push rbp",
-            "push rbp",
-            "xor ebp, ebp",
-            "sti",
-            "call rax",
-            "cli",
-            "pop rbp",
-            "pop rbp",
-            in("rax") saved.rax,
-            clobber_abi("C"),
-        )
-    };
-    CALLER[0].store(0, Relaxed);
+    // SAFETY: `system_call` passes the kernel's address of such a function.
+    let work: extern "C" fn() = unsafe { core::mem::transmute(saved.rax as usize) };
+    with_system_caller(saved.rip, saved.rbp, saved.rsp, || {
+        unmask_interrupts();
+        work();
+        mask_interrupts();
+    });
 }
 
 /// The address space that user mode runs in.

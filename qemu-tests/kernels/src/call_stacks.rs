@@ -1,0 +1,61 @@
+//! The call stack of whatever a trap interrupted.
+
+use core::sync::atomic::{AtomicUsize, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
+
+use perfmon_core::unwind::{CallStack, Memory, Registers, StackBounds};
+
+use crate::arch::registers;
+use crate::{MAX_CPUS, Trap, USER_OFFSET, cpu, stacks};
+
+impl Trap {
+    /// The callers of kernel code whose stack lies in `stacks`.
+    #[inline(always)]
+    pub fn frames(&self, stacks: StackBounds) -> CallStack<'static> {
+        CallStack::new(self.registers(), Memory::Bounds(stacks))
+    }
+
+    /// The callers of any code: the kernel's, a user's, or both during a system call.
+    pub fn call_stack(&self) -> CallStack<'static> {
+        let user_memory = Memory::Read(&|address| read_user_word(address));
+        if self.context().is_user() {
+            return CallStack::new(self.registers(), user_memory);
+        }
+        let kernel = CallStack::new(self.registers(), Memory::Bounds(stacks(0)));
+        match system_caller() {
+            Some((pc, registers)) => kernel.then_user(pc, registers, user_memory),
+            None => kernel,
+        }
+    }
+}
+
+/// The user's stacks are always mapped here. A kernel with paging would walk the page table.
+pub fn read_user_word(address: usize) -> Option<usize> {
+    stacks(USER_OFFSET as usize).word(address)
+}
+
+/// For each CPU, what [`system_caller_words`] gives. The PC is 0 outside a system call.
+static CALLERS: [[AtomicUsize; 3]; MAX_CPUS] =
+    [const { [const { AtomicUsize::new(0) }; 3] }; MAX_CPUS];
+
+/// The user's PC and registers, during a system call.
+pub fn system_caller() -> Option<(u64, Registers)> {
+    let [pc, frame, stack_or_link] = system_caller_words()?;
+    Some((pc as u64, registers(frame, stack_or_link)))
+}
+
+/// The same as numbers: the PC, the frame pointer, and the link register or x86's stack pointer.
+pub fn system_caller_words() -> Option<[usize; 3]> {
+    let words = CALLERS.get(cpu())?.each_ref().map(|word| word.load(Acquire));
+    Some(words).filter(|[pc, ..]| *pc != 0)
+}
+
+/// Runs a system call for the user code that has these registers.
+#[inline(always)]
+pub(crate) fn with_system_caller(pc: u64, frame: u64, stack_or_link: u64, serve: impl FnOnce()) {
+    let [caller_pc, caller_frame, caller_stack_or_link] = &CALLERS[cpu()];
+    caller_frame.store(frame as usize, Relaxed);
+    caller_stack_or_link.store(stack_or_link as usize, Relaxed);
+    caller_pc.store(pc as usize, Release);
+    serve();
+    caller_pc.store(0, Release);
+}
