@@ -143,7 +143,7 @@ impl<R: Registers> Pmu for Arm<R> {
         if cpu.wide.wrapping_shr(counter) & 1 != 0 { 64 } else { 32 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn load(&self, cpu: &mut Cpu, counter: u32, distance: u64) -> u64 {
         // Half of the range is kept for the events between an overflow and its interrupt.
         let wide = counter >= CYCLE_COUNTER || cpu.wide >> counter & 1 != 0;
@@ -155,7 +155,7 @@ impl<R: Registers> Pmu for Arm<R> {
         value
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&self, _: &Cpu, counter: u32) -> u64 {
         self.registers.read(Register::Counter(counter))
     }

@@ -17,7 +17,7 @@ const VIRTUAL_CALLS: [(&str, &str); 8] = [
     ("interrupt_timer", "Sampler$GT$4tick"),
     ("demo", "Sampler$GT$"),
     ("Sampler$GT$", "walk_any"),
-    ("put_sample", "walk_any"),
+    ("put_any_stack", "walk_any"),
 ];
 
 /// Each function's instructions, by its symbol.

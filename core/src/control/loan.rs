@@ -77,6 +77,8 @@ impl Source for Timer {
 
 /// An [`Engine`] that also serves interrupts.
 pub(super) trait Sampler: Engine + Sync {
+    /// With no stack to walk it calls nothing, and so saves no registers.
+    fn interrupt_without_stack(&self, cpu: usize, context: &Context) -> Outcome;
     fn interrupt(&self, cpu: usize, context: &Context<AnyStack<'_>>) -> Outcome;
     fn tick(&self, cpu: usize, context: &Context<AnyStack<'_>>) -> Outcome;
 }
@@ -146,6 +148,10 @@ impl<P: Pmu + Sync> Buffers for Head<P> {
 }
 
 impl<P: Pmu + Sync> Sampler for Head<P> {
+    fn interrupt_without_stack(&self, cpu: usize, context: &Context) -> Outcome {
+        self.cpu(cpu).map_or(Outcome::FOREIGN, |state| state.interrupt(&self.pmu, *context))
+    }
+
     fn interrupt(&self, cpu: usize, context: &Context<AnyStack<'_>>) -> Outcome {
         self.cpu(cpu).map_or(Outcome::FOREIGN, |state| state.interrupt(&self.pmu, *context))
     }

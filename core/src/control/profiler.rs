@@ -100,7 +100,10 @@ impl Profiler {
     /// lands inside any other call of this crate. Call it before the end-of-interrupt.
     #[inline(always)]
     pub fn interrupt<U: Unwind>(&self, cpu: usize, context: Context<U>) -> Outcome {
-        self.serve_interrupt(cpu, &context.with_any_stack())
+        match U::WALKS {
+            true => self.serve_interrupt(cpu, &context.with_any_stack()),
+            false => self.serve_interrupt_without_stack(cpu, &context.without_stack()),
+        }
     }
 
     /// Tells of a timer tick on `cpu`, which is the CPU that this runs on.
@@ -120,6 +123,11 @@ impl Profiler {
         {
             snapshot.buffer().records().flatten().for_each(|record| each(&record));
         }
+    }
+
+    fn serve_interrupt_without_stack(&self, cpu: usize, context: &Context) -> Outcome {
+        let Some(installed) = self.gate.enter(cpu) else { return Outcome::FOREIGN };
+        installed.sampler().interrupt_without_stack(cpu, context)
     }
 
     fn serve_interrupt(&self, cpu: usize, context: &Context<AnyStack<'_>>) -> Outcome {

@@ -5,7 +5,6 @@ use crate::format::buffer::decode::Packed;
 use crate::format::buffer::encode::RecordSink;
 use crate::format::buffer::layout::{NO_TASK, size};
 use crate::format::pack::Packer;
-use crate::format::record::Note;
 use crate::ring::memory::Ring;
 use crate::ring::reservation::Reservation;
 use crate::source::driver::Pmu;
@@ -20,6 +19,7 @@ impl<P: Pmu> Session<P> {
     }
 
     /// Ends the running task's turn, and begins one of `task`.
+    #[inline(always)]
     pub fn switch_task(&mut self, pmu: &P, ring: Ring<'_>, task: u64) {
         self.write_turn(pmu, ring, Some(task));
         if self.running {
@@ -34,12 +34,13 @@ impl<P: Pmu> Session<P> {
         if self.running {
             let time = pmu.now();
             // With no room the counts are dropped, because the next task must not get them.
-            let room = self.writer.reserve(ring, self.switch_words(), time);
-            let mut out = room.unwrap_or(Reservation::new(&[]));
+            let mut out = self.writer.reserve(ring, self.switch_words(), time);
             out.time(time);
             self.end_turn(pmu, &mut out);
             next.into_iter().for_each(|task| out.switch(task));
-            self.writer.commit(ring, &out);
+            if !self.writer.commit(ring, &out) {
+                self.writer.lose(ring, 0, 1);
+            }
         }
     }
 
@@ -48,6 +49,7 @@ impl<P: Pmu> Session<P> {
     }
 
     /// Writes what the running task has counted.
+    #[inline(never)]
     pub(super) fn end_turn(&mut self, pmu: &P, out: &mut Reservation<'_>) {
         for slot in self.slots.iter_mut() {
             let total = slot.current(pmu, &self.hardware);
@@ -57,22 +59,23 @@ impl<P: Pmu> Session<P> {
     }
 
     /// Writes a note, and says whether there was room.
-    #[inline(never)]
+    #[inline(always)]
     pub fn write_note(&mut self, ring: Ring<'_>, time: u64, note: &Packed<'_>) -> bool {
         let words = size::note(note.fields.len()).saturating_add(size::ONE_VALUE + size::LIFETIME);
-        let Some(mut out) = self.writer.reserve(ring, words, time) else { return false };
+        let mut out = self.writer.reserve(ring, words, time);
         out.time(time);
         note.lifetime.into_iter().for_each(|lifetime| out.lifetime(lifetime));
         out.note(note.tag, note.fields);
-        self.writer.commit(ring, &out);
-        true
+        self.writer.commit(ring, &out)
     }
 
     /// Writes a note whose one field is a number, or counts it as lost.
-    pub(super) fn write_number<N: Note>(&mut self, ring: Ring<'_>, time: u64, note: &N) {
-        let mut scratch = [0; 10];
-        let fields = Packer::pack(&mut scratch, |out| note.pack(out)).unwrap_or_default();
-        if !self.write_note(ring, time, &Packed { tag: N::TAG, fields, lifetime: None }) {
+    #[inline(never)]
+    pub(super) fn write_number(&mut self, ring: Ring<'_>, time: u64, tag: u8, number: u32) {
+        let mut scratch = [0; 5];
+        let fields =
+            Packer::pack(&mut scratch, |out| out.number(number.into())).unwrap_or_default();
+        if !self.write_note(ring, time, &Packed { tag, fields, lifetime: None }) {
             self.writer.lose(ring, 0, 1);
         }
     }

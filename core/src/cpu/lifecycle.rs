@@ -112,8 +112,8 @@ impl<P: Pmu> Session<P> {
     pub(super) fn continue_trace(&mut self, pmu: &P, ring: Ring<'_>) {
         ring.descriptor.status.publish(status::RUNNING);
         self.writer.hold_back(ring, self.stop_words());
-        self.write_number(ring, load_pair(&ring.descriptor.stopped_at), &CpuState::new(false));
-        self.write_number(ring, pmu.now(), &CpuState::new(true));
+        self.write_number(ring, load_pair(&ring.descriptor.stopped_at), CpuState::TAG, 0);
+        self.write_number(ring, pmu.now(), CpuState::TAG, 1);
         self.running = true;
         // The kernel may have switched tasks meanwhile.
         if self.knows_task() {
@@ -147,27 +147,28 @@ impl<P: Pmu> Session<P> {
         self.accounted_at = pmu.now();
     }
 
-    /// Releases the paused counters, and returns the time.
-    pub(super) fn disarm(&mut self, pmu: &P) -> u64 {
-        let time = pmu.now();
-        self.account_time(time);
+    /// Releases the paused counters.
+    #[inline(never)]
+    pub(super) fn disarm(&mut self, pmu: &P) {
+        self.interrupt.time = pmu.now();
+        self.account_time(self.interrupt.time);
         self.schedule(pmu, None);
         pmu.end(&mut self.hardware);
         self.running = false;
-        time
     }
 
     /// Writes the final counts, and marks the trace as stopped.
-    pub(super) fn end_trace(&mut self, pmu: &P, ring: Ring<'_>, time: u64) {
+    #[inline(never)]
+    pub(super) fn end_trace(&mut self, pmu: &P, ring: Ring<'_>) {
+        let time = self.accounted_at;
         self.writer.hold_back(ring, 0);
-        if let Some(mut out) = self.writer.reserve(ring, self.stop_words(), time) {
-            out.time(time);
-            self.put_counts(pmu, &mut out, true);
-            if self.knows_task() {
-                self.end_turn(pmu, &mut out);
-            }
-            self.writer.commit(ring, &out);
+        let mut out = self.writer.reserve(ring, self.stop_words(), time);
+        out.time(time);
+        self.put_counts(pmu, &mut out, true);
+        if self.knows_task() {
+            self.end_turn(pmu, &mut out);
         }
+        let _ = self.writer.commit(ring, &out);
         // The descriptor has room for the totals however full the buffer is.
         let descriptor = &ring.descriptor;
         for (words, slot) in descriptor.totals.iter().zip(self.slots.iter()) {

@@ -9,70 +9,85 @@ use super::throttle::WINDOW;
 use crate::config::Config;
 use crate::format::buffer::encode::RecordSink;
 use crate::format::buffer::layout::size;
-use crate::format::record::Throttle;
+use crate::format::record::{Note, Throttle};
 use crate::ring::memory::Ring;
 use crate::source::context::Context;
 use crate::source::driver::Pmu;
-use crate::source::unwind::frames::{AnyStack, Unwind, put_stack};
-
-/// The fast path gave up. It has the overflow flags if it had paused the counters by then.
-pub(super) struct SlowPath(pub Option<u64>);
+use crate::source::unwind::frames::{AnyStack, Unwind, put_any_stack, put_stack};
 
 impl<P: Pmu> Session<P> {
     /// The usual interrupt: the one sampled event is less than a period late, and there is room.
-    /// It calls nothing, so it saves no registers.
+    /// It calls nothing, so it saves no registers. `None` leaves the interrupt to the slow path.
     #[inline(always)]
     pub(super) fn serve_fast<U: Unwind>(
         &mut self,
         pmu: &P,
         ring: Ring<'_>,
         context: &Context<U>,
-    ) -> Result<(), SlowPath> {
+    ) -> Option<()> {
         // Room for the largest sample of this type, so that no write needs a bounds check.
         const STACK_WORDS: usize = size::stack(Config::MAX_STACK_DEPTH as usize) + size::STACK_TOPS;
         let stack_words = if U::WALKS { STACK_WORDS } else { 0 };
-        let out = self.writer.reserve_fast(ring, PC_SAMPLE_WORDS + stack_words);
-        let mut out = out.ok_or(SlowPath(None))?;
+        let mut out = self.writer.reserve_fast(ring, PC_SAMPLE_WORDS + stack_words)?;
         let overflowed = pmu.enter(&mut self.hardware);
         let [slot, ..] = &mut self.slots.all;
         let bit = pmu.cycle_counter().map_or(slot.bit, |counter| 1u64.wrapping_shl(counter));
         if overflowed != bit || !slot.take_one_period(pmu, &mut self.hardware) {
-            return Err(SlowPath(Some(overflowed)));
+            (self.interrupt.is_entered, self.interrupt.unserved) = (true, overflowed);
+            return None;
         }
         out.time(pmu.now());
         out.pc(slot.id, context.space, context.pc);
         out.detail(1, context.user, context.masked);
-        if context.stack.walks() && slot.stack_depth != 0 {
-            let depth = slot.stack_depth.min(Config::MAX_STACK_DEPTH as u8);
-            put_stack(&mut out, depth, context.user, &context.stack);
+        let depth = slot.stack_depth.min(Config::MAX_STACK_DEPTH as u8);
+        if let AnyStack(Some(stack)) = context.stack.as_any()
+            && depth != 0
+        {
+            match U::IS_ERASED {
+                true => put_any_stack(&mut out, depth, context.user, stack),
+                false => {
+                    put_stack(&mut out, depth, context.user, |frames| context.stack.walk(frames))
+                }
+            }
         }
-        self.writer.commit(ring, &out);
+        // It has room for the largest sample.
+        let _ = self.writer.commit(ring, &out);
         pmu.leave(&mut self.hardware);
-        Ok(())
+        Some(())
     }
 
-    /// Serves any interrupt, and says whether it was ours.
-    #[inline(never)]
-    pub(super) fn serve_slow(
-        &mut self,
-        pmu: &P,
-        ring: Ring<'_>,
-        SlowPath(overflowed): SlowPath,
-        context: &Context<AnyStack<'_>>,
-    ) -> bool {
+    /// Serves any interrupt, and says whether it was ours. The steps that it calls call next to
+    /// nothing themselves, which keeps the stack shallow.
+    #[inline(always)]
+    pub(super) fn serve_slow(&mut self, pmu: &P, ring: Ring<'_>, stack: AnyStack<'_>) -> bool {
         if !self.running {
             return pmu.is_late(&mut self.hardware);
         }
-        let overflowed = overflowed.unwrap_or_else(|| pmu.enter(&mut self.hardware));
-        let time = pmu.now();
-        self.count_interrupts(overflowed != 0);
-        self.write_due_samples(pmu, ring, overflowed, context, time);
+        let ours = self.enter(pmu);
+        self.write_due_samples(pmu, ring, stack);
         if self.throttle.is_full() {
-            self.review_throttle(pmu, ring, time);
+            self.review_throttle(pmu, ring);
         }
+        self.leave(pmu, ring, ours)
+    }
+
+    /// Pauses the counters, and says whether any has overflowed.
+    #[inline(never)]
+    fn enter(&mut self, pmu: &P) -> bool {
+        if !core::mem::take(&mut self.interrupt.is_entered) {
+            self.interrupt.unserved = pmu.enter(&mut self.hardware);
+        }
+        self.interrupt.time = pmu.now();
+        self.count_interrupts(self.interrupt.unserved != 0);
+        self.interrupt.unserved != 0
+    }
+
+    /// Lets the counters run again, and says whether the interrupt was `ours` after all.
+    #[inline(never)]
+    fn leave(&mut self, pmu: &P, ring: Ring<'_>, ours: bool) -> bool {
         self.open_fast_path(ring);
         pmu.leave(&mut self.hardware);
-        overflowed != 0 || pmu.is_late(&mut self.hardware)
+        ours || pmu.is_late(&mut self.hardware)
     }
 
     /// Tells the throttle of this interrupt, and of those that the fast path has served.
@@ -92,10 +107,10 @@ impl<P: Pmu> Session<P> {
         self.writer.open_fast_path(ring, samples * usize::from(first.sample_words));
     }
 
-    #[inline(never)]
-    fn review_throttle(&mut self, pmu: &P, ring: Ring<'_>, entered: u64) {
-        if let Some(factor) = self.throttle.review(entered, pmu.now()) {
-            self.write_number(ring, entered, &Throttle::new(factor.into()));
+    #[inline(always)]
+    fn review_throttle(&mut self, pmu: &P, ring: Ring<'_>) {
+        if let Some(factor) = self.throttle.review(self.interrupt.time, pmu.now()) {
+            self.write_number(ring, self.interrupt.time, Throttle::TAG, factor);
         }
         if self.throttle.has_given_up() {
             for slot in self.slots.iter_mut().filter(|slot| slot.rate != 0) {

@@ -79,6 +79,7 @@ impl Pending {
         self.clearing.load(SeqCst)
     }
 
+    #[inline(always)]
     pub fn while_clearing(&self, work: impl FnOnce()) {
         self.clearing.store(true, SeqCst);
         work();

@@ -1,15 +1,14 @@
 //! Writes one sample's records.
 
-use super::session::Session;
+use super::session::{Interrupt, Session};
 use super::slot::Slot;
 use crate::format::buffer::encode::RecordSink;
 use crate::format::buffer::layout::size;
 use crate::format::event::{EventId, Flags};
 use crate::ring::memory::Ring;
 use crate::ring::reservation::Reservation;
-use crate::source::context::Context;
 use crate::source::driver::Pmu;
-use crate::source::unwind::frames::{AnyStack, Unwind, put_stack};
+use crate::source::unwind::frames::{AnyStack, put_any_stack};
 
 /// The most words of a sample with no stack, counts or branches: a TIME, a PC and a DETAIL.
 pub(super) const PC_SAMPLE_WORDS: usize = 2 * size::ONE_VALUE + size::PC;
@@ -24,66 +23,65 @@ pub(super) fn sample_words(slot: &Slot, followers: usize, branch_depth: usize) -
         + with(Flags::LAST_BRANCH, branches)
 }
 
-/// Each part of a sample is written out of line, so that their stack frames do not add up.
 #[inline(never)]
-fn put_sample(
-    out: &mut Reservation<'_>,
-    slot: &Slot,
-    context: &Context<AnyStack<'_>>,
-    time: u64,
-    periods: u64,
-) {
+fn put_sample(out: &mut Reservation<'_>, slot: &Slot, interrupt: &Interrupt, periods: u64) {
+    let Interrupt { context, time, .. } = *interrupt;
     out.time(time);
     match slot.flags.contains(Flags::PC) {
         true => out.pc(slot.id, context.space, context.pc),
         false => out.tick(slot.id),
     }
     out.detail(periods, context.user, context.masked);
-    if context.stack.walks() && slot.stack_depth != 0 {
-        put_stack(out, slot.stack_depth, context.user, &context.stack);
-    }
 }
 
+/// The steps are out of line and called one after another, so that their stack frames do not add up.
 impl<P: Pmu> Session<P> {
-    /// Rearms the counters that have `overflowed`, and writes their samples. After the stop there
-    /// are no counters, and it writes every sample that is due.
+    /// Rearms the counters that have overflowed, and writes their samples.
     #[inline(always)]
-    pub(super) fn write_due_samples(
-        &mut self,
-        pmu: &P,
-        ring: Ring<'_>,
-        overflowed: u64,
-        context: &Context<AnyStack<'_>>,
-        time: u64,
-    ) {
-        for index in 0..self.slots.len() {
-            let Some(slot) = self.slots.get_mut(index) else { break };
-            if self.running && slot.bit & overflowed == 0 {
+    pub(super) fn write_due_samples(&mut self, pmu: &P, ring: Ring<'_>, stack: AnyStack<'_>) {
+        while let (index, periods @ 1..) = self.take_overflow(pmu) {
+            let Some(slot) = self.slots.all.get(index) else { break };
+            let (depth, flags) = (slot.stack_depth, slot.flags);
+            let out = &mut self.writer.reserve(ring, slot.sample_words.into(), self.interrupt.time);
+            put_sample(out, slot, &self.interrupt, periods);
+            if let AnyStack(Some(stack)) = stack
+                && depth != 0
+            {
+                put_any_stack(out, depth, self.interrupt.context.user, stack);
+            }
+            // After the stop there are no branches, and the final counts cover the followers.
+            if self.running && flags.contains(Flags::TIMEBASE) && out.written().is_some() {
+                self.put_counts(pmu, out, false);
+            }
+            if self.running && flags.contains(Flags::LAST_BRANCH) {
+                self.put_branches(pmu, out, index);
+            }
+            if !self.writer.commit(ring, out) {
+                self.writer.lose(ring, 1, 0);
+            }
+        }
+    }
+
+    /// Rearms the counters that have overflowed, as far as the next whose event has a sample due.
+    /// Returns its index and its periods, or 0 periods at the end. After the stop there are no
+    /// counters, and it looks at every event.
+    #[inline(never)]
+    fn take_overflow(&mut self, pmu: &P) -> (usize, u64) {
+        for (index, slot) in self.slots.iter_mut().enumerate() {
+            if self.running && slot.bit & self.interrupt.unserved == 0 {
                 continue;
             }
+            self.interrupt.unserved &= !slot.bit;
             let total = slot.current(pmu, &self.hardware);
             let periods = slot.take_periods(total);
             if self.running {
                 slot.rearm(pmu, &mut self.hardware, total, self.throttle.skipped_periods());
             }
-            if periods == 0 {
-                continue;
+            if periods != 0 {
+                return (index, periods);
             }
-            let Some(mut out) = self.writer.reserve(ring, slot.sample_words.into(), time) else {
-                self.writer.lose(ring, 1, 0);
-                continue;
-            };
-            put_sample(&mut out, slot, context, time, periods);
-            // After the stop there are no branches, and the final counts cover the followers.
-            let (id, flags) = (slot.id, if self.running { slot.flags } else { Flags::empty() });
-            if flags.contains(Flags::TIMEBASE) {
-                self.put_counts(pmu, &mut out, false);
-            }
-            if flags.contains(Flags::LAST_BRANCH) {
-                self.put_branches(pmu, &mut out, id, context.space);
-            }
-            self.writer.commit(ring, &out);
         }
+        (0, 0)
     }
 
     /// A COUNT for each event that is only counted or, at the `last`, for every event: what its
@@ -99,7 +97,9 @@ impl<P: Pmu> Session<P> {
     }
 
     #[inline(never)]
-    fn put_branches(&mut self, pmu: &P, out: &mut Reservation<'_>, event: EventId, space: u64) {
+    fn put_branches(&mut self, pmu: &P, out: &mut Reservation<'_>, index: usize) {
+        let space = self.interrupt.context.space;
+        let event = self.slots.get(index).map_or(EventId(0), |slot| slot.id);
         let depth = self.branch_depth;
         let (mut header, mut count) = (out.set_aside(size::branches_header(depth.into())), 0);
         pmu.branches(&mut self.hardware, depth.into(), |branch| {

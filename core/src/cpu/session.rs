@@ -3,7 +3,19 @@
 use super::slot::Slots;
 use super::throttle::Throttle;
 use crate::ring::writer::Writer;
+use crate::source::context::Context;
 use crate::source::driver::Pmu;
+
+/// What the slow path is serving. It is kept here and not in arguments, which would each take a
+/// place on the stack.
+pub(super) struct Interrupt {
+    pub context: Context,
+    pub time: u64,
+    /// The fast path paused the counters before it gave up.
+    pub is_entered: bool,
+    /// Bits of the counters that have overflowed and are still to be rearmed.
+    pub unserved: u64,
+}
 
 /// The slots come last, so that all the rest is within reach of short offsets.
 #[repr(C)]
@@ -19,6 +31,7 @@ pub(crate) struct Session<P: Pmu> {
     /// The first event's due point when the fast path was last opened. That path keeps no count,
     /// so its interrupts are told from how far the point has moved.
     pub(super) fast_path_opened_at: Option<u64>,
+    pub(super) interrupt: Interrupt,
     /// How many sets of events take turns, and whose turn it is.
     pub(super) sets: u32,
     pub(super) set: u32,
@@ -40,6 +53,12 @@ impl<P: Pmu> Session<P> {
             hardware: P::IDLE,
             throttle: Throttle::ZERO,
             fast_path_opened_at: None,
+            interrupt: Interrupt {
+                context: Context::new(0),
+                time: 0,
+                is_entered: false,
+                unserved: 0,
+            },
             sets: 0,
             set: 0,
             enabled: 0,

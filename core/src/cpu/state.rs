@@ -3,7 +3,6 @@
 //! Whoever holds the session's lock may be interrupted by another call for the same CPU. That call
 //! cannot wait, so it marks its work as [`Pending`], and the holder does it on letting go.
 
-use super::overflow::SlowPath;
 use super::pending::Pending;
 use super::session::Session;
 use crate::config::Config;
@@ -65,15 +64,23 @@ impl<P: Pmu> PerCpu<P> {
             return Outcome::FOREIGN;
         };
         let overflowed = session.running && pmu.tick(&mut session.hardware, 1, context.user);
-        if session.multiplexes() {
-            self.pending.while_clearing(|| session.rotate(pmu));
+        if session.multiplexes() || session.writer.streams() {
+            self.keep_time(pmu, &mut session);
         }
-        session.check_deadline(pmu, self.ring());
         let outcome = Outcome { ours: overflowed, wake: session.writer.take_wake() };
         if overflowed {
             return self.sample(pmu, session, context).or(outcome);
         }
         self.unlock(pmu, session).or(outcome)
+    }
+
+    /// Lets multiplexed events take turns, and checks a stream's deadline.
+    #[inline(never)]
+    fn keep_time(&self, pmu: &P, session: &mut Session<P>) {
+        if session.multiplexes() {
+            self.pending.while_clearing(|| session.rotate(pmu));
+        }
+        session.check_deadline(pmu, self.ring());
     }
 
     #[inline(always)]
@@ -83,27 +90,14 @@ impl<P: Pmu> PerCpu<P> {
         mut session: Guard<'_, Session<P>>,
         context: Context<U>,
     ) -> Outcome {
-        let Err(path) = session.serve_fast(pmu, self.ring(), &context) else {
+        if session.serve_fast(pmu, self.ring(), &context).is_some() {
             return self.unlock(pmu, session).or(Outcome::SERVED);
-        };
+        }
         core::hint::cold_path();
         // Taken apart only now, so that the fast path does not put its context in memory.
-        let (place, stack) = (context.without_stack(), context.stack);
-        self.sample_slowly(pmu, session, path, &place.stack(stack.as_any()))
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn sample_slowly(
-        &self,
-        pmu: &P,
-        mut session: Guard<'_, Session<P>>,
-        path: SlowPath,
-        context: &Context<AnyStack<'_>>,
-    ) -> Outcome {
-        let ours = session.serve_slow(pmu, self.ring(), path, context);
-        let outcome = Outcome { ours, wake: session.writer.take_wake() };
-        self.unlock(pmu, session).or(outcome)
+        session.interrupt.context = context.without_stack();
+        let stack = context.stack;
+        self.serve(pmu, Some(session), stack.as_any())
     }
 
     #[cold]
@@ -120,47 +114,76 @@ impl<P: Pmu> PerCpu<P> {
     #[inline(always)]
     fn unlock(&self, pmu: &P, session: Guard<'_, Session<P>>) -> Outcome {
         drop(session);
-        if self.pending.any() { self.serve_pending(pmu) } else { Outcome::FOREIGN }
+        if !self.pending.any() {
+            return Outcome::FOREIGN;
+        }
+        self.serve(pmu, None, AnyStack(None))
     }
 
-    /// It goes round again only if another interrupt lands meanwhile, which throttling puts an
-    /// end to.
+    /// Serves the caller's own interrupt if it has the `session`, and then all that is pending. It
+    /// goes round again only if another interrupt lands meanwhile, which throttling puts an end to.
     #[cold]
     #[inline(never)]
-    fn serve_pending(&self, pmu: &P) -> Outcome {
-        let (ring, mut wake) = (self.ring(), false);
-        while self.pending.any() {
-            let Some(mut session) = self.session.try_lock() else { break };
-            self.serve_pending_interrupts(pmu, &mut session);
-            if let Some((switches, task)) = self.pending.take_switches() {
-                if switches > 1 && session.running {
-                    session.writer.lose(ring, 0, u64::from(switches - 1));
+    fn serve<'a>(
+        &'a self,
+        pmu: &P,
+        mut own: Option<Guard<'a, Session<P>>>,
+        mut stack: AnyStack<'_>,
+    ) -> Outcome {
+        let mut outcome = Outcome::FOREIGN;
+        loop {
+            let is_own = own.is_some();
+            let Some(mut session) = own.take().or_else(|| self.lock_for_pending()) else {
+                return outcome;
+            };
+            let held = if is_own { Some(false) } else { self.take_interrupt(pmu, &mut session) };
+            if let Some(held) = held {
+                let stack = AnyStack(stack.0.take());
+                outcome.ours |= session.serve_slow(pmu, self.ring(), stack) && is_own;
+                if held {
+                    pmu.unhold(&mut session.hardware);
                 }
-                session.switch_task(pmu, ring, task);
+            }
+            if let Some(task) = self.take_switch(&mut session) {
+                session.switch_task(pmu, self.ring(), task);
             }
             if self.pending.take_stop() {
-                self.stop_session(pmu, &mut session);
+                // This may be a handler, whose stack has no room to write a last sample.
+                self.stop_session(pmu, &mut session, |session, _| {
+                    session.writer.lose(self.ring(), 1, 0)
+                });
             }
-            wake |= session.writer.take_wake();
+            outcome.wake |= session.writer.take_wake();
         }
-        Outcome { ours: false, wake }
     }
 
-    fn serve_pending_interrupts(&self, pmu: &P, session: &mut Session<P>) {
-        let (work, ring) = (self.pending.take(), self.ring());
+    fn lock_for_pending(&self) -> Option<Guard<'_, Session<P>>> {
+        self.pending.any().then(|| self.session.try_lock())?
+    }
+
+    /// If an interrupt is pending, makes it the one to serve, and says whether the driver has held it.
+    #[inline(never)]
+    fn take_interrupt(&self, pmu: &P, session: &mut Session<P>) -> Option<bool> {
+        let work = self.pending.take();
         if !session.running {
-            return;
+            return None;
         }
         if work.lost_others != 0 {
-            session.writer.lose(ring, 0, work.lost_others.into());
+            session.writer.lose(self.ring(), 0, work.lost_others.into());
         }
+        session.interrupt.context = work.context;
         let ticked = work.ticks != 0 && pmu.tick(&mut session.hardware, work.ticks, false);
-        if work.overflow || ticked {
-            session.serve_slow(pmu, ring, SlowPath(None), &work.context.with_any_stack());
+        (work.overflow || ticked).then_some(work.overflow)
+    }
+
+    /// The task of the last pending switch. Any before it are lost.
+    #[inline(never)]
+    fn take_switch(&self, session: &mut Session<P>) -> Option<u64> {
+        let (switches, task) = self.pending.take_switches()?;
+        if switches > 1 && session.running {
+            session.writer.lose(self.ring(), 0, u64::from(switches - 1));
         }
-        if work.overflow {
-            pmu.unhold(&mut session.hardware);
-        }
+        Some(task)
     }
 
     /// Runs `work`, unless this has interrupted another call.
@@ -203,23 +226,34 @@ impl<P: Pmu> PerCpu<P> {
     }
 
     pub fn stop(&self, pmu: &P) {
-        if self.with_session(pmu, |session| self.stop_session(pmu, session)).is_none() {
+        let last_sample = |session: &mut Session<P>, context: Context| {
+            session.interrupt.context = context;
+            session.write_due_samples(pmu, self.ring(), AnyStack(None));
+        };
+        if self.with_session(pmu, |session| self.stop_session(pmu, session, last_sample)).is_none()
+        {
             self.pending.add_stop();
         }
     }
 
-    #[inline(never)]
-    fn stop_session(&self, pmu: &P, session: &mut Session<P>) {
+    /// `interrupted` is called for an overflow whose interrupt lands in the stop itself.
+    #[inline(always)]
+    fn stop_session(
+        &self,
+        pmu: &P,
+        session: &mut Session<P>,
+        interrupted: impl FnOnce(&mut Session<P>, Context),
+    ) {
         if !session.running {
             return;
         }
         pmu.pause(&mut session.hardware);
         self.pending.while_clearing(|| {
-            let time = session.disarm(pmu);
+            session.disarm(pmu);
             if let Some(context) = self.pending.overflow() {
-                session.write_due_samples(pmu, self.ring(), 0, &context.with_any_stack(), time);
+                interrupted(session, context);
             }
-            session.end_trace(pmu, self.ring(), time);
+            session.end_trace(pmu, self.ring());
         });
         self.pending.set_token(0);
     }

@@ -12,7 +12,11 @@ use crate::format::record::BufferMode;
 fn skip(writer: &mut Writer, ring: Ring<'_>, words: usize) {
     let mut group = Reservation::new(ring.words());
     group.advance(words);
-    writer.commit(ring, &group);
+    assert!(writer.commit(ring, &group));
+}
+
+fn has_room(writer: &mut Writer, ring: Ring<'_>, words: usize) -> bool {
+    writer.reserve(ring, words, 0).peek(words).len() == words
 }
 
 fn with_ring<T>(mode: BufferMode, capacity: usize, run: impl FnOnce(Ring<'_>, Writer) -> T) -> T {
@@ -31,7 +35,7 @@ fn the_smallest_ring_takes_a_loss_and_its_largest_group_wherever_it_was_emptied(
                 skip(&mut writer, ring, head - header::WORDS);
                 assert!(ring.move_tail(ring.descriptor.tail.load(), head, Gap::NONE));
                 writer.lose(ring, 1, 0);
-                writer.reserve(ring, 20, 0).is_some()
+                has_room(&mut writer, ring, 20)
             })
         })
     };
@@ -46,12 +50,12 @@ fn the_smallest_linear_buffer_takes_one_group_and_then_the_last() {
     let capacity = Writer::minimum_capacity(BufferMode::Linear, 20, 5);
     with_ring(BufferMode::Linear, capacity, |ring, mut writer| {
         writer.hold_back(ring, 5);
-        assert!(writer.reserve(ring, 20, 0).is_some());
+        assert!(has_room(&mut writer, ring, 20));
         skip(&mut writer, ring, 20);
-        assert!(writer.reserve(ring, 1, 0).is_none());
+        assert!(!has_room(&mut writer, ring, 1));
         writer.lose(ring, 1, 0);
         writer.hold_back(ring, 0);
-        assert!(writer.reserve(ring, 6, 0).is_none() && writer.reserve(ring, 5, 0).is_some());
+        assert!(!has_room(&mut writer, ring, 6) && has_room(&mut writer, ring, 5));
     });
 }
 
@@ -59,7 +63,7 @@ fn the_smallest_linear_buffer_takes_one_group_and_then_the_last() {
 fn the_fast_path_closes_before_its_window_or_its_room_ends() {
     let groups = |capacity, window| {
         with_ring(BufferMode::Linear, capacity, |ring, mut writer| {
-            assert!(writer.reserve(ring, 8, 0).is_some());
+            assert!(has_room(&mut writer, ring, 8));
             writer.open_fast_path(ring, window);
             let one_word = || writer.reserve_fast(ring, 16).map(|_| skip(&mut writer, ring, 1));
             core::iter::from_fn(one_word).count()
@@ -71,13 +75,13 @@ fn the_fast_path_closes_before_its_window_or_its_room_ends() {
 }
 
 #[test]
-fn a_group_that_outgrows_its_reservation_touches_no_other_word_and_is_lost() {
+fn a_group_that_outgrows_its_reservation_touches_no_other_word_and_is_dropped() {
     with_ring(BufferMode::Linear, 100, |ring, mut writer| {
-        let mut group = writer.reserve(ring, 4, 0).unwrap();
+        let mut group = writer.reserve(ring, 4, 0);
         (0..3).for_each(|_| group.time(u64::MAX));
-        writer.commit(ring, &group);
+        assert!(!writer.commit(ring, &group));
         assert!(ring.words()[header::WORDS + 4..].iter().all(|word| word.load() == 0));
-        assert!(ring.is_empty() && ring.descriptor.lost.load().others == 1);
+        assert!(ring.is_empty());
     });
 }
 

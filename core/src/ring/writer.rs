@@ -103,19 +103,22 @@ impl Writer {
     /// Room for `words` if the fast path is open that far.
     #[inline(always)]
     pub fn reserve_fast<'a>(&self, ring: Ring<'a>, words: usize) -> Option<Reservation<'a>> {
-        let room = ring.words().get(self.head..)?.get(..words)?;
-        (self.head.wrapping_add(words) <= ring.descriptor.fast_limit.load() as usize)
-            .then_some(Reservation::new(room))
+        // A position fits in 32 bits, and saying so spares a check for overflow.
+        let start = self.head as u32 as usize;
+        let end = start.wrapping_add(words);
+        let room = ring.words().get(start..end)?;
+        (end <= ring.descriptor.fast_limit.load() as usize).then_some(Reservation::new(room))
     }
 
-    /// Finds room for a group of up to `words`.
+    /// Finds room for a group of up to `words`. If there is none, the reservation is empty, and
+    /// the group will not fit.
+    #[inline(always)]
+    pub fn reserve<'a>(&mut self, ring: Ring<'a>, words: usize, time: u64) -> Reservation<'a> {
+        Reservation::new(self.find_room(ring, words, time).unwrap_or_default())
+    }
+
     #[inline(never)]
-    pub fn reserve<'a>(
-        &mut self,
-        ring: Ring<'a>,
-        words: usize,
-        time: u64,
-    ) -> Option<Reservation<'a>> {
+    fn find_room<'a>(&mut self, ring: Ring<'a>, words: usize, time: u64) -> Option<&'a [Word]> {
         if self.head.saturating_add(words) > self.limit || new_epoch(ring).is_some() {
             self.make_room(ring, words, time)?;
         }
@@ -123,16 +126,18 @@ impl Writer {
     }
 
     #[inline]
-    fn at_head<'a>(&self, ring: Ring<'a>, words: usize) -> Option<Reservation<'a>> {
-        Some(Reservation::new(ring.words().get(self.head..)?.get(..words)?))
+    fn at_head<'a>(&self, ring: Ring<'a>, words: usize) -> Option<&'a [Word]> {
+        ring.words().get(self.head..)?.get(..words)
     }
 
-    /// Publishes the group that was written to the last reservation. One that did not fit is lost.
+    /// Publishes the group that was written to the last reservation, and says whether it fitted.
     #[inline(always)]
-    pub fn commit(&mut self, ring: Ring<'_>, group: &Reservation<'_>) {
-        let Some(words) = group.written() else { return self.lose(ring, 0, 1) };
+    #[must_use]
+    pub fn commit(&mut self, ring: Ring<'_>, group: &Reservation<'_>) -> bool {
+        let Some(words) = group.written() else { return false };
         self.head = self.head.wrapping_add(words);
         ring.publish_head(self.head);
+        true
     }
 
     /// Counts records that were not written.
@@ -170,10 +175,7 @@ impl Writer {
     /// recorded first.
     fn make_room(&mut self, ring: Ring<'_>, words: usize, time: u64) -> Option<()> {
         ring.descriptor.fast_limit.set(0);
-        // A task switch may be among the lost.
-        let lost = Gap { task: self.task(), ..ring.descriptor.lost.load() };
-        let epoch = new_epoch(ring);
-        let has_preface = lost.is_loss() || epoch.is_some();
+        let has_preface = ring.descriptor.lost.load().is_loss() || new_epoch(ring).is_some();
         let needed = words.saturating_add(if has_preface { PREFACE_WORDS } else { 0 });
         let is_at_limit = self.head.saturating_add(needed) > self.limit;
         if self.mode == BufferMode::Flight {
@@ -195,17 +197,19 @@ impl Writer {
         }
         self.limit = end;
         if has_preface {
-            let mut out = self.at_head(ring, PREFACE_WORDS)?;
+            let mut out = Reservation::new(self.at_head(ring, PREFACE_WORDS)?);
             out.time(time);
-            if let Some(epoch) = epoch {
+            if let Some(epoch) = new_epoch(ring) {
                 out.epoch(epoch);
                 ring.descriptor.recorded_epoch.set(epoch);
             }
+            // A task switch may be among the lost.
+            let lost = Gap { task: self.task(), ..ring.descriptor.lost.load() };
             if lost.is_loss() {
                 out.loss(lost);
                 ring.descriptor.lost.store(Gap::NONE);
             }
-            self.commit(ring, &out);
+            self.commit(ring, &out).then_some(())?;
         }
         Some(())
     }

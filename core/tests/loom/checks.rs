@@ -67,14 +67,16 @@ impl Shared {
 }
 
 fn write(writer: &mut Writer, ring: Ring<'_>, number: u64) {
-    let Some(mut out) = writer.reserve(ring, SAMPLE, 0) else { return writer.lose(ring, 1, 0) };
+    let mut out = writer.reserve(ring, SAMPLE, 0);
     out.put([
         fuchsia_word(kind::TIME, 0),
         number as u32,
         0,
         fuchsia_word(kind::TICK, number as u16),
     ]);
-    writer.commit(ring, &out);
+    if !writer.commit(ring, &out) {
+        writer.lose(ring, 1, 0);
+    }
 }
 
 /// The numbers of the pinned samples, each checked to be whole, and where they end.

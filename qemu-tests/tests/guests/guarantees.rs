@@ -27,7 +27,7 @@ fn the_interrupt_path_has_no_panic_lock_allocation_or_floating_point() -> Result
         for root in roots {
             let functions = code.reachable(root)?;
             assert!(
-                functions.keys().any(|name| name.contains("Writer7reserve")),
+                functions.keys().any(|name| name.contains("find_room")),
                 "the calls from {root} were not followed"
             );
             for (name, instructions) in functions {

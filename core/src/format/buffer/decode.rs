@@ -17,7 +17,8 @@ const PLAIN_BYTES: usize = 4 * (size::ONE_VALUE + size::PC);
 /// which only sends its trace links no code to read them.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Entry<'a> {
-    Sample(Sample<'a>),
+    /// It is large, so it is written to where the caller wants it.
+    Sample,
     Count(Count),
     Value(Value),
     Total(Total),
@@ -192,10 +193,13 @@ impl<'a> Records<'a> {
     }
 
     #[inline]
-    pub(crate) fn next_entry(&mut self) -> Option<Result<Entry<'a>, DecodeError>> {
+    pub(crate) fn next_entry(
+        &mut self,
+        sample: &mut Sample<'a>,
+    ) -> Option<Result<Entry<'a>, DecodeError>> {
         while self.part < self.end {
             let entry = match self.current.take() {
-                Some(record) => self.entry(record),
+                Some(record) => self.entry(record, sample),
                 None => match self.current.finish() {
                     Some(error) => return Some(Err(error)),
                     None => self.next_part(),
@@ -235,7 +239,7 @@ impl<'a> Records<'a> {
 
     /// What `record` says, unless that is only the time or has been told with a sample.
     #[inline]
-    fn entry(&mut self, record: Stored<'a>) -> Option<Entry<'a>> {
+    fn entry(&mut self, record: Stored<'a>, sample: &mut Sample<'a>) -> Option<Entry<'a>> {
         let (event, first) = (record.event(), record.field(0));
         let (mut space, mut pc, mut branches) = (0, None, &[][..]);
         match record.kind() {
@@ -282,11 +286,11 @@ impl<'a> Records<'a> {
         if self.last_rate.0 != event {
             self.last_rate = (event, rate_of(self.buffer.description, event).max(1));
         }
-        let mut sample = Sample { pc, space, branches, ..self.sample() };
+        *sample = Sample { pc, space, branches, ..self.sample() };
         if record.kind() != kind::LAST_BRANCH {
-            self.complete(&mut sample);
+            self.complete(sample);
         }
-        Some(Entry::Sample(sample))
+        Some(Entry::Sample)
     }
 
     /// Adds what the records after a sample say about it.
@@ -417,9 +421,10 @@ impl<'a> Iterator for Records<'a> {
 impl<'a> Records<'a> {
     #[inline(never)]
     fn next_record(&mut self) -> Option<Result<Record<'a>, DecodeError>> {
+        let mut sample = Sample::default();
         let data = loop {
-            break match self.next_entry()? {
-                Ok(Entry::Sample(sample)) => sample.into(),
+            break match self.next_entry(&mut sample)? {
+                Ok(Entry::Sample) => sample.into(),
                 Ok(Entry::Count(count)) => count.into(),
                 Ok(Entry::Value(value)) => value.into(),
                 Ok(Entry::Total(total)) => total.into(),

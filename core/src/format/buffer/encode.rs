@@ -67,7 +67,8 @@ pub(crate) trait RecordSink {
         if let values @ 1.. = words.len().wrapping_add(link.is_some().into()) {
             let flags = flag(user, kind::USER) | flag(link.is_some(), kind::LINK);
             self.put([extension_word(kind::STACK_TOP, flags, values.wrapping_mul(2) | 1)]);
-            link.into_iter().chain(words).for_each(|value| self.put(halves(value)));
+            link.into_iter().for_each(|link| self.put(halves(link)));
+            words.for_each(|word| self.put(halves(word)));
         }
     }
 

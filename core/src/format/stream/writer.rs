@@ -8,7 +8,7 @@ use crate::format::buffer::decode::{Entry, Packed, Records};
 use crate::format::buffer::layout::Gap;
 use crate::format::buffer::reader::Names;
 use crate::format::pack::Packer;
-use crate::format::record::Note;
+use crate::format::record::{Note, Sample};
 
 /// How a stream is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,12 +68,13 @@ impl PacketWriter {
         fn packed<N: Note>(note: N, scratch: &mut [u8]) -> (u8, &[u8]) {
             (N::TAG, Packer::pack(scratch, |out| note.pack(out)).unwrap_or_default())
         }
-        let entry = records.next_entry()?.ok()?;
+        let sample = &mut Sample::default();
+        let entry = records.next_entry(sample)?.ok()?;
         let (cpu, time) = (records.buffer().cpu(), records.time());
         // No note that is not packed already has more than four numbers.
         let scratch = &mut [0; 40];
         let (tag, fields) = match entry {
-            Entry::Sample(sample) => return Some(self.encoder.push_sample(cpu, time, &sample)),
+            Entry::Sample => return Some(self.encoder.push_sample(cpu, time, sample)),
             Entry::Count(count) => packed(count, scratch),
             Entry::Value(value) => packed(value, scratch),
             Entry::Total(total) => packed(total, scratch),

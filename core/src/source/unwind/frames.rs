@@ -15,12 +15,9 @@ pub trait Unwind {
     #[doc(hidden)]
     const WALKS: bool = true;
 
-    /// The same, for a walker that knows only at run time.
+    /// Whether it is reached through a pointer, so that inlining gains nothing.
     #[doc(hidden)]
-    #[inline]
-    fn walks(&self) -> bool {
-        Self::WALKS
-    }
+    const IS_ERASED: bool = false;
 
     #[doc(hidden)]
     #[inline(always)]
@@ -58,7 +55,7 @@ impl<U: Unwind> Unwind for Option<U> {
 /// A walker of any type, or none, for code that is compiled once.
 #[doc(hidden)]
 #[derive(Clone, Copy)]
-pub struct AnyStack<'a>(Option<&'a dyn Walk>);
+pub struct AnyStack<'a>(pub(crate) Option<&'a dyn Walk>);
 
 impl fmt::Debug for AnyStack<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -67,7 +64,7 @@ impl fmt::Debug for AnyStack<'_> {
 }
 
 /// [`Unwind`] has a constant, so there is no `dyn Unwind`.
-trait Walk {
+pub(crate) trait Walk {
     fn walk_any(&self, frames: &mut Frames<'_>);
 }
 
@@ -78,10 +75,7 @@ impl<U: Unwind> Walk for U {
 }
 
 impl Unwind for AnyStack<'_> {
-    #[inline]
-    fn walks(&self) -> bool {
-        self.0.is_some()
-    }
+    const IS_ERASED: bool = true;
 
     #[inline]
     fn as_any(&self) -> AnyStack<'_> {
@@ -98,21 +92,17 @@ impl Unwind for AnyStack<'_> {
 
 /// Where an [`Unwind`] puts what it finds: straight into the buffer.
 pub struct Frames<'a> {
-    depth: usize,
     free: &'a [[Word; 2]],
     /// Words from the top of the stacks wait here, after the room for frames.
     spare: &'a [[Word; 2]; SPARE_SLOTS],
+    /// These three are of the interrupted code, and of the user code under it.
+    links: [u64; 2],
+    has_link: [bool; 2],
+    top_words: [u8; 2],
+    depth: u8,
     /// How many frames came before the user's.
     user_from: Option<u8>,
     cut: Option<CutCause>,
-    /// Of the interrupted code, and of the user code under it.
-    parts: [Part; 2],
-}
-
-#[derive(Clone, Copy, Default)]
-struct Part {
-    link: Option<u64>,
-    top_words: u8,
 }
 
 /// Each part's words lie where they would if the stack filled its room, or later, so they can be
@@ -123,7 +113,7 @@ const TOP_SLOTS: [usize; 2] = [1, 2 + Stack::MAX_TOP];
 impl Frames<'_> {
     #[inline]
     fn len(&self) -> usize {
-        self.depth.saturating_sub(self.free.len())
+        usize::from(self.depth).saturating_sub(self.free.len())
     }
 
     /// Adds a return address. At the depth limit it marks the stack as cut and returns `false`.
@@ -140,25 +130,23 @@ impl Frames<'_> {
     /// Gives the link register, so that a function with no frame of its own keeps its caller.
     #[inline]
     pub fn link(&mut self, address: u64) {
-        self.part().0.link = Some(address);
+        let in_user = self.user_from.is_some();
+        (*part(&mut self.links, in_user), *part(&mut self.has_link, in_user)) = (address, true);
     }
 
     /// Gives the next word from the stack pointer up, for the same purpose where there is no link
     /// register. The first [`Stack::MAX_TOP`] are kept.
     #[inline]
     pub fn top(&mut self, word: u64) {
-        let (spare, (part, first_slot)) = (self.spare, self.part());
-        let taken = usize::from(part.top_words);
-        if let Some(slot) = spare.get(first_slot + taken).filter(|_| taken < Stack::MAX_TOP) {
+        let in_user = self.user_from.is_some();
+        let (first, taken) =
+            (*part(&mut { TOP_SLOTS }, in_user), part(&mut self.top_words, in_user));
+        if let Some(slot) = self.spare.get(first + usize::from(*taken))
+            && usize::from(*taken) < Stack::MAX_TOP
+        {
             Word::set_pair(slot, word);
-            part.top_words = part.top_words.wrapping_add(1);
+            *taken += 1;
         }
-    }
-
-    #[inline]
-    fn part(&mut self) -> (&mut Part, usize) {
-        let ([interrupted, user], [interrupted_slot, user_slot]) = (&mut self.parts, TOP_SLOTS);
-        if self.user_from.is_some() { (user, user_slot) } else { (interrupted, interrupted_slot) }
     }
 
     /// Says that the next address is where user code entered the kernel. From now on,
@@ -181,27 +169,64 @@ impl Frames<'_> {
     }
 }
 
-/// Walks `stack` straight into the buffer. `user` says that all of it is a user program's.
+#[inline]
+fn part<T>([interrupted, user]: &mut [T; 2], in_user: bool) -> &mut T {
+    if in_user { user } else { interrupted }
+}
+
+/// [`put_stack`] out of line, so that its stack frame is not also that of every other sample.
+#[inline(never)]
+pub(crate) fn put_any_stack(out: &mut Reservation<'_>, depth: u8, user: bool, stack: &dyn Walk) {
+    put_stack(out, depth, user, |frames| stack.walk_any(frames));
+}
+
+/// Walks a stack straight into the buffer. `user` says that all of it is a user program's.
 #[inline(always)]
-pub(crate) fn put_stack(out: &mut Reservation<'_>, depth: u8, user: bool, stack: &impl Unwind) {
+pub(crate) fn put_stack(
+    out: &mut Reservation<'_>,
+    depth: u8,
+    user: bool,
+    walk: impl FnOnce(&mut Frames<'_>),
+) {
     let mut header = out.set_aside(size::STACK);
     let room = out.peek(usize::from(depth) * size::FRAME + size::STACK_TOPS);
     // A reservation that is too small is given up whole.
     let Some((free, spare)) = room.as_chunks().0.split_last_chunk() else {
         return out.advance(usize::MAX);
     };
-    let parts = Default::default();
-    let mut frames = Frames { depth: free.len(), free, spare, user_from: None, cut: None, parts };
-    stack.walk(&mut frames);
+    let mut frames = Frames {
+        free,
+        spare,
+        links: [0; 2],
+        has_link: [false; 2],
+        top_words: [0; 2],
+        depth,
+        user_from: None,
+        cut: None,
+    };
+    walk(&mut frames);
 
-    let (len, [interrupted, under]) = (frames.len(), frames.parts);
-    let kernel_frames = if user { 0 } else { frames.user_from.map_or(len, usize::from) };
-    header.stack_header(len, kernel_frames, interrupted.link, frames.cut);
-    out.advance(len.wrapping_mul(size::FRAME));
-    let words = |part: Part, first| spare.iter().skip(first).take(part.top_words.into());
-    let [interrupted_slot, user_slot] = TOP_SLOTS;
-    out.stack_top(false, None, words(interrupted, interrupted_slot).map(load_pair));
-    out.stack_top(true, under.link, words(under, user_slot).map(load_pair));
+    let Frames { links: [link, user_link], has_link: [has_link, has_user_link], .. } = frames;
+    let kernel_frames = if user { 0 } else { frames.user_from.map_or(frames.len(), usize::from) };
+    header.stack_header(frames.len(), kernel_frames, has_link.then_some(link), frames.cut);
+    out.advance(frames.len().wrapping_mul(size::FRAME));
+    if frames.top_words != [0; 2] || has_user_link {
+        put_tops(out, spare, frames.top_words, has_user_link.then_some(user_link));
+    }
+}
+
+#[inline(never)]
+fn put_tops(
+    out: &mut Reservation<'_>,
+    spare: &[[Word; 2]],
+    words: [u8; 2],
+    user_link: Option<u64>,
+) {
+    for (index, (first, words)) in TOP_SLOTS.into_iter().zip(words).enumerate() {
+        let (user, words) =
+            (index != 0, spare.get(first..first + usize::from(words)).unwrap_or_default());
+        out.stack_top(user, user_link.filter(|_| user), words.iter().map(load_pair));
+    }
 }
 
 impl fmt::Debug for Frames<'_> {
