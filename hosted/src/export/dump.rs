@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use perfmon_core::record::{Data, FieldValue, Privilege, Record, Sample};
+use perfmon_core::record::{Address, CutCause, Data, FieldValue, Privilege, Record, Sample};
 use serde_json::{Map, Value, json};
 
 use crate::formats::perf::tracepoint;
@@ -23,7 +23,8 @@ pub enum Format {
 }
 
 /// Fields that hold an address, which a JSON number could not keep exactly.
-const ADDRESSES: [&str; 6] = ["start", "load_bias", "file_offset", "space", "parent_space", "len"];
+const ADDRESSES: [&str; 7] =
+    ["start", "link_address", "load_bias", "file_offset", "space", "parent_space", "len"];
 
 pub fn dump(trace: &mut Trace, format: Format, out: &mut dyn Write) -> Result<Option<Damage>> {
     if let Format::Cpuperf = format {
@@ -114,15 +115,22 @@ fn sample_fields(sample: &Sample<'_>, description: &Description) -> Vec<(&'stati
         ("task", sample.task.into()),
     ];
     fields.extend(sample.masked.then(|| ("masked", true.into())));
+    fields.extend((sample.epoch != 0).then(|| ("epoch", sample.epoch.into())));
     let stack = &sample.stack;
+    let list = |words: &[Address]| words.iter().map(|word| address(word.get())).collect();
     if !stack.frames.is_empty() || stack.link.is_some() || stack.cut_short {
         fields.extend([
             ("link", stack.link.map(address).into()),
-            ("stack", stack.frames.iter().map(|frame| address(frame.get())).collect()),
+            ("stack", list(stack.frames)),
             ("kernel_frames", stack.kernel_frames.into()),
             ("cut_short", stack.cut_short.into()),
         ]);
     }
+    let has_cause = stack.cut_short && stack.cause != CutCause::Unknown;
+    fields.extend(has_cause.then(|| ("cause", stack.cause.name().into())));
+    fields.extend((!stack.top.is_empty()).then(|| ("top", list(stack.top))));
+    fields.extend(stack.user_link.map(|link| ("user_link", address(link))));
+    fields.extend((!stack.user_top.is_empty()).then(|| ("user_top", list(stack.user_top))));
     if !sample.branches.is_empty() {
         let branches = sample.branches.iter().map(|branch| {
             let (from, to) = (address(branch.from()), address(branch.to()));

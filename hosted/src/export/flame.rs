@@ -41,17 +41,16 @@ impl Folded {
         let description = symbolizer.description();
         let (mut stacks, mut names) = (HashMap::<String, u64>::new(), Vec::<Option<String>>::new());
         let (mut line, mut all) = (String::new(), Tally::default());
-        profile.for_each_stack(symbolizer, event, |symbolizer, _, entry, places| {
+        let mut functions = Vec::new();
+        profile.for_each_settled(symbolizer, event, |symbolizer, _, entry, callers| {
+            symbolizer.functions_of(callers, &mut functions);
             names.resize(symbolizer.functions.len(), None);
             line.clear();
             line.extend(entry.key.task_name.map(|name| frame_name(description.name(name)) + ";"));
-            for frame in
-                places.iter().rev().flat_map(|place| symbolizer.frames(*place).iter().rev())
-            {
+            for &function in functions.iter().rev() {
                 line.push_str(
-                    names[frame.function].get_or_insert_with(|| {
-                        frame_name(&symbolizer.functions[frame.function].name)
-                    }),
+                    names[function]
+                        .get_or_insert_with(|| frame_name(&symbolizer.functions[function].name)),
                 );
                 line.push(';');
             }

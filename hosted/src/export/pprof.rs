@@ -8,7 +8,7 @@ use perfmon_core::EventId;
 use prost::Message;
 
 use crate::profile::Profile;
-use crate::symbols::Symbolizer;
+use crate::symbols::{Frame, Step, Symbolizer};
 
 #[derive(Message)]
 struct Document {
@@ -105,9 +105,9 @@ pub fn write(
     let mut strings = IndexSet::from([String::new()]);
     let mut text = |text: &str| strings.insert_full(text.into()).0 as u64;
     let mut places = IndexSet::new();
-    profile.for_each_stack(symbolizer, event, |_, _, entry, stack| {
+    profile.for_each_settled(symbolizer, event, |_, _, entry, callers| {
         document.samples.push(Sample {
-            locations: stack.iter().map(|place| places.insert_full(*place).0 as u64 + 1).collect(),
+            locations: callers.steps().map(|step| places.insert_full(step).0 as u64 + 1).collect(),
             values: vec![entry.tally.samples, entry.tally.weight.min(i64::MAX as u64)],
             labels: entry
                 .key
@@ -121,22 +121,26 @@ pub fn write(
         .event(event.filter(|_| !places.is_empty()).context("the trace has no samples with a PC")?);
 
     let (mut functions, mut modules) = (IndexSet::new(), IndexSet::new());
-    for (id, place) in (1..).zip(places) {
-        let lines = symbolizer.frames(place).iter().map(|frame| {
+    for (id, step) in (1..).zip(places) {
+        let (function, address, frames) = match step {
+            Step::Place(index) => {
+                let place = &symbolizer.places[index];
+                (place.function, place.link_address(), symbolizer.frames(index).to_vec())
+            }
+            Step::Mark(name) => {
+                let function = symbolizer.function_of_mark(name);
+                (function, 0, vec![Frame { function, source: None }])
+            }
+        };
+        let lines = frames.iter().map(|frame| {
             let (file, line) = frame.source.unzip();
             Line {
                 function: functions.insert_full((frame.function, file)).0 as u64 + 1,
                 line: line.unwrap_or(0),
             }
         });
-        let place = &symbolizer.places[place];
-        let mapping = modules.insert_full(symbolizer.functions[place.function].module).0 as u64 + 1;
-        document.locations.push(Location {
-            id,
-            mapping,
-            address: place.link_address(),
-            lines: lines.collect(),
-        });
+        let mapping = modules.insert_full(symbolizer.functions[function].module).0 as u64 + 1;
+        document.locations.push(Location { id, mapping, address, lines: lines.collect() });
     }
     for (id, (function, file)) in (1..).zip(functions) {
         let (name, file) = (

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use hashbrown::HashMap;
 use perfmon_core::EventId;
 
-use super::{Profile, Tally};
+use super::{Profile, StackFaults, Tally};
 use crate::symbols::Symbolizer;
 
 #[derive(Clone, Default)]
@@ -27,7 +27,7 @@ pub struct Functions {
     pub all: Tally,
     pub unnamed: u64,
     pub with_stack: u64,
-    pub cut_short: u64,
+    pub faults: StackFaults,
 }
 
 impl Functions {
@@ -39,16 +39,16 @@ impl Functions {
         let mut result = Self::default();
         // Each row with the last stack that it was counted for, so that recursion counts once.
         let mut rows = Vec::<(FunctionRow, usize)>::new();
-        profile.for_each_stack(symbolizer, event, |symbolizer, stack, entry, places| {
+        profile.for_each_settled(symbolizer, event, |symbolizer, stack, entry, callers| {
             rows.resize(symbolizer.functions.len(), (FunctionRow::default(), usize::MAX));
-            for frame in places.iter().flat_map(|place| symbolizer.frames(*place)) {
+            for frame in callers.calls.iter().flat_map(|call| symbolizer.frames(call.place)) {
                 let (row, last_stack) = &mut rows[frame.function];
                 if std::mem::replace(last_stack, stack) != stack {
                     row.function = frame.function;
                     row.total += entry.tally;
                 }
             }
-            let leaf = symbolizer.frames(places[0])[0].function;
+            let leaf = symbolizer.frames(callers.calls[0].place)[0].function;
             let (row, _) = &mut rows[leaf];
             row.own += entry.tally;
             for (id, count) in followers.get(&stack).into_iter().flatten() {
@@ -60,8 +60,8 @@ impl Functions {
             let samples_if = |condition| if condition { entry.tally.samples } else { 0 };
             result.all += entry.tally;
             result.unnamed += samples_if(!symbolizer.functions[leaf].named);
-            result.with_stack += samples_if(places.len() > 1 || entry.key.cut_short);
-            result.cut_short += samples_if(entry.key.cut_short);
+            result.with_stack += samples_if(callers.calls.len() > 1 || callers.cut.is_some());
+            result.faults.add(entry, callers);
         });
         result.rows =
             rows.into_iter().map(|(row, _)| row).filter(|row| row.total.samples != 0).collect();

@@ -1,6 +1,7 @@
 //! A trace's records, filtered and added up. Every view and most exports are made from this.
 
 mod aggregate;
+mod callers;
 pub mod filter;
 mod functions;
 mod stacks;
@@ -8,6 +9,7 @@ mod tally;
 pub mod timing;
 
 pub use aggregate::{Edge, Profile};
+pub use callers::StackFaults;
 pub use filter::Filter;
 pub use functions::{FunctionRow, Functions};
 pub use tally::Tally;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use hashbrown::HashTable;
 use perfmon_core::EventId;
-use perfmon_core::record::{Address, Privilege, Sample, Stack};
+use perfmon_core::record::{Address, CutCause, Privilege, Sample, Stack};
 use zerocopy::IntoBytes;
 
 use super::Tally;
@@ -16,18 +16,22 @@ use crate::trace::description::{Layout, NameId};
 pub struct Key {
     pub pc: u64,
     link: Option<u64>,
+    user_link: Option<u64>,
+    /// How many words the stack's `top` and `user_top` have.
+    top_lens: [u8; 2],
     layout: Layout,
     pub task_name: Option<NameId>,
     kernel_frames: u32,
     pub event: EventId,
     privilege: Privilege,
-    pub cut_short: bool,
+    cut: Option<CutCause>,
 }
 
 pub struct Entry {
     pub key: Key,
     pub tally: Tally,
-    frames: Range<usize>,
+    /// Its frames, then its `top`, then its `user_top`.
+    words: Range<usize>,
     hash: u64,
 }
 
@@ -35,12 +39,16 @@ impl Entry {
     pub fn origin(&self) -> Origin {
         Origin { layout: self.key.layout, privilege: self.key.privilege }
     }
+
+    pub fn has_link_or_top(&self) -> bool {
+        self.key.link.is_some() || self.key.top_lens[0] != 0
+    }
 }
 
 #[derive(Default)]
 pub struct Stacks {
     pub entries: Vec<Entry>,
-    frames: Vec<Address>,
+    words: Vec<Address>,
     index: HashTable<usize>,
     hasher: foldhash::fast::RandomState,
 }
@@ -55,24 +63,33 @@ impl Stacks {
         layout: Layout,
         task_name: Option<NameId>,
     ) -> usize {
-        let Stack { frames, link, cut_short, kernel_frames, .. } = sample.stack;
-        let (event, privilege, kernel_frames) =
-            (sample.event, sample.privilege, kernel_frames as u32);
-        let key = Key { pc, link, layout, task_name, kernel_frames, event, privilege, cut_short };
-        let hash = self.hasher.hash_one((key, frames.as_bytes()));
+        let Stack { frames, link, user_link, top, user_top, .. } = sample.stack;
+        let key = Key {
+            pc,
+            link,
+            user_link,
+            top_lens: [top.len() as u8, user_top.len() as u8],
+            layout,
+            task_name,
+            kernel_frames: sample.stack.kernel_frames as u32,
+            event: sample.event,
+            privilege: sample.privilege,
+            cut: sample.stack.cut_short.then_some(sample.stack.cause),
+        };
+        // The words go where a new entry would keep them, and are taken back if it is not new.
+        let start = self.words.len();
+        [frames, top, user_top].iter().for_each(|part| self.words.extend_from_slice(part));
+        let words = start..self.words.len();
+        let bytes = |words: &Range<usize>| self.words[words.clone()].as_bytes();
+        let hash = self.hasher.hash_one((key, bytes(&words)));
         let same = |index: &usize| {
             let entry = &self.entries[*index];
-            entry.key == key && self.frames[entry.frames.clone()].as_bytes() == frames.as_bytes()
+            entry.key == key && bytes(&entry.words) == bytes(&words)
         };
-        let index = self.index.find(hash, same).copied().unwrap_or_else(|| {
-            let (index, start) = (self.entries.len(), self.frames.len());
-            self.frames.extend_from_slice(frames);
-            self.entries.push(Entry {
-                key,
-                tally: Tally::default(),
-                frames: start..self.frames.len(),
-                hash,
-            });
+        let known = self.index.find(hash, same).copied().inspect(|_| self.words.truncate(start));
+        let index = known.unwrap_or_else(|| {
+            let index = self.entries.len();
+            self.entries.push(Entry { key, tally: Tally::default(), words, hash });
             self.index.insert_unique(hash, index, |index| self.entries[*index].hash);
             index
         });
@@ -81,10 +98,14 @@ impl Stacks {
     }
 
     pub fn stack_of(&self, entry: &Entry) -> Stack<'_> {
+        let (key, words) = (&entry.key, &self.words[entry.words.clone()]);
+        let [top, user_top] = key.top_lens.map(usize::from);
+        let (frames, tops) = words.split_at(words.len() - top - user_top);
         let mut stack = Stack::default();
-        (stack.frames, stack.link) = (&self.frames[entry.frames.clone()], entry.key.link);
-        (stack.kernel_frames, stack.cut_short) =
-            (entry.key.kernel_frames as usize, entry.key.cut_short);
+        (stack.frames, stack.kernel_frames) = (frames, key.kernel_frames as usize);
+        (stack.link, stack.user_link) = (key.link, key.user_link);
+        (stack.top, stack.user_top) = tops.split_at(top);
+        (stack.cut_short, stack.cause) = (key.cut.is_some(), key.cut.unwrap_or_default());
         stack
     }
 }

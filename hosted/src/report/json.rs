@@ -1,5 +1,6 @@
 //! The report as JSON.
 
+use perfmon_core::record::CutCause;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -116,7 +117,14 @@ impl Report<'_> {
             "event": self.event.map(|id| description.event(id).name.clone()),
             "unnamed": functions.unnamed,
             "with_stack": functions.with_stack,
-            "cut_stacks": functions.cut_short,
+            "cut_stacks": functions.faults.cut(),
+            "cut_causes": {
+                "depth": functions.faults.cut_by(CutCause::Depth),
+                "bounds": functions.faults.cut_by(CutCause::Bounds),
+                "no_frame_pointer": functions.faults.cut_by(CutCause::NoFramePointer),
+                "unknown": functions.faults.cut_by(CutCause::Unknown),
+            },
+            "missing_callers": functions.faults.missing_callers,
             "events": events.collect::<Value>(),
             "derived": self.counts_json(&counts.totals())["derived"],
             "values": values.collect::<Value>(),

@@ -8,6 +8,7 @@ use perfmon_core::record::{Arch, BufferMode, LossCause, SourceKind};
 use super::contents::Report;
 use super::table::{HEADING, WARNING, share};
 use crate::text::{counted, grouped, percent};
+use crate::warnings::stack_faults;
 
 const FEW_SAMPLES: u64 = 100;
 const WARNING_COLUMNS: usize = 89;
@@ -75,7 +76,16 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
         line("Unnamed", format!("{} of samples{hint}", of_samples(functions.unnamed)), none_named)?;
     }
     if functions.with_stack != 0 {
-        line("Stacks", format!("{} cut short", of_samples(functions.cut_short)), false)?;
+        let faults = &functions.faults;
+        let (cut, missing) = (of_samples(faults.cut()), of_samples(faults.missing_callers));
+        let unchecked = if report.has_elf { "" } else { " (--elf lets callers be checked)" };
+        line("Stacks", format!("{cut} cut short, {missing} miss a caller{unchecked}"), false)?;
+        for fault in stack_faults(faults) {
+            let text = format!("{} {}: {}", of_samples(fault.samples), fault.what, fault.cure);
+            textwrap::wrap(&text, WARNING_COLUMNS)
+                .into_iter()
+                .try_for_each(|text| line("", text.into(), false))?;
+        }
     }
     if profile.branches != 0 {
         line(

@@ -50,31 +50,30 @@ impl Tree {
     pub fn new(report: &Report<'_>, symbolizer: &mut Symbolizer<'_>, direction: Direction) -> Self {
         let (mut nodes, mut children, mut path) =
             (vec![Node::default()], HashMap::new(), Vec::new());
-        report.profile.for_each_stack(symbolizer, report.event, |symbolizer, _, entry, places| {
-            path.clear();
-            path.extend(
-                places
-                    .iter()
-                    .flat_map(|place| symbolizer.frames(*place))
-                    .map(|frame| frame.function),
-            );
-            let sampled = if direction == Direction::Down { path.len() - 1 } else { 0 };
-            if direction == Direction::Down {
-                path.reverse();
-            }
-            nodes[0].total += entry.tally;
-            let mut node = 0;
-            for (depth, &function) in path.iter().enumerate() {
-                node = *children.entry((node, function)).or_insert_with(|| {
-                    let child = nodes.len();
-                    nodes[node].children.push(child);
-                    nodes.push(Node { function, ..Node::default() });
-                    child
-                });
-                nodes[node].total += entry.tally;
-                nodes[node].own += if depth == sampled { entry.tally } else { Tally::default() };
-            }
-        });
+        report.profile.for_each_settled(
+            symbolizer,
+            report.event,
+            |symbolizer, _, entry, callers| {
+                symbolizer.functions_of(callers, &mut path);
+                let sampled = if direction == Direction::Down { path.len() - 1 } else { 0 };
+                if direction == Direction::Down {
+                    path.reverse();
+                }
+                nodes[0].total += entry.tally;
+                let mut node = 0;
+                for (depth, &function) in path.iter().enumerate() {
+                    node = *children.entry((node, function)).or_insert_with(|| {
+                        let child = nodes.len();
+                        nodes[node].children.push(child);
+                        nodes.push(Node { function, ..Node::default() });
+                        child
+                    });
+                    nodes[node].total += entry.tally;
+                    nodes[node].own +=
+                        if depth == sampled { entry.tally } else { Tally::default() };
+                }
+            },
+        );
         Self(nodes)
     }
 

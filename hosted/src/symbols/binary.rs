@@ -1,9 +1,11 @@
 //! One ELF file: its segments, symbols and debug information.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use hashbrown::HashMap;
 use object::elf::SHF_EXECINSTR;
 use object::{
     Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable,
@@ -11,9 +13,15 @@ use object::{
 };
 use perfmon_core::record::Arch;
 
+use super::cfi::{Abi, Cfi};
+use super::frames::{Evidence, FrameLayout};
 use super::instructions::{self, Instruction};
+use super::prologues::Flow;
 use super::table::{Candidate, Table};
 use crate::os::files::{folder_of, map, open_regular, path_of};
+
+/// Of a longer function, the code is not read.
+const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 
 /// A loadable segment.
 #[derive(Clone, Copy)]
@@ -41,6 +49,10 @@ pub struct Binary {
     debug_file: Option<Box<Binary>>,
     symbols: OnceCell<Table<SymbolIndex>>,
     dwarf: OnceCell<Option<addr2line::Loader>>,
+    cfi: OnceCell<Option<Cfi>>,
+    /// By the function's first address.
+    flows: RefCell<HashMap<u64, Flow>>,
+    frame_layouts: RefCell<HashMap<u64, Option<FrameLayout>>>,
 }
 
 impl Binary {
@@ -78,6 +90,9 @@ impl Binary {
             debug_file: None,
             symbols: OnceCell::new(),
             dwarf: OnceCell::new(),
+            cfi: OnceCell::new(),
+            flows: RefCell::default(),
+            frame_layouts: RefCell::default(),
         })
     }
 
@@ -153,14 +168,57 @@ impl Binary {
         self.elf.symbol_by_name_bytes(name).map(|symbol| symbol.address())
     }
 
-    /// Whether the instruction that holds `address` is known not to be an AArch64 call.
+    fn code(&self, range: Range<u64>) -> Option<&'static [u8]> {
+        let rest = self.bytes.get(self.offset_of_address(range.start)? as usize..)?;
+        rest.get(..range.end.checked_sub(range.start)? as usize)
+    }
+
+    /// The call whose last byte is at `address`, with its target if that is in the instruction.
+    pub fn call_ending_at(&self, address: u64) -> Option<Option<u64>> {
+        let end = address.checked_add(1)?;
+        instructions::call_before(self.elf.architecture(), end, |start| self.code(start..end))
+    }
+
+    /// Whether the instruction that ends at `address` is known not to be a call.
     pub fn rules_out_call_at(&self, address: u64) -> bool {
-        let bytes = self
-            .offset_of_address(address & !3)
-            .and_then(|offset| self.bytes.get(offset as usize..)?.first_chunk());
-        let is_call = |word: u32| word >> 26 == 0b10_0101 || word & 0xfeff_f000 == 0xd63f_0000;
-        self.elf.architecture() == Architecture::Aarch64
-            && bytes.is_some_and(|bytes| !is_call(u32::from_le_bytes(*bytes)))
+        Abi::of(self.elf.architecture()).is_some()
+            && self.offset_of_address(address).is_some()
+            && self.call_ending_at(address).is_none()
+    }
+
+    /// The unwind tables, if the architecture is known.
+    pub fn cfi(&self) -> Option<&Cfi> {
+        let files = [self].into_iter().chain(self.debug_file.as_deref()).map(|file| &file.elf);
+        self.cfi.get_or_init(|| Some(Cfi::new(Abi::of(self.elf.architecture())?, files))).as_ref()
+    }
+
+    /// What the stack frame is like at `address`, if that can be told.
+    pub fn frame_layout_at(&self, address: u64) -> Option<FrameLayout> {
+        let mut known = self.frame_layouts.borrow_mut();
+        known.entry(address).or_insert_with(|| self.find_frame_layout(address)).clone()
+    }
+
+    fn find_frame_layout(&self, address: u64) -> Option<FrameLayout> {
+        let architecture = self.elf.architecture();
+        let word_size = Abi::of(architecture)?.word_size;
+        let (function, rows) = match self.cfi()?.function_at(address) {
+            Some((function, rows)) => (function, Some(rows)),
+            None => {
+                // GCC's cold part of a function starts in the middle of its frame.
+                let is_whole = |name| memchr::memmem::find(name, b".cold").is_none();
+                (self.symbol_with_range(address).filter(|(_, name)| is_whole(name))?.0, None)
+            }
+        };
+        let code =
+            self.code(function.clone()).filter(|it| it.len() as u64 <= MAX_FUNCTION_BYTES)?;
+        let mut flows = self.flows.borrow_mut();
+        let flow = flows.entry(function.start).or_insert_with(|| {
+            let mut decoded = Vec::new();
+            instructions::decode(architecture, function.start, code, &mut decoded);
+            Flow::new(&function, &decoded, word_size)
+        });
+        let entry_point = self.elf.entry();
+        FrameLayout::new(Evidence { architecture, function, rows, flow, entry_point }, address)
     }
 
     /// The instructions of every section of code, by address.
@@ -192,11 +250,16 @@ impl Binary {
 
     /// The name of the symbol that holds `address`, as it is stored.
     pub fn symbol_at(&self, address: u64) -> Option<&'static [u8]> {
+        self.symbol_with_range(address).map(|(_, name)| name)
+    }
+
+    fn symbol_with_range(&self, address: u64) -> Option<(Range<u64>, &'static [u8])> {
         let (elf, table) = self.symbol_table()?;
         let symbols = self.symbols.get_or_init(|| {
             Table::new(table.symbols().filter_map(|symbol| candidate(elf, &symbol)).collect())
         });
-        table.symbol_by_index(symbols.find(address)?).ok()?.name_bytes().ok()
+        let (range, index) = symbols.find_with_range(address)?;
+        Some((range, table.symbol_by_index(index).ok()?.name_bytes().ok()?))
     }
 
     /// The functions at `address`, the innermost inlined one first.

@@ -1,44 +1,311 @@
 //! Turns what a sample recorded of its stack into its callers.
+//!
+//! A walk of frame pointers skips the caller of every function that has no frame just then. For
+//! the innermost one, the link register or the top of the stack has it. Any other is a gap.
 
-use perfmon_core::record::{Privilege, Stack};
+use perfmon_core::record::{Address, Arch, CutCause, Privilege, Stack};
 
+use super::frames::FrameLayout;
 use super::{Origin, Symbolizer};
+
+/// The usual widths of AArch64 addresses. Pointer authentication signs the bits above.
+const ADDRESS_BITS: [u32; 2] = [48, 39];
+
+/// The sampled function, or one of its callers.
+#[derive(Clone, Copy)]
+pub struct Call {
+    /// The PC or the return address, as it ran.
+    pub address: u64,
+    /// An index into [`Symbolizer::places`].
+    pub place: usize,
+    /// The next in the stack is not its caller, but lies further out.
+    pub misses_caller: bool,
+}
+
+/// An entry of a stack as it is shown.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Step {
+    Place(usize),
+    /// Stands for callers that are not known.
+    Mark(&'static str),
+}
+
+/// A settled stack.
+#[derive(Default)]
+pub struct Callers {
+    /// Innermost first. There is at least one.
+    pub calls: Vec<Call>,
+    /// Why it ends before the outermost function, if it does.
+    pub cut: Option<CutCause>,
+}
+
+impl Callers {
+    pub fn has_gap(&self) -> bool {
+        self.calls.iter().any(|call| call.misses_caller)
+    }
+
+    /// Innermost first, with a mark for each gap and one as the root of a cut stack.
+    pub fn steps(&self) -> impl Iterator<Item = Step> {
+        let calls = self.calls.iter().flat_map(|call| {
+            let gap = call.misses_caller.then_some(Step::Mark("[missing caller]"));
+            [Step::Place(call.place)].into_iter().chain(gap)
+        });
+        calls.chain(self.cut.map(|_| Step::Mark("[cut short]")))
+    }
+}
+
+/// The kernel's or the user's part of a recorded stack.
+struct Part<'a> {
+    origin: Origin,
+    pc: u64,
+    link: Option<u64>,
+    top: &'a [Address],
+    frames: &'a [Address],
+}
+
+/// What the code says of the place where a part ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    /// Nothing called it.
+    Outermost,
+    /// It has a caller, which a function with no frame pointer hides.
+    Frameless,
+    /// It has a caller.
+    Called,
+    Unknown,
+}
 
 impl Symbolizer<'_> {
     /// Fills `places` with a sample's own and its callers', innermost first.
     pub fn stack(&mut self, origin: Origin, pc: u64, stack: &Stack<'_>, places: &mut Vec<usize>) {
+        let mut callers = Callers::default();
+        self.settle(origin, pc, stack, &mut callers);
         places.clear();
-        places.push(self.place(origin, pc));
-        let first_frame = stack.frames.first().map(|frame| frame.get());
-        if let Some(link) = stack.link.filter(|link| Some(*link) != first_frame) {
-            let caller = self.place(origin, link.wrapping_sub(1));
-            places.extend(self.is_missing_caller(caller, places[0]).then_some(caller));
+        places.extend(callers.calls.iter().map(|call| call.place));
+    }
+
+    /// Fills `callers` with the stack of a sample at `pc`.
+    pub fn settle(&mut self, origin: Origin, pc: u64, stack: &Stack<'_>, callers: &mut Callers) {
+        let Callers { calls, cut } = callers;
+        calls.clear();
+        let Stack { frames, link, top, cut_short, .. } = *stack;
+        if frames.is_empty() && link.is_none() && top.is_empty() && !cut_short {
+            *cut = None;
+            return calls.push(self.call_at(origin, pc, pc));
         }
-        let frames = stack.frames.iter().enumerate().filter(|(_, frame)| frame.get() != 0);
-        for (index, frame) in frames {
-            let privilege = match origin.privilege {
-                Privilege::Kernel if index >= stack.kernel_frames => Privilege::User,
-                same => same,
-            };
-            // A return address lies after its call, perhaps in the next function. Where user code
-            // entered the kernel is no return address.
-            let entry = privilege != origin.privilege && index == stack.kernel_frames;
-            places.push(self.place(
-                Origin { privilege, ..origin },
-                frame.get().wrapping_sub(u64::from(!entry)),
-            ));
+        let (frames, user) = match origin.privilege {
+            Privilege::Kernel => frames.split_at(stack.kernel_frames.min(frames.len())),
+            _ => (frames, &[][..]),
+        };
+        // Linux tells only of a walk that reached its limit.
+        let cause = if self.description.is_from_linux() { CutCause::Depth } else { stack.cause };
+        let recorded = cut_short.then_some(cause);
+
+        let mut end = self.add_part(&Part { origin, pc, link, top, frames }, calls);
+        if let [entry, frames @ ..] = user {
+            let ends_early = end == End::Called && recorded.is_some_and(|it| it != CutCause::Depth);
+            if let Some(last) = calls.last_mut() {
+                last.misses_caller = end == End::Frameless || ends_early;
+            }
+            let origin = Origin { privilege: Privilege::User, ..origin };
+            let (pc, link, top) = (entry.get(), stack.user_link, stack.user_top);
+            end = self.add_part(&Part { origin, pc, link, top, frames }, calls);
+        }
+        *cut = match (recorded, end) {
+            (Some(CutCause::Depth), _) => recorded,
+            (_, End::Outermost) => None,
+            (_, End::Frameless) => Some(CutCause::NoFramePointer),
+            (_, End::Called | End::Unknown) => recorded,
+        };
+    }
+
+    /// Fills `functions` with those of `callers`, with inlined ones and marks, innermost first.
+    pub fn functions_of(&mut self, callers: &Callers, functions: &mut Vec<usize>) {
+        functions.clear();
+        for step in callers.steps() {
+            match step {
+                Step::Place(place) => {
+                    functions.extend(self.frames(place).iter().map(|frame| frame.function))
+                }
+                Step::Mark(name) => functions.push(self.function_of_mark(name)),
+            }
         }
     }
 
-    /// Once a function has made a call, its link register points into itself or holds anything.
-    fn is_missing_caller(&self, caller: usize, sampled: usize) -> bool {
-        let (caller, sampled) = (&self.places[caller], &self.places[sampled]);
-        caller.function != sampled.function
-            && self.functions[caller.function].named
-            && self.functions[sampled.function].named
-            && !caller
-                .binary
-                .as_ref()
-                .is_some_and(|(binary, address)| binary.rules_out_call_at(*address))
+    pub fn function_of_mark(&mut self, name: &str) -> usize {
+        let module = self.modules.insert_full("[unknown]".into()).0;
+        self.unnamed(module, name.into())
+    }
+
+    fn add_part(&mut self, part: &Part<'_>, calls: &mut Vec<Call>) -> End {
+        let (first, sampled) = (calls.len(), self.call_at(part.origin, part.pc, part.pc));
+        calls.push(sampled);
+        for frame in part.frames.iter().filter(|frame| frame.get() != 0) {
+            calls.push(self.call_before(part, frame.get()));
+        }
+        // Linux unwinds its own kernel by tables.
+        if self.description.is_from_linux() && part.origin.privilege == Privilege::Kernel {
+            return End::Unknown;
+        }
+        let walked = calls.get(first + 1).copied();
+        let found = match self.layout_at(sampled) {
+            Some(layout) if layout.has_record => None,
+            Some(layout) => self.recorded_caller(part, sampled, &layout),
+            None => self.caller_by_names(part, sampled, walked),
+        };
+        if let Some(caller) = found.filter(|caller| !self.repeats(*caller, sampled, walked)) {
+            calls.insert(first + 1, caller);
+        }
+        self.mark_gaps(calls, first, found.is_some())
+    }
+
+    /// Marks the gaps in the part that starts at `first`, and drops what follows the entry point.
+    fn mark_gaps(&self, calls: &mut Vec<Call>, first: usize, first_is_settled: bool) -> End {
+        // Since the last return address that is sure, a function may have spoilt the frame pointer.
+        let mut spoilt = false;
+        for index in first..calls.len() {
+            let (call, next) = (calls[index], calls.get(index + 1).copied());
+            let Some(layout) = self.layout_at(call) else { continue };
+            let is_settled = index == first && first_is_settled;
+            let follows_settled = index == first + 1 && first_is_settled;
+            spoilt = layout.reuses_frame_pointer || (spoilt && follows_settled);
+            if layout.is_outermost && next.is_none_or(|it| self.places[it.place].binary.is_none()) {
+                calls.truncate(index + 1);
+                return End::Outermost;
+            }
+            let Some(next) = next else {
+                return match (layout.returns, layout.has_record) {
+                    (true, false) => End::Frameless,
+                    (_, true) if spoilt => End::Frameless,
+                    (true, true) => End::Called,
+                    // Assembly that calls and never returns starts a CPU, a thread or a trap.
+                    (false, false) if index != first && !layout.has_cfi() => End::Outermost,
+                    (false, _) => End::Unknown,
+                };
+            };
+            // A kernel's own walker may know more than frame pointers tell.
+            calls[index].misses_caller =
+                !layout.has_record && !is_settled && !self.calls_directly(next, call, &layout);
+        }
+        End::Unknown
+    }
+
+    /// The caller of a function with no frame record, if the sample recorded it.
+    fn recorded_caller(
+        &mut self,
+        part: &Part<'_>,
+        sampled: Call,
+        layout: &FrameLayout,
+    ) -> Option<Call> {
+        let top = |index: usize| part.top.get(index).map(|word| word.get());
+        for address in layout.return_addresses(part.link, top).filter(|address| *address != 0) {
+            let caller = self.call_before(part, address);
+            // After a call, the link register points into the function that made it.
+            let is_stale = Some(address) == part.link
+                && layout.link_may_be_stale
+                && self.is_in(caller, sampled, layout);
+            if !is_stale && self.may_call(caller, sampled, layout) {
+                return Some(caller);
+            }
+        }
+        if layout.has_cfi() && layout.returns {
+            return None;
+        }
+        // Its place is not known, so only a call of this very function will do.
+        part.top.iter().find_map(|word| {
+            let caller = self.call_before(part, word.get());
+            self.calls_directly(caller, sampled, layout).then_some(caller)
+        })
+    }
+
+    /// With no code to read, a link register that points into another function is the caller.
+    fn caller_by_names(
+        &mut self,
+        part: &Part<'_>,
+        sampled: Call,
+        walked: Option<Call>,
+    ) -> Option<Call> {
+        let caller = self.call_before(part, part.link?);
+        let [outer, inner] = [caller, sampled].map(|call| self.places[call.place].function);
+        let follows_no_call = (self.places[caller.place].binary.as_ref())
+            .is_some_and(|(binary, linked)| binary.rules_out_call_at(*linked));
+        let is_caller = walked.is_none_or(|walked| walked.address != caller.address)
+            && outer != inner
+            && self.functions[outer].named
+            && self.functions[inner].named
+            && !follows_no_call;
+        is_caller.then_some(caller)
+    }
+
+    /// Whether the walk has `caller` already. In recursion the same address rightly comes twice.
+    fn repeats(&self, caller: Call, sampled: Call, walked: Option<Call>) -> bool {
+        walked.is_some_and(|walked| walked.address == caller.address)
+            && self.layout_at(sampled).is_some_and(|layout| {
+                self.calls_directly(caller, sampled, &layout)
+                    && !self.is_in(caller, sampled, &layout)
+                    && !layout.jumps_out
+            })
+    }
+
+    /// Whether the instruction at `caller` is a call that can lead to `callee`.
+    fn may_call(&self, caller: Call, callee: Call, layout: &FrameLayout) -> bool {
+        let Some((binary, linked)) = &self.places[caller.place].binary else {
+            return layout.has_cfi() && layout.returns;
+        };
+        let was_called = layout.returns || layout.jumps_out || layout.has_cfi();
+        match binary.call_ending_at(*linked) {
+            None => false,
+            Some(_) if self.calls_directly(caller, callee, layout) => true,
+            Some(None) => was_called,
+            Some(Some(target)) => {
+                was_called && binary.frame_layout_at(target).is_none_or(|target| target.jumps_out)
+            }
+        }
+    }
+
+    fn calls_directly(&self, caller: Call, callee: Call, layout: &FrameLayout) -> bool {
+        let target = (self.places[caller.place].binary.as_ref())
+            .and_then(|(binary, linked)| binary.call_ending_at(*linked)?);
+        self.share_a_file(caller, callee) && target.is_some_and(|it| layout.function.contains(&it))
+    }
+
+    /// Whether `call` lies in the function of `other`, whose layout is given.
+    fn is_in(&self, call: Call, other: Call, layout: &FrameLayout) -> bool {
+        self.share_a_file(call, other)
+            && layout.function.contains(&self.places[call.place].link_address())
+    }
+
+    fn share_a_file(&self, one: Call, other: Call) -> bool {
+        let file = |call: Call| self.places[call.place].binary.as_ref().map(|(file, _)| &file.path);
+        file(one) == file(other)
+    }
+
+    fn layout_at(&self, call: Call) -> Option<FrameLayout> {
+        let (binary, linked) = self.places[call.place].binary.as_ref()?;
+        binary.frame_layout_at(*linked)
+    }
+
+    fn call_at(&mut self, origin: Origin, address: u64, instruction: u64) -> Call {
+        let place = self.place(origin, instruction);
+        Call { address, place, misses_caller: false }
+    }
+
+    /// A return address lies after its call, perhaps in the next function.
+    fn call_before(&mut self, part: &Part<'_>, address: u64) -> Call {
+        let plain = self.call_at(part.origin, address, address.wrapping_sub(1));
+        if self.description.arch != Arch::Aarch64 || self.places[plain.place].binary.is_some() {
+            return plain;
+        }
+        let unsigned = ADDRESS_BITS.map(|bits| {
+            let signature = u64::MAX << bits;
+            address & !signature | part.pc & signature
+        });
+        let mut changed = unsigned.into_iter().filter(|unsigned| *unsigned != address);
+        let stripped = changed.find_map(|address| {
+            let call = self.call_at(part.origin, address, address.wrapping_sub(1));
+            let (binary, linked) = self.places[call.place].binary.as_ref()?;
+            binary.call_ending_at(*linked).map(|_| call)
+        });
+        stripped.unwrap_or(plain)
     }
 }

@@ -1,6 +1,6 @@
-//! Decodes machine code as far as its flow and its effect on interrupts go.
+//! Decodes machine code as far as its flow and its effects on interrupts and the stack go.
 
-use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind};
+use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register};
 use object::Architecture;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,20 +19,41 @@ pub enum Effect {
     Return,
 }
 
+/// The stack pointer is followed on x86 alone, where it leads to the return address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StackEffect {
+    None,
+    /// Lowers the stack pointer by so many bytes.
+    Grow(i32),
+    /// Changes it by an amount that is not in the instruction.
+    SetStackPointer,
+    /// From the stack pointer.
+    SetFramePointer,
+    SaveLink,
+    /// Loads these from the stack.
+    Restore {
+        frame_pointer: bool,
+        link: bool,
+    },
+}
+
 #[derive(Clone, Copy)]
 pub struct Instruction {
     pub address: u64,
     pub effect: Effect,
+    pub stack_effect: StackEffect,
 }
 
 /// Adds the instructions of `code`, which starts at `start`, if its architecture is known.
 pub fn decode(architecture: Architecture, start: u64, code: &[u8], out: &mut Vec<Instruction>) {
-    let mut add = |address, effect| out.push(Instruction { address, effect });
+    let mut add =
+        |address, effect, stack_effect| out.push(Instruction { address, effect, stack_effect });
     match architecture {
         Architecture::Aarch64 => {
             for (index, word) in code.as_chunks().0.iter().enumerate() {
                 let address = start.wrapping_add(4 * index as u64);
-                add(address, aarch64(address, u32::from_le_bytes(*word)));
+                let word = u32::from_le_bytes(*word);
+                add(address, aarch64(address, word), aarch64_stack(word));
             }
         }
         Architecture::Riscv32 | Architecture::Riscv64 => {
@@ -44,17 +65,72 @@ pub fn decode(architecture: Architecture, start: u64, code: &[u8], out: &mut Vec
                     Some(_) => (riscv(address, word, previous), 4),
                     None => (riscv_compressed(address, word), 2),
                 };
-                add(address, effect);
+                add(address, effect, riscv_stack(word, architecture == Architecture::Riscv64));
                 (rest, address, previous) = (&rest[len..], address.wrapping_add(len as u64), word);
             }
         }
         Architecture::X86_64 | Architecture::X86_64_X32 | Architecture::I386 => {
             let bits = if architecture == Architecture::I386 { 32 } else { 64 };
             for instruction in Decoder::with_ip(bits, code, start, DecoderOptions::NONE) {
-                add(instruction.ip(), x86(&instruction));
+                add(instruction.ip(), x86(&instruction), x86_stack(&instruction));
             }
         }
         _ => {}
+    }
+}
+
+/// The call that ends at `end`, with its target if it has one. `code_from` gives the bytes from an
+/// address up to `end`.
+pub fn call_before<'a>(
+    architecture: Architecture,
+    end: u64,
+    code_from: impl Fn(u64) -> Option<&'a [u8]>,
+) -> Option<Option<u64>> {
+    // The bytes to decode, and how many of them the call is. RISC-V's far call has two instructions.
+    let lengths: &[(u64, u64)] = match architecture {
+        Architecture::Aarch64 => &[(4, 4)],
+        Architecture::Riscv32 | Architecture::Riscv64 => &[(8, 4), (4, 4), (2, 2)],
+        _ => &[(5, 5), (2, 2), (3, 3), (4, 4), (6, 6), (7, 7)],
+    };
+    let mut decoded = Vec::new();
+    lengths.iter().find_map(|(all, own)| {
+        let start = end.checked_sub(*all)?;
+        decoded.clear();
+        decode(architecture, start, code_from(start)?, &mut decoded);
+        match *decoded.last()? {
+            Instruction { address, effect: Effect::Call(to), .. } if address == end - own => {
+                Some(to)
+            }
+            _ => None,
+        }
+    })
+}
+
+fn x86_stack(instruction: &iced_x86::Instruction) -> StackEffect {
+    let register = |operand| match instruction.op_kind(operand) {
+        OpKind::Register => instruction.op_register(operand),
+        _ => Register::None,
+    };
+    let is_stack_pointer = |operand| matches!(register(operand), Register::RSP | Register::ESP);
+    let to_frame_pointer = matches!(register(0), Register::RBP | Register::EBP);
+    let immediate = instruction.try_immediate(1).ok().map(|bytes| bytes as i32);
+    let word_size = if instruction.code_size() == iced_x86::CodeSize::Code64 { 8 } else { 4 };
+    let restore = StackEffect::Restore { frame_pointer: true, link: false };
+    match (instruction.mnemonic(), immediate) {
+        (Mnemonic::Leave, _) => restore,
+        (Mnemonic::Pop, _) if to_frame_pointer => restore,
+        (Mnemonic::Mov, _) if to_frame_pointer && is_stack_pointer(1) => {
+            StackEffect::SetFramePointer
+        }
+        (Mnemonic::Push | Mnemonic::Pushfd | Mnemonic::Pushfq, _) => StackEffect::Grow(word_size),
+        (Mnemonic::Pop | Mnemonic::Popfd | Mnemonic::Popfq, _) => StackEffect::Grow(-word_size),
+        (Mnemonic::Pushad, _) => StackEffect::Grow(8 * word_size),
+        (Mnemonic::Popad, _) => StackEffect::Grow(-8 * word_size),
+        (Mnemonic::Cmp | Mnemonic::Test, _) => StackEffect::None,
+        _ if !is_stack_pointer(0) => StackEffect::None,
+        (Mnemonic::Sub, Some(bytes)) => StackEffect::Grow(bytes),
+        (Mnemonic::Add, Some(bytes)) => StackEffect::Grow(bytes.wrapping_neg()),
+        _ => StackEffect::SetStackPointer,
     }
 }
 
@@ -115,6 +191,56 @@ fn aarch64(address: u64, word: u32) -> Effect {
         _ if is(RET) => Effect::Return,
         _ if is(BRANCH_TO_REGISTER) => Effect::Jump(None),
         _ => Effect::None,
+    }
+}
+
+fn aarch64_stack(word: u32) -> StackEffect {
+    const FRAME_POINTER: u32 = 29;
+    const LINK: u32 = 30;
+    // Each is a mask and what the masked bits are. All have the stack pointer as their base.
+    const ADD_TO_FRAME_POINTER: (u32, u32) = (0xff80_03ff, 0x9100_03fd);
+    const LDP_STP: (u32, u32) = (0xfe00_03e0, 0xa800_03e0);
+    const LDR_STR: (u32, u32) = (0xfe80_03e0, 0xf800_03e0);
+
+    let is = |(mask, value): (u32, u32)| word & mask == value;
+    let moves = |register| {
+        (is(LDP_STP) || is(LDR_STR)) && bits(word, 0, 5) == register
+            || is(LDP_STP) && bits(word, 10, 5) == register
+    };
+    let (frame_pointer, link, is_load) =
+        (moves(FRAME_POINTER), moves(LINK), bits(word, 22, 1) == 1);
+    match word {
+        _ if is(ADD_TO_FRAME_POINTER) => StackEffect::SetFramePointer,
+        _ if is_load && (frame_pointer || link) => StackEffect::Restore { frame_pointer, link },
+        _ if link => StackEffect::SaveLink,
+        _ => StackEffect::None,
+    }
+}
+
+/// `word` may be a compressed instruction.
+fn riscv_stack(word: u32, is_64_bit: bool) -> StackEffect {
+    // Each is a mask and what the masked bits are. All have the stack pointer as their base.
+    const ADDI_S0: (u32, u32) = (0x000f_ffff, 0x0001_0413);
+    const C_ADDI4SPN_S0: (u32, u32) = (0xffff_e01f, 0x0000_0000);
+    const SW_RA: (u32, u32) = (0x01ff_f07f, 0x0011_2023);
+    const C_SWSP_RA: (u32, u32) = (0xffff_e07f, 0x0000_c006);
+    const LW: (u32, u32) = (0x000f_f07f, 0x0001_2003);
+    const C_LWSP: (u32, u32) = (0xffff_e003, 0x0000_4002);
+    const S0: u32 = 8;
+
+    let is = |(mask, value): (u32, u32)| word & mask == value;
+    // One more bit makes a load or store of a word one of a doubleword.
+    let either = |(mask, value): (u32, u32), (short_mask, short_value): (u32, u32)| {
+        let wide = u32::from(is_64_bit);
+        is((mask, value | wide << 12)) || is((short_mask, short_value | wide << 13))
+    };
+    let loaded = either(LW, C_LWSP).then_some(bits(word, 7, 5));
+    match loaded {
+        Some(S0) => StackEffect::Restore { frame_pointer: true, link: false },
+        Some(RISCV_RA) => StackEffect::Restore { frame_pointer: false, link: true },
+        _ if either(SW_RA, C_SWSP_RA) => StackEffect::SaveLink,
+        _ if is(ADDI_S0) || is(C_ADDI4SPN_S0) && word != 0 => StackEffect::SetFramePointer,
+        _ => StackEffect::None,
     }
 }
 

@@ -2,9 +2,12 @@
 
 mod binary;
 mod callers;
+mod cfi;
 mod files;
+mod frames;
 mod instructions;
 mod kallsyms;
+mod prologues;
 mod table;
 
 use std::ops::Range;
@@ -13,6 +16,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 pub use binary::Binary;
+pub use callers::{Callers, Step};
 use files::Files;
 pub use files::Options;
 use hashbrown::HashMap;

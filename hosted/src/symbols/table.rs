@@ -47,9 +47,13 @@ impl<T: Copy> Table<T> {
     }
 
     pub fn find(&self, address: u64) -> Option<T> {
-        let (_, end, name) =
+        self.find_with_range(address).map(|(_, name)| name)
+    }
+
+    pub fn find_with_range(&self, address: u64) -> Option<(std::ops::Range<u64>, T)> {
+        let (start, end, name) =
             self.0[..self.0.partition_point(|(start, ..)| *start <= address)].last()?;
-        (address < *end).then_some(*name)
+        (address < *end).then_some((*start..*end, *name))
     }
 }
 

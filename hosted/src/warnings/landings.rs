@@ -46,12 +46,12 @@ impl Landings {
     }
 
     fn add_opening(&mut self, flow: &Flow<'_>, start: usize) {
-        let Instruction { address, effect } = flow.code[start];
+        let Instruction { address, effect, .. } = flow.code[start];
         let opening = Opening { address, is_system_call: effect == Effect::SystemCall };
         // An interrupt that waited through a system call is taken before any user instruction.
         let steps = if opening.is_system_call { 1 } else { LANDING_STEPS };
         flow.walk(start, steps, |index, _| {
-            let Instruction { address, effect } = flow.code[index];
+            let Instruction { address, effect, .. } = flow.code[index];
             // A loop of its own gathers samples by running.
             let lands = !flow.is_in_loop_without(index, start);
             if lands {
@@ -63,7 +63,7 @@ impl Landings {
 
     fn add_wait(&mut self, flow: &Flow<'_>, start: usize) {
         flow.walk(start, IDLE_STEPS, |index, called| {
-            let Instruction { address, effect } = flow.code[index];
+            let Instruction { address, effect, .. } = flow.code[index];
             match effect {
                 Effect::Unmask => *self.after_wait.entry(address).or_default() |= !called,
                 Effect::Call(_) => {
@@ -119,7 +119,7 @@ impl<'a> Flow<'a> {
         let mut seen = HashSet::new();
         let mut queue = VecDeque::from([(start, steps, Vec::new())]);
         while let Some((index, left, mut calls)) = queue.pop_front() {
-            let Instruction { address, effect } = self.code[index];
+            let Instruction { address, effect, .. } = self.code[index];
             let next: Vec<_> = match effect {
                 Effect::Branch(to) => self.index_of(to).into_iter().chain([index + 1]).collect(),
                 Effect::Jump(to) => to.and_then(|to| self.index_of(to)).into_iter().collect(),

@@ -6,6 +6,7 @@ mod finding;
 mod landings;
 mod late;
 mod masked;
+mod stacks;
 mod stopped;
 
 use std::fmt;
@@ -14,6 +15,7 @@ use finding::Finding;
 pub use late::missed_ticks;
 use perfmon_core::EventId;
 use serde::ser::SerializeStruct;
+pub use stacks::stack_faults;
 
 use crate::profile::Profile;
 use crate::symbols::Symbolizer;
@@ -25,6 +27,8 @@ pub enum Warning {
     Late(late::Late),
     /// The source looks blind to code that masks interrupts.
     Masked(masked::Blind),
+    /// Many stacks are cut short or miss a caller.
+    Stacks(stacks::Broken),
 }
 
 impl Warning {
@@ -33,6 +37,7 @@ impl Warning {
             Self::Stopped(finding) => ("stopped", finding),
             Self::Late(finding) => ("late", finding),
             Self::Masked(finding) => ("masked", finding),
+            Self::Stacks(finding) => ("stacks", finding),
         }
     }
 
@@ -80,6 +85,7 @@ pub fn find(
         stopped::find(profile, description, event).map(Warning::Stopped),
         late::find(profile, symbolizer, event).map(Warning::Late),
         masked::find(profile, symbolizer, event).map(Warning::Masked),
+        stacks::find(profile, symbolizer, event).map(Warning::Stacks),
     ];
     found.into_iter().flatten().collect()
 }

@@ -315,10 +315,14 @@ fn the_caller_tells_an_idle_loop_from_others_that_unmask_through_the_same_functi
     static IDLE: [Address; 1] = [Address::new(0x108)];
     static OTHER: [Address; 1] = [Address::new(0x1f0)];
     // `bl wait; bl unmask`, as an unoptimised kernel has it.
-    let code = [words(&[0x9400_0040, 0x9400_007f]), words(&[WFI, RET]), words(&[DAIFCLR, RET])];
+    let mut caller = [NOP; 60];
+    caller[..2].copy_from_slice(&[0x9400_0040, 0x9400_007f]);
+    // Another `bl unmask`, far from the wait.
+    caller[59] = 0x9400_0045;
+    let code = [words(&caller), words(&[WFI, RET]), words(&[DAIFCLR, RET])];
     let called_from = |frames| {
         let mut run = pile(Arch::Aarch64, &[&code[0], &code[1], &code[2]], 0x180);
-        run.sample.stack.frames = frames;
+        (run.sample.stack.frames, run.sample.stack.kernel_frames) = (frames, 1);
         run.samples(50, 0x304, 1).kinds()
     };
     assert_eq!(called_from(&IDLE), NONE);

@@ -1,0 +1,299 @@
+//! DWARF call frame information (CFI): for each instruction, where its function's caller is.
+//!
+//! The index of functions is made once, and a function's rows when it is first asked for. A row
+//! keeps the rules for the stack pointer, the frame pointer and the return address, which are all
+//! that compilers' code needs to go from a frame to its caller's.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, Register, RegisterRule, UnwindContext, UnwindSection, UnwindTableRow, Vendor,
+};
+use hashbrown::HashMap;
+use object::{Architecture, Object, ObjectSection};
+
+type Bytes = EndianSlice<'static, LittleEndian>;
+
+/// What unwinding needs to know of an architecture.
+#[derive(Clone, Copy)]
+pub struct Abi {
+    pub word_size: u8,
+    /// A call leaves its return address in a register, and not on the stack.
+    pub has_link_register: bool,
+    stack_pointer: Register,
+    frame_pointer: Register,
+    vendor: Vendor,
+}
+
+impl Abi {
+    pub fn of(architecture: Architecture) -> Option<Self> {
+        use gimli::{AArch64, RiscV, X86, X86_64};
+        let (word_size, has_link_register, stack_pointer, frame_pointer) = match architecture {
+            Architecture::X86_64 => (8, false, X86_64::RSP, X86_64::RBP),
+            Architecture::I386 => (4, false, X86::ESP, X86::EBP),
+            Architecture::Aarch64 => (8, true, AArch64::SP, AArch64::X29),
+            Architecture::Riscv64 => (8, true, RiscV::SP, RiscV::S0),
+            Architecture::Riscv32 => (4, true, RiscV::SP, RiscV::S0),
+            _ => return None,
+        };
+        // Pointer authentication has an instruction of its own in the tables.
+        let vendor =
+            if architecture == Architecture::Aarch64 { Vendor::AArch64 } else { Vendor::Default };
+        Some(Self { word_size, has_link_register, stack_pointer, frame_pointer, vendor })
+    }
+}
+
+/// The canonical frame address: the stack pointer before the call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cfa {
+    StackPointer(i64),
+    FramePointer(i64),
+    /// It takes another register, or an expression.
+    Other,
+}
+
+/// Where the caller's value of a register is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// Nowhere. For the return address, this marks the outermost frame.
+    Undefined,
+    Unchanged,
+    /// In memory, at this offset from the CFA.
+    Saved(i64),
+    /// In another register, or where an expression says.
+    Other,
+}
+
+/// The registers that unwinding follows, as far as they are known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Registers {
+    pub stack_pointer: Option<u64>,
+    pub frame_pointer: Option<u64>,
+    pub link: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub cfa: Cfa,
+    pub return_address: Rule,
+    pub frame_pointer: Rule,
+}
+
+impl Row {
+    fn new(row: &UnwindTableRow<usize>, return_address: Register, abi: Abi) -> Self {
+        let cfa = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } if register == abi.stack_pointer => {
+                Cfa::StackPointer(offset)
+            }
+            CfaRule::RegisterAndOffset { register, offset } if register == abi.frame_pointer => {
+                Cfa::FramePointer(offset)
+            }
+            _ => Cfa::Other,
+        };
+        let rule = |register| match row.register(register) {
+            None | Some(RegisterRule::SameValue) => Rule::Unchanged,
+            Some(RegisterRule::Undefined) => Rule::Undefined,
+            Some(RegisterRule::Offset(offset)) => Rule::Saved(offset),
+            Some(_) => Rule::Other,
+        };
+        Self { cfa, return_address: rule(return_address), frame_pointer: rule(abi.frame_pointer) }
+    }
+
+    /// Unwinds one frame: the return address, which may be signed, and the caller's registers.
+    /// `read` gives the word at an address.
+    pub fn step(
+        &self,
+        registers: Registers,
+        mut read: impl FnMut(u64) -> Option<u64>,
+    ) -> Option<(u64, Registers)> {
+        let cfa = match self.cfa {
+            Cfa::StackPointer(by) => registers.stack_pointer.map(|at| at.wrapping_add_signed(by)),
+            Cfa::FramePointer(by) => registers.frame_pointer.map(|at| at.wrapping_add_signed(by)),
+            Cfa::Other => None,
+        };
+        let mut recover = |rule, present| match rule {
+            Rule::Unchanged => present,
+            Rule::Saved(offset) => read(cfa?.wrapping_add_signed(offset)),
+            Rule::Undefined | Rule::Other => None,
+        };
+        let return_address = recover(self.return_address, registers.link)?;
+        let frame_pointer = recover(self.frame_pointer, registers.frame_pointer);
+        Some((return_address, Registers { stack_pointer: cfa, frame_pointer, link: None }))
+    }
+}
+
+/// One function's rows, each with its first address.
+#[derive(Default)]
+pub struct Rows {
+    rows: Vec<(u64, Row)>,
+    /// Some row finds the CFA by the frame pointer.
+    pub uses_frame_pointer: bool,
+}
+
+impl Rows {
+    pub fn at(&self, address: u64) -> Option<Row> {
+        let before = &self.rows[..self.rows.partition_point(|(start, _)| *start <= address)];
+        before.last().map(|(_, row)| *row)
+    }
+}
+
+enum Frames {
+    Eh(EhFrame<Bytes>),
+    Debug(DebugFrame<Bytes>),
+}
+
+struct Section {
+    frames: Frames,
+    bases: BaseAddresses,
+}
+
+struct Function {
+    range: Range<u64>,
+    section: usize,
+    /// Of its entry in the section.
+    offset: usize,
+    /// `None` if they are malformed.
+    rows: OnceCell<Option<Rows>>,
+}
+
+/// The unwind tables of one program.
+pub struct Cfi {
+    abi: Abi,
+    sections: Vec<Section>,
+    /// In order, with no overlap.
+    functions: Vec<Function>,
+}
+
+impl Cfi {
+    /// Reads `files`: the program, and its separate debug file if it has one.
+    pub fn new<'a>(abi: Abi, files: impl Iterator<Item = &'a object::File<'static>>) -> Self {
+        let sections: Vec<_> = files.flat_map(|file| sections_of(file, abi)).collect();
+        let mut functions = Vec::new();
+        for (section, Section { frames, bases }) in sections.iter().enumerate() {
+            let mut add = |entry: FrameDescriptionEntry<Bytes>| {
+                let range = entry.initial_address()..entry.end_address();
+                // Linkers leave the entries of discarded functions, at address 0.
+                if range.start != 0 && !range.is_empty() {
+                    let (offset, rows) = (entry.offset(), OnceCell::new());
+                    functions.push(Function { range, section, offset, rows });
+                }
+            };
+            match frames {
+                Frames::Eh(frames) => for_each_entry(frames, bases, &mut add),
+                Frames::Debug(frames) => for_each_entry(frames, bases, &mut add),
+            }
+        }
+        functions.sort_by_key(|function| function.range.start);
+        functions.dedup_by(|next, kept| next.range.start < kept.range.end);
+        Self { abi, sections, functions }
+    }
+
+    /// The range and rows of the function that holds the link address `address`.
+    pub fn function_at(&self, address: u64) -> Option<(Range<u64>, &Rows)> {
+        let after = self.functions.partition_point(|function| function.range.start <= address);
+        let function = self.functions[..after].last().filter(|it| it.range.contains(&address))?;
+        let Section { frames, bases } = &self.sections[function.section];
+        let rows = function.rows.get_or_init(|| match frames {
+            Frames::Eh(frames) => rows_of(frames, bases, function.offset, self.abi).ok(),
+            Frames::Debug(frames) => rows_of(frames, bases, function.offset, self.abi).ok(),
+        });
+        Some((function.range.clone(), rows.as_ref()?))
+    }
+}
+
+fn sections_of(file: &object::File<'static>, abi: Abi) -> impl Iterator<Item = Section> {
+    let find = |name| {
+        let section = file.section_by_name(name).filter(|_| file.is_little_endian())?;
+        let bytes: &'static [u8] = match section.uncompressed_data().ok()? {
+            Cow::Borrowed(bytes) => bytes,
+            // Like the file's mapping, it is kept until the command ends.
+            Cow::Owned(bytes) => bytes.leak(),
+        };
+        Some((section.address(), bytes))
+    };
+    let eh = find(".eh_frame").map(|(address, bytes)| {
+        let mut frames = EhFrame::new(bytes, LittleEndian);
+        frames.set_address_size(abi.word_size);
+        frames.set_vendor(abi.vendor);
+        Section {
+            frames: Frames::Eh(frames),
+            bases: BaseAddresses::default().set_eh_frame(address),
+        }
+    });
+    let debug = find(".debug_frame").map(|(_, bytes)| {
+        let mut frames = DebugFrame::new(bytes, LittleEndian);
+        frames.set_address_size(abi.word_size);
+        frames.set_vendor(abi.vendor);
+        Section { frames: Frames::Debug(frames), bases: BaseAddresses::default() }
+    });
+    eh.into_iter().chain(debug)
+}
+
+/// Skips malformed entries, whose functions then count as having no CFI.
+fn for_each_entry<S: UnwindSection<Bytes>>(
+    section: &S,
+    bases: &BaseAddresses,
+    each: &mut impl FnMut(FrameDescriptionEntry<Bytes>),
+) {
+    let (mut entries, mut common) = (section.entries(bases), HashMap::new());
+    while let Ok(Some(entry)) = entries.next() {
+        let CieOrFde::Fde(partial) = entry else { continue };
+        let parsed = partial.parse(|section, bases, offset| {
+            let parse = || section.cie_from_offset(bases, offset);
+            common.entry(gimli::UnwindOffset::into(offset)).or_insert_with(parse).clone()
+        });
+        parsed.into_iter().for_each(&mut *each);
+    }
+}
+
+fn rows_of<S: UnwindSection<Bytes>>(
+    section: &S,
+    bases: &BaseAddresses,
+    offset: usize,
+    abi: Abi,
+) -> gimli::Result<Rows> {
+    let entry = section.fde_from_offset(bases, offset.into(), S::cie_from_offset)?;
+    let (mut context, mut found) = (UnwindContext::new(), Rows::default());
+    let mut table = entry.rows(section, bases, &mut context)?;
+    while let Some(next) = table.next_row()? {
+        let row = Row::new(next, entry.cie().return_address_register(), abi);
+        found.uses_frame_pointer |= matches!(row.cfa, Cfa::FramePointer(_));
+        if found.rows.last().is_none_or(|(_, last)| *last != row) {
+            found.rows.push((next.start_address(), row));
+        }
+    }
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_gives_the_return_address_and_the_callers_registers() {
+        let read = |address| [(0x100, 0x200), (0x108, 0x4242)].iter().find(|it| it.0 == address);
+        let read = |address| read(address).map(|(_, word)| *word);
+        let registers =
+            Registers { stack_pointer: Some(0xc0), frame_pointer: Some(0x100), link: Some(7) };
+        let framed = Row {
+            cfa: Cfa::FramePointer(16),
+            return_address: Rule::Saved(-8),
+            frame_pointer: Rule::Saved(-16),
+        };
+        let caller =
+            Registers { stack_pointer: Some(0x110), frame_pointer: Some(0x200), link: None };
+        assert_eq!(framed.step(registers, read), Some((0x4242, caller)));
+        assert_eq!(framed.step(caller, read), None);
+
+        let leaf = Row {
+            cfa: Cfa::StackPointer(0),
+            return_address: Rule::Unchanged,
+            frame_pointer: Rule::Unchanged,
+        };
+        assert_eq!(leaf.step(registers, read), Some((7, Registers { link: None, ..registers })));
+        assert_eq!(Row { return_address: Rule::Undefined, ..leaf }.step(registers, read), None);
+    }
+}

@@ -1,0 +1,106 @@
+//! What a function's stack frame is like at one instruction, by its CFI and its code together.
+
+use std::ops::Range;
+
+use object::Architecture;
+
+use super::cfi::{Abi, Cfa, Registers, Row, Rows, Rule};
+use super::prologues::{Flow, State};
+
+#[derive(Clone)]
+pub struct FrameLayout {
+    pub function: Range<u64>,
+    /// The frame pointer leads to this function's return address, so a walk finds its caller.
+    pub has_record: bool,
+    /// The function keeps other values in the frame pointer's register.
+    pub reuses_frame_pointer: bool,
+    /// The link register may have changed since the function was called.
+    pub link_may_be_stale: bool,
+    /// It has an instruction that returns, so something called it.
+    pub returns: bool,
+    /// It may go on into another function, as by a tail call.
+    pub jumps_out: bool,
+    /// It is the program's entry point, or its CFI says that it has no caller.
+    pub is_outermost: bool,
+    row: Option<Row>,
+    state: Option<State>,
+    abi: Abi,
+}
+
+/// What is known of one function.
+pub struct Evidence<'a> {
+    pub architecture: Architecture,
+    pub function: Range<u64>,
+    pub rows: Option<&'a Rows>,
+    pub flow: &'a Flow,
+    pub entry_point: u64,
+}
+
+impl FrameLayout {
+    /// `None` if the evidence does not tell.
+    pub fn new(evidence: Evidence<'_>, address: u64) -> Option<Self> {
+        let Evidence { architecture, function, rows, flow, entry_point } = evidence;
+        let abi = Abi::of(architecture)?;
+        let (row, state) = (rows.and_then(|rows| rows.at(address)), flow.state_at(address));
+        // A function that realigns its stack gives the frame pointer's place by an expression.
+        let by_cfi = row.map(|row| {
+            matches!(row.cfa, Cfa::FramePointer(_))
+                || (row.cfa, row.frame_pointer) == (Cfa::Other, Rule::Other)
+        });
+        let is_aarch64 = architecture == Architecture::Aarch64;
+        // Without frame pointers, the same instruction takes the address of a local variable.
+        let makes_frame = flow.sets_frame_pointer
+            && (is_aarch64 || rows.is_none_or(|rows| rows.uses_frame_pointer));
+        let has_record = match (by_cfi, state) {
+            (Some(exact), _) if !abi.has_link_register => exact,
+            // GCC's leaves on RISC-V have a frame with no return address in it.
+            (_, Some(state)) if makes_frame => {
+                state.has_frame && (state.link_saved || !abi.has_link_register || is_aarch64)
+            }
+            (Some(true), _) => true,
+            _ if makes_frame => return None,
+            _ => false,
+        };
+        let saves_frame_pointer = row.is_some_and(|row| row.frame_pointer != Rule::Unchanged);
+        Some(Self {
+            has_record,
+            reuses_frame_pointer: saves_frame_pointer && !makes_frame && !has_record,
+            link_may_be_stale: state.is_none_or(|state| state.link_saved) || !flow.returns,
+            returns: flow.returns,
+            jumps_out: flow.jumps_out,
+            is_outermost: function.contains(&entry_point)
+                || row.is_some_and(|row| row.return_address == Rule::Undefined),
+            function,
+            row,
+            state,
+            abi,
+        })
+    }
+
+    pub fn has_cfi(&self) -> bool {
+        self.row.is_some()
+    }
+
+    /// What should be the return address, the surest first. `top` gives the words from the stack
+    /// pointer up.
+    pub fn return_addresses(
+        &self,
+        link: Option<u64>,
+        top: impl Fn(usize) -> Option<u64>,
+    ) -> impl Iterator<Item = u64> {
+        let word_size = u64::from(self.abi.word_size);
+        let read = |offset: u64| {
+            top(usize::try_from(offset / word_size).ok().filter(|_| offset % word_size == 0)?)
+        };
+        // Samples do not record the stack pointer, so addresses count from it.
+        let registers = Registers { stack_pointer: Some(0), frame_pointer: None, link };
+        let by_cfi = self.row.and_then(|row| row.step(registers, read)).map(|(address, _)| address);
+        let by_code = match self.abi.has_link_register {
+            true => link,
+            false => self.state.and_then(|state| read(state.depth?.try_into().ok()?)),
+        };
+        // CFI may lag behind an epilogue, but a link register that is not saved is right.
+        let code_first = self.abi.has_link_register && !self.link_may_be_stale;
+        if code_first { [by_code, by_cfi] } else { [by_cfi, by_code] }.into_iter().flatten()
+    }
+}
