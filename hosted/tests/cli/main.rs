@@ -1,5 +1,6 @@
 //! The `perfmon` command, run as users run it.
 
+mod callers;
 mod fuchsia_corpus;
 mod gator_corpus;
 mod hints;
