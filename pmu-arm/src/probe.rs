@@ -87,7 +87,7 @@ impl Cpu {
 
     /// A kernel with counters of its own may have changed the controls since, so they are then left.
     pub(crate) fn restore_controls(&self, registers: &impl Registers) {
-        if self.owned.count_ones() == self.event_counters + 1 {
+        if self.owned.count_ones() == self.event_counters.wrapping_add(1) {
             self.write_controls(registers, &self.found);
         }
     }

@@ -282,10 +282,11 @@ impl Branches {
         match self.kind {
             Kind::Architectural => registers.write_msr(ARCH_DEPTH, self.depth.into()),
             // Each vendor's mark of an empty entry is enough.
-            Kind::Amd => {
-                (0..self.depth).for_each(|index| registers.write_msr(self.to_msr + 2 * index, 0))
-            }
-            _ => (0..self.depth).for_each(|index| registers.write_msr(self.from_msr + index, 0)),
+            Kind::Amd => (0..self.depth).for_each(|index| {
+                registers.write_msr(entry(self.to_msr, index.wrapping_mul(2)), 0)
+            }),
+            _ => (0..self.depth)
+                .for_each(|index| registers.write_msr(entry(self.from_msr, index), 0)),
         }
     }
 
@@ -293,9 +294,9 @@ impl Branches {
         let newest =
             if self.kind == Kind::Legacy { registers.read_msr(LEGACY_TOS) as u32 } else { 0 };
         let entries = (0..self.depth).map_while(|age| match self.kind {
-            Kind::Legacy => {
-                self.legacy(registers, newest.wrapping_sub(age) & (self.depth - 1)).map(Some)
-            }
+            Kind::Legacy => self
+                .legacy(registers, newest.wrapping_sub(age) & self.depth.wrapping_sub(1))
+                .map(Some),
             Kind::Architectural => self.architectural(registers, age).map(Some),
             _ => Some(self.amd(registers, age)),
         });
@@ -305,11 +306,12 @@ impl Branches {
     /// `None` ends the list.
     #[inline]
     fn legacy(&self, registers: &impl Registers, index: u32) -> Option<Branch> {
-        let from = Some(registers.read_msr(self.from_msr + index)).filter(|from| *from != 0)?;
+        let from =
+            Some(registers.read_msr(entry(self.from_msr, index))).filter(|from| *from != 0)?;
         if self.format == format::PACKED_32_BIT {
             return Some(Branch::new(from & 0xffff_ffff, from >> 32, 0, false));
         }
-        let (to, flagged) = (registers.read_msr(self.to_msr + index), from >> 63 != 0);
+        let (to, flagged) = (registers.read_msr(entry(self.to_msr, index)), from >> 63 != 0);
         Some(match self.format {
             format::FLAGS => Branch::new(address(from, 1), to, 0, flagged),
             format::FLAGS_AND_TSX => Branch::new(address(from, 3), to, 0, flagged),
@@ -317,7 +319,7 @@ impl Branches {
                 Branch::new(address(from, 1), address(to, 16), (to >> 48) as u16, flagged)
             }
             format::INFO | format::INFO_WITHOUT_TSX => {
-                let info = registers.read_msr(LEGACY_INFO + index);
+                let info = registers.read_msr(entry(LEGACY_INFO, index));
                 Branch::new(from, to, info as u16, info >> 63 != 0)
             }
             _ => Branch::new(from, to, 0, false),
@@ -326,9 +328,11 @@ impl Branches {
 
     #[inline]
     fn architectural(&self, registers: &impl Registers, age: u32) -> Option<Branch> {
-        let from = Some(registers.read_msr(self.from_msr + age)).filter(|from| *from != 0)?;
-        let (to, info) =
-            (registers.read_msr(self.to_msr + age), registers.read_msr(ARCH_INFO + age));
+        let from = Some(registers.read_msr(entry(self.from_msr, age))).filter(|from| *from != 0)?;
+        let (to, info) = (
+            registers.read_msr(entry(self.to_msr, age)),
+            registers.read_msr(entry(ARCH_INFO, age)),
+        );
         Some(Branch::new(
             from,
             to,
@@ -340,9 +344,15 @@ impl Branches {
     /// `None` is an entry that is empty, of a wrong path, or spoilt by erratum 1452.
     #[inline]
     fn amd(&self, registers: &impl Registers, age: u32) -> Option<Branch> {
-        let to = Some(registers.read_msr(self.to_msr + 2 * age))
+        let to = Some(registers.read_msr(entry(self.to_msr, age.wrapping_mul(2))))
             .filter(|to| to >> 61 & 0b101 == 0b100)?;
-        let from = registers.read_msr(self.from_msr + 2 * age);
+        let from = registers.read_msr(entry(self.from_msr, age.wrapping_mul(2)));
         Some(Branch::new(address(from, 6), address(to, 6), 0, from >> 63 != 0))
     }
+}
+
+/// The MSR `offset` after `first`. It wraps so that no build has a panic in the interrupt.
+#[inline]
+fn entry(first: u32, offset: u32) -> u32 {
+    first.wrapping_add(offset)
 }

@@ -29,12 +29,12 @@ pub(crate) fn has_wrapped(count: u64, width: u32) -> bool {
 impl Cpu {
     #[inline]
     pub(crate) fn control_msr(&self) -> u32 {
-        self.status_msr + 1
+        self.status_msr.wrapping_add(1)
     }
 
     #[inline]
     fn status_clear_msr(&self) -> u32 {
-        self.status_msr + 2
+        self.status_msr.wrapping_add(2)
     }
 
     #[inline]
@@ -62,8 +62,8 @@ impl Cpu {
             return update_msr(
                 registers,
                 msr::FIXED_CTR_CTRL,
-                0xf_u64.wrapping_shl(4 * fixed),
-                field.wrapping_shl(4 * fixed),
+                0xf_u64.wrapping_shl(fixed.wrapping_mul(4)),
+                field.wrapping_shl(fixed.wrapping_mul(4)),
             );
         }
         self.restricted = self.restricted & !(1 << counter)
@@ -117,7 +117,7 @@ impl Cpu {
             NARROW_LIMIT
         } else {
             if self.restricted.wrapping_shr(counter) & 1 != 0 {
-                distance = distance.max(ERRATUM_PERIOD).min(limit - 63).next_multiple_of(64);
+                distance = distance.max(ERRATUM_PERIOD).saturating_add(63).min(limit) & !63;
             }
             distance.min(limit).wrapping_neg() & mask
         };

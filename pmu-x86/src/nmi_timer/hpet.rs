@@ -49,7 +49,7 @@ impl Hpet {
     }
 
     pub fn timer(self, number: usize) -> Timer {
-        Timer(self.0.offset(number * TIMER_STRIDE))
+        Timer(self.0.offset(number.wrapping_mul(TIMER_STRIDE)))
     }
 
     /// The number of the last timer that is not in use and can send a message.

@@ -256,6 +256,6 @@ impl<const CPUS: usize> NmiTimer<CPUS> {
         let random = self.random.load(SeqCst).wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
         self.random.store(random, SeqCst);
         let mean = self.counts_per_second.load(SeqCst) / self.rate.max(1);
-        mean - mean / 4 + (u64::from(random) * u64::from(mean / 2) >> 32) as u32
+        (mean - mean / 4).wrapping_add((u64::from(random) * u64::from(mean / 2) >> 32) as u32)
     }
 }

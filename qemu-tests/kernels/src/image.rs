@@ -50,5 +50,5 @@ pub(crate) fn user_stack_top() -> u64 {
 pub fn stacks(offset: usize) -> StackBounds {
     let start = (&raw const STACKS as usize).wrapping_add(offset);
     // SAFETY: the stacks are a static, and the caller runs on a mapping of them at this offset.
-    unsafe { StackBounds::new(start..start + size_of::<Stacks>()) }
+    unsafe { StackBounds::new(start..start.wrapping_add(size_of::<Stacks>())) }
 }
