@@ -90,7 +90,9 @@ impl FrameLayout {
     ) -> impl Iterator<Item = u64> {
         let word_size = u64::from(self.abi.word_size);
         let read = |offset: u64| {
-            top(usize::try_from(offset / word_size).ok().filter(|_| offset % word_size == 0)?)
+            top(usize::try_from(offset / word_size)
+                .ok()
+                .filter(|_| offset.is_multiple_of(word_size))?)
         };
         // Samples do not record the stack pointer, so addresses count from it.
         let registers = Registers { stack_pointer: Some(0), frame_pointer: None, link };
