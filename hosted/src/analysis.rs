@@ -4,17 +4,20 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use perfmon_core::EventId;
+use perfmon_core::record::{Data, Privilege};
 
 use crate::input::{Choices, Trace};
 use crate::profile::timing::Timing;
 use crate::profile::{Profile, filter};
 use crate::symbols::{self, Symbolizer};
 use crate::text::tell;
-use crate::trace::Damage;
 use crate::trace::description::Description;
+use crate::trace::{Damage, Pass};
 use crate::warnings;
 
 const MAX_NOTICES: usize = 6;
+/// This many samples are enough to tell which file is the kernel.
+const PROBED_SAMPLES: usize = 1000;
 
 #[derive(Clone, clap::Args)]
 pub struct Input {
@@ -93,11 +96,31 @@ impl Analysis {
     ) -> Result<T> {
         let mut trace = self.input.open()?;
         let description = trace.description()?;
-        let mut symbolizer = Symbolizer::new(&description, &self.symbols, lines)?;
+        let mut symbolizer =
+            Symbolizer::new(&description, &self.symbols, lines, || first_pcs(&mut trace))?;
         let result = read(&mut trace, &mut symbolizer)?;
         tell_some(symbolizer.take_notices());
         Ok(result)
     }
+}
+
+/// Where the first samples of the kernel, and of user code, were taken.
+fn first_pcs(trace: &mut Trace) -> Result<symbols::Pcs> {
+    let mut pcs = symbols::Pcs::default();
+    let read = trace.read(Pass::Data, &mut |record| {
+        if let Data::Sample(sample) = &record.data {
+            let is_user = sample.privilege == Privilege::User;
+            let list = if is_user { &mut pcs.user } else { &mut pcs.kernel };
+            list.extend(sample.pc.filter(|_| list.len() < PROBED_SAMPLES));
+        }
+        // An error is the one way to end a pass early.
+        anyhow::ensure!(pcs.kernel.len() < PROBED_SAMPLES, "enough");
+        Ok(())
+    });
+    if pcs.kernel.len() < PROBED_SAMPLES {
+        read?;
+    }
+    Ok(pcs)
 }
 
 fn why_none_is_masked(profile: &Profile, description: &Description) -> &'static str {

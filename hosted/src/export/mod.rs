@@ -52,13 +52,13 @@ pub struct Options {
 }
 
 pub fn export(Options { to, output, analysis }: &Options) -> Result<Option<Damage>> {
-    let same_file = |input: &PathBuf| {
+    let same_file = |input: &Path| {
         output
             .canonicalize()
             .is_ok_and(|output| input.canonicalize().is_ok_and(|input| input == output))
     };
     ensure!(
-        !analysis.symbols.elf.iter().chain([&analysis.input.path]).any(same_file),
+        !analysis.symbols.paths().chain([&*analysis.input.path]).any(same_file),
         "{} is an input; choose another output",
         output.display()
     );

@@ -6,9 +6,9 @@
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashSet;
 use indexmap::IndexMap;
-use perfmon_core::record::{Data, Privilege, Record, Sample};
+use perfmon_core::record::{Alias, Data, Privilege, Record, Sample};
 use perfmon_core::{EventId, Flags};
 use zerocopy::IntoBytes;
 
@@ -17,7 +17,7 @@ use crate::formats::perf::attr::{Attr, branch, flag, pmu, sample};
 use crate::formats::perf::tracepoint::{self, Format};
 use crate::formats::perf::{Header, MAX_EVENTS, context, kind, misc, names};
 use crate::symbols::{Binary, Origin, Symbolizer};
-use crate::trace::description::{Layout, Mapping, NameId};
+use crate::trace::description::{Layout, Mapping, Moment, Task};
 
 /// Takes a record's CPU and bytes.
 pub type Emit<'a> = &'a mut dyn FnMut(u32, &[u8]) -> Result<()>;
@@ -30,7 +30,7 @@ pub struct Synth<'a, 'd> {
     tracepoints: bool,
     threads: Threads<'d>,
     mapped: HashSet<(u32, Layout)>,
-    named: HashMap<u32, HashSet<Option<NameId>>>,
+    named: HashSet<(u32, Task)>,
     places: Vec<usize>,
     words: Vec<u64>,
 }
@@ -157,19 +157,17 @@ impl<'a, 'd> Synth<'a, 'd> {
             );
             self.attrs.insert(sample.event, self.attr_for(sample));
         }
-        let (process, thread) = self.threads.ids(record.cpu, sample);
+        let (process, thread) = self.threads.ids(record, sample);
         let (stamp, layout) = (
             Stamp { ids: pair(process, thread), ..stamp },
-            description.spaces.layout(sample.space, record.time),
+            description.spaces.layout(sample.space, Moment::of(record)),
         );
-        if self
-            .named
-            .entry(thread)
-            .or_default()
-            .insert(description.task_name_id(sample.task, record.time))
-        {
-            let time = description.nanoseconds(
-                sample.task.map_or(0, |task| description.named_since(task, record.time)),
+        // Only Linux's numbers are kept, so only they need the time at which they changed hands.
+        let since =
+            |time| if description.is_from_linux() { description.nanoseconds(time) } else { 0 };
+        if self.named.insert((thread, self.threads.task(record, sample))) {
+            let time = since(
+                sample.task.map_or(0, |task| description.tasks.named_since(task, record.time)),
             );
             put(
                 kind::COMM,
@@ -181,8 +179,7 @@ impl<'a, 'd> Synth<'a, 'd> {
             )?;
         }
         if self.mapped.insert((process, layout)) {
-            let time =
-                description.nanoseconds(description.spaces.layout_since(sample.space, record.time));
+            let time = since(description.spaces.layout_since(sample.space, record.time));
             self.write_mappings(layout, Stamp { time, ..stamp }, emit)?;
         }
 
@@ -247,7 +244,8 @@ impl<'a, 'd> Synth<'a, 'd> {
 
     fn write_mappings(&mut self, layout: Layout, stamp: Stamp, emit: Emit<'_>) -> Result<()> {
         let description = self.symbolizer.description();
-        let mut shared: Vec<Mapping> = description.spaces.kernel_mappings().copied().collect();
+        let mut shared: Vec<Mapping> =
+            description.spaces.kernel_mappings(layout).copied().collect();
         if description.is_from_linux() {
             let stamp = Stamp { ids: pair(u32::MAX, 0), time: 0, ..stamp };
             let first = self.mapped.len() == 1;
@@ -257,9 +255,13 @@ impl<'a, 'd> Synth<'a, 'd> {
                 .try_for_each(|mapping| self.write_mapping(&mapping, misc::KERNEL, stamp, emit))?;
         } else {
             let programs = self.symbolizer.unplaced().into_iter().map(|program| (program, 0));
-            programs
-                .chain(self.symbolizer.kernel())
+            let kernel = self.symbolizer.kernel();
+            (programs.filter(|_| !layout.rest_is_unknown).chain(kernel.clone()))
                 .try_for_each(|(binary, bias)| write_segments(&binary, bias, stamp, emit))?;
+            if let Some((kernel, _)) = kernel {
+                (description.spaces.aliases())
+                    .try_for_each(|alias| write_alias(&kernel, alias, stamp, emit))?;
+            }
         }
         shared
             .into_iter()
@@ -303,6 +305,13 @@ impl<'a, 'd> Synth<'a, 'd> {
             emit,
         )
     }
+}
+
+fn write_alias(kernel: &Binary, alias: &Alias, stamp: Stamp, emit: Emit<'_>) -> Result<()> {
+    let Some(offset) = kernel.offset_of_address(alias.link_address) else { return Ok(()) };
+    let (path, words) =
+        (std::path::absolute(&kernel.path)?, [stamp.ids, alias.start, alias.len, offset]);
+    put(kind::MMAP, misc::USER, &words, Some(path.as_os_str().as_bytes()), stamp, emit)
 }
 
 fn write_segments(binary: &Binary, bias: u64, stamp: Stamp, emit: Emit<'_>) -> Result<()> {

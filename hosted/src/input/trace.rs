@@ -74,6 +74,13 @@ impl Trace {
             builder.add(record);
             Ok(())
         })?;
+        if builder.needs_gaps() {
+            let damage = self.read(Pass::Data, &mut |record| {
+                builder.gaps.add(record);
+                Ok(())
+            })?;
+            damage.inspect(|_| builder.gaps.add_damage());
+        }
         Ok(builder.finish())
     }
 }

@@ -11,9 +11,10 @@ use super::Tally;
 use super::filter::{self, Filter, closeness};
 use super::stacks::{Entry, Stacks};
 use super::timing::Timing;
+use super::turns::Turns;
 use crate::input::Trace;
 use crate::symbols::Symbolizer;
-use crate::trace::description::{Description, Layout, NameId};
+use crate::trace::description::{Description, Layout, Moment, Task};
 use crate::trace::{Damage, Pass};
 
 /// One event on one CPU.
@@ -69,7 +70,7 @@ pub struct Lost {
 #[derive(Default)]
 pub struct Profile {
     pub cells: HashMap<(EventId, Option<u32>), Cell>,
-    pub tasks: HashMap<(EventId, Option<u64>, Option<NameId>), TaskCell>,
+    pub tasks: HashMap<(EventId, Task), TaskCell>,
     stacks: Stacks,
     /// What each event counted up to the timebase samples of each stack.
     pub followers: HashMap<(usize, EventId), u64>,
@@ -105,6 +106,8 @@ impl Profile {
         let has_timing = Timing::applies_to(description);
         let has_timebase = description.events.values().any(|event| event.rate == 0)
             && description.events.len() > 1;
+        let (mut turns, tasks) = (Turns::default(), &description.tasks);
+        let has_turns = has_timing && tasks.change();
         let damage = trace.read(Pass::Data, &mut |record| {
             let accepted = filter.accepts(record);
             let is_timed = has_timing && filter.accepts_cpu(record.cpu);
@@ -116,8 +119,12 @@ impl Profile {
             }
             match &record.data {
                 Data::Sample(sample) => {
-                    let stack =
-                        accepted.then(|| profile.add_sample(record, sample, description)).flatten();
+                    let task = tasks.at(sample.task, Moment::of(record));
+                    if has_turns {
+                        turns.add_sample(record.cpu, sample.event, task, sample.weight);
+                    }
+                    let add = || profile.add_sample(record, sample, task, description);
+                    let stack = accepted.then(add).flatten();
                     if is_timed {
                         profile.timing.add_sample(record, sample, stack, description);
                     }
@@ -125,7 +132,16 @@ impl Profile {
                         profile.last_samples.insert(record.cpu, (record.time, stack));
                     }
                 }
-                _ => {
+                other => {
+                    if let Data::TaskCount(count) = other {
+                        let task = tasks.at(count.task, Moment::of(record));
+                        for (task, share) in turns.end(record.cpu, count.event, task, count.count) {
+                            if filter.accepts_any_task(record) && filter.accepts_task(task) {
+                                let cell = profile.tasks.entry((count.event, task)).or_default();
+                                cell.count = Some(cell.count.unwrap_or(0).saturating_add(share));
+                            }
+                        }
+                    }
                     if accepted {
                         profile.add_other(record, description);
                     }
@@ -145,6 +161,7 @@ impl Profile {
         &mut self,
         record: &Record<'_>,
         sample: &Sample<'_>,
+        task: Task,
         description: &Description,
     ) -> Option<usize> {
         let cell = self.cells.entry((sample.event, record.cpu)).or_default();
@@ -153,9 +170,8 @@ impl Profile {
         if sample.masked {
             cell.masked += Tally::of(sample);
         }
-        let name = description.task_name_id(sample.task, record.time);
-        self.tasks.entry((sample.event, sample.task, name)).or_default().tally += Tally::of(sample);
-        let layout = description.spaces.layout(sample.space, record.time);
+        self.tasks.entry((sample.event, task)).or_default().tally += Tally::of(sample);
+        let layout = description.spaces.layout(sample.space, Moment::of(record));
         self.branches += sample.branches.len() as u64;
         for branch in sample.branches {
             let edge =
@@ -165,7 +181,7 @@ impl Profile {
             edge.cycles += u64::from(branch.cycles());
             edge.timed += u64::from(branch.cycles() != 0);
         }
-        Some(self.stacks.add(sample, sample.pc?, layout, name))
+        Some(self.stacks.add(sample, sample.pc?, layout, task.name))
     }
 
     /// In a partial profile, a count is added only with a sample that it belongs to.
@@ -188,11 +204,6 @@ impl Profile {
             }
             Data::Total(total) if !self.is_partial => {
                 self.cells.entry((total.event, record.cpu)).or_default().total = Some(total)
-            }
-            Data::TaskCount(count) => {
-                let name = description.task_name_id(count.task, record.time);
-                let cell = self.tasks.entry((count.event, count.task, name)).or_default();
-                add(cell.count.get_or_insert(0), count.count);
             }
             Data::Loss(loss) => {
                 let Lost { samples, others } = self.lost.entry(loss.cause).or_default();

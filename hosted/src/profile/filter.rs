@@ -9,7 +9,7 @@ use perfmon_core::record::{Data, Record};
 use crate::input::Trace;
 use crate::text::tell;
 use crate::trace::Pass;
-use crate::trace::description::Description;
+use crate::trace::description::{Description, Moment, Task};
 
 #[derive(Clone, Default, clap::Args)]
 #[group(skip)]
@@ -84,7 +84,19 @@ impl<'a> Filter<'a> {
     /// Whether `record` passes by its CPU, its time and, if it has them, its task and mask.
     #[inline]
     pub fn accepts(&self, record: &Record<'_>) -> bool {
-        let Options { task: tasks, time, masked, .. } = self.options;
+        self.accepts_any_task(record)
+            && match record.data {
+                _ if self.options.task.is_empty() => true,
+                Data::Sample(sample) => self.accepts_number(sample.task, record),
+                Data::TaskCount(count) => self.accepts_number(count.task, record),
+                _ => true,
+            }
+    }
+
+    /// The same, whatever its task.
+    #[inline]
+    pub fn accepts_any_task(&self, record: &Record<'_>) -> bool {
+        let Options { time, masked, .. } = self.options;
         let since_start = || self.description.nanoseconds(record.time.saturating_sub(self.start));
         self.accepts_cpu(record.cpu)
             && time.as_ref().is_none_or(|range| range.contains(&since_start()))
@@ -92,9 +104,6 @@ impl<'a> Filter<'a> {
                 Data::Sample(sample) if *masked && !sample.masked => false,
                 // A task's turn is counted whole.
                 Data::TaskCount(_) if *masked => false,
-                _ if tasks.is_empty() => true,
-                Data::Sample(sample) => self.accepts_task(sample.task, record.time),
-                Data::TaskCount(count) => self.accepts_task(count.task, record.time),
                 _ => true,
             }
     }
@@ -111,9 +120,14 @@ impl<'a> Filter<'a> {
             }
     }
 
-    fn accepts_task(&self, task: Option<u64>, time: u64) -> bool {
-        let name = self.description.task_name_id(task, time).map(|id| self.description.name(id));
-        task.is_some_and(|task| self.task_numbers.contains(&task))
+    fn accepts_number(&self, task: Option<u64>, record: &Record<'_>) -> bool {
+        self.accepts_task(self.description.tasks.at(task, Moment::of(record)))
+    }
+
+    pub fn accepts_task(&self, task: Task) -> bool {
+        let name = task.name.map(|id| self.description.name(id));
+        self.options.task.is_empty()
+            || task.number.is_some_and(|task| self.task_numbers.contains(&task))
             || self.options.task.iter().any(|wanted| Some(&**wanted) == name)
     }
 }

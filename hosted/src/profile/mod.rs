@@ -7,6 +7,7 @@ mod functions;
 mod stacks;
 mod tally;
 pub mod timing;
+mod turns;
 
 pub use aggregate::{Edge, Profile};
 pub use callers::StackFaults;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use perfmon_core::EventId;
 
 use super::counts::Counts;
-use crate::profile::{Functions, Profile};
+use crate::profile::{Functions, Profile, Tally};
 use crate::trace::Damage;
 use crate::trace::description::Description;
 use crate::warnings::{self, Warning};
@@ -25,6 +25,17 @@ pub struct Report<'a> {
 impl Report<'_> {
     pub fn missed_ticks(&self) -> u64 {
         warnings::missed_ticks(self.profile, self.description.rate(EventId::TIMER))
+    }
+
+    /// The chosen event's samples in idle tasks.
+    pub fn idle(&self) -> Tally {
+        let mut idle = Tally::default();
+        for ((event, task), cell) in &self.profile.tasks {
+            if Some(*event) == self.event && self.description.tasks.is_idle(*task) {
+                idle += cell.tally;
+            }
+        }
+        idle
     }
 
     pub fn duration(&self) -> Option<Duration> {

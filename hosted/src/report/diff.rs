@@ -63,6 +63,7 @@ impl Options {
     ) -> Result<(Side, Option<Damage>)> {
         let symbols = symbols::Options {
             elf: [own_files, &self.symbols.elf].concat(),
+            shared_with_another_trace: self.symbols.elf.clone(),
             ..self.symbols.clone()
         };
         let input = Input { path: path.into(), choices: self.choices.clone() };

@@ -33,6 +33,8 @@ pub struct Row {
     pub weight: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<u64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub idle: bool,
     /// For a row of one address: its place.
     #[serde(skip)]
     pub place: Option<usize>,
@@ -134,20 +136,17 @@ impl Report<'_> {
 
     /// A task's count is exact if the kernel reported its switches, and else what its samples weigh.
     pub fn rows_by_task(&self) -> Vec<Row> {
-        if self.profile.tasks.keys().all(|(_, task, _)| task.is_none()) {
+        if self.profile.tasks.keys().all(|(_, task)| task.number.is_none()) {
             return Vec::new();
         }
         let mut rows = BTreeMap::<_, Row>::new();
         let positions: HashMap<_, _> =
             self.counts.events.iter().enumerate().map(|(index, event)| (event.id, index)).collect();
-        for ((id, task, name), cell) in &self.profile.tasks {
-            let row = rows.entry((*task, *name)).or_insert_with(|| Row {
-                name: match (name, task) {
-                    (Some(name), _) => self.description.name(*name).into(),
-                    (None, Some(task)) => format!("task {task}"),
-                    (None, None) => "[no task]".into(),
-                },
-                task: *task,
+        for ((id, task), cell) in &self.profile.tasks {
+            let row = rows.entry(*task).or_insert_with(|| Row {
+                name: self.description.tasks.label(*task),
+                task: task.number,
+                idle: self.description.tasks.is_idle(*task),
                 counts: vec![0; positions.len()],
                 ..Row::default()
             });
@@ -219,9 +218,9 @@ impl Report<'_> {
             cells.retain(|_| all.samples != 0);
             cells.extend(events.iter().map(|index| grouped(row.counts[*index]).to_string()));
             cells.extend(ratios.iter().map(|ratio| ratio.show(&row.counts)));
-            table.push(cells.into_iter().chain([
-                row.task.map_or(row.name.clone(), |task| format!("{} [{task}]", row.name)),
-            ]));
+            let number = row.task.map(|task| format!(" [{task}]")).unwrap_or_default();
+            let idle = if row.idle && row.name != "[idle]" { " (idle)" } else { "" };
+            table.push(cells.into_iter().chain([format!("{}{number}{idle}", row.name)]));
         }
         table.print(out, rows.len().saturating_sub(top))
     }

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 use super::contents::Report;
 use super::flat::Row;
 use crate::symbols::Symbolizer;
+use crate::warnings::Unknown;
 
 /// There may be a million of these, so they borrow their names.
 #[derive(Serialize)]
@@ -99,6 +100,7 @@ impl Report<'_> {
                 "last": read.last,
             })
         });
+        let unknown = self.event.map(|event| Unknown::count(profile, description, event));
         let sources: Vec<_> = description.sources.iter().map(|source| source.name()).collect();
         let fields = json!({
             "source": sources.join("+"),
@@ -114,6 +116,11 @@ impl Report<'_> {
             "missing": self.damage.map_or(0, |damage| damage.missing_samples()),
             "branches": profile.branches,
             "markers": profile.markers,
+            "idle": self.idle().samples,
+            "unknown_tasks": unknown.as_ref().map_or(0, |unknown| unknown.tasks),
+            "unknown_programs": unknown.as_ref().map_or(0, |unknown| unknown.programs),
+            "unmatched_files": symbolizer.unmatched_files(),
+            "images_without_file": symbolizer.images_without_file().collect::<Vec<_>>(),
             "event": self.event.map(|id| description.event(id).name.clone()),
             "unnamed": functions.unnamed,
             "with_stack": functions.with_stack,

@@ -57,6 +57,10 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     if let Some(damage) = report.damage {
         line("Damaged", damage.to_string(), true)?;
     }
+    if let Some(event) = report.event.filter(|_| report.idle().samples != 0) {
+        let idle = share(percent(report.idle().weight, profile.tally(event).weight));
+        line("Idle", format!("{idle} ran in an idle task"), false)?;
+    }
     if let Some(event) = report.event.filter(|event| profile.masked(*event).samples != 0) {
         let masked = share(percent(profile.masked(event).weight, profile.tally(event).weight));
         line(

@@ -1,14 +1,17 @@
 //! Decides which ELF file, if any, names each part of the address space.
 
 use std::cell::OnceCell;
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail, ensure};
-use hashbrown::HashMap;
+use anyhow::{Context, Result, ensure};
+use hashbrown::{HashMap, HashSet};
 
 use super::binary::Binary;
+use super::given::{Given, GivenFile, How, split_argument};
 use super::kallsyms::KernelSymbols;
 use crate::formats::perf::LINUX_KERNEL;
 use crate::formats::{build_id, kallsyms};
@@ -17,13 +20,14 @@ use crate::text::clean;
 use crate::trace::description::{Description, Mapping};
 
 const MAX_KALLSYMS: u64 = 256 << 20;
+const MAX_LISTED_IMAGES: usize = 20;
 
 #[derive(Clone, Default, clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Symbols")]
 pub struct Options {
-    /// A program, library or kernel to take names from; may be repeated. Each is matched to an
-    /// image of the trace by build id or file name, and the first that matches none is the kernel
+    /// A kernel, program or library to take names from, or a folder of them; may be repeated, in
+    /// any order. IMAGE=FILE says which file an image of the trace is, where no build id or name does
     #[arg(long, value_name = "FILE")]
     pub elf: Vec<PathBuf>,
     /// How far above its link addresses the kernel ran [default: what the trace says]
@@ -46,12 +50,31 @@ pub struct Options {
     /// Show inlined functions as frames of their own. Needs debug information
     #[arg(long)]
     pub inline: bool,
+    /// Those of `elf` that may rightly match nothing in this trace.
+    #[arg(skip)]
+    pub shared_with_another_trace: Vec<PathBuf>,
+}
+
+impl Options {
+    /// The files and folders that `--elf` names.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.elf.iter().map(|argument| split_argument(argument).1)
+    }
+}
+
+/// Some sampled addresses, which tell the kernel's file from a program's.
+#[derive(Default)]
+pub struct Pcs {
+    pub kernel: Vec<u64>,
+    pub user: Vec<u64>,
 }
 
 /// What can be wrong with a file, the gravest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Notice {
     WrongBuild,
+    NoFile,
+    Unmatched,
     Stripped,
     Unreadable,
 }
@@ -60,75 +83,129 @@ pub struct Files<'a> {
     description: &'a Description,
     debug_folders: Vec<PathBuf>,
     ignore_build_id: bool,
-    given: Vec<Rc<Binary>>,
+    given: Given,
+    /// The files that are an image or the kernel, or have named an address.
+    matched: HashSet<PathBuf>,
+    /// The images that were needed and have no file.
+    pub without_file: BTreeSet<String>,
     /// With its load bias.
     pub kernel: Option<(Rc<Binary>, u64)>,
     kernel_symbols: OnceCell<KernelSymbols>,
     /// Given files that the trace does not mention: user programs at their link addresses.
     pub unplaced: Vec<Rc<Binary>>,
     of_images: HashMap<usize, Option<Rc<Binary>>>,
-    pub notices: Vec<(Notice, String)>,
-}
-
-fn has_name_of(binary: &Binary, image: &[u8]) -> bool {
-    let image = image.strip_suffix(b" (deleted)").unwrap_or(image);
-    binary.path.file_name() == path_of(image).file_name()
+    notices: Vec<(Notice, String)>,
 }
 
 impl<'a> Files<'a> {
-    pub fn new(description: &'a Description, options: &Options) -> Result<Self> {
+    pub fn new(
+        description: &'a Description,
+        options: &Options,
+        pcs: impl FnOnce() -> Result<Pcs>,
+    ) -> Result<Self> {
         let debug_folders = [&options.debug_dir[..], &["/usr/lib/debug".into()]].concat();
-        let open = |path: &PathBuf| {
-            Binary::open(path, &debug_folders)
-                .map(Rc::new)
-                .with_context(|| format!("cannot read {}", path.display()))
-        };
-        let given = options.elf.iter().map(open).collect::<Result<Vec<_>>>()?;
-        if let Some(foreign) = given.iter().find(|binary| !binary.may_be_for(description.arch)) {
-            let (path, arch) = (foreign.path.display(), description.arch.name());
-            bail!("{path} is for another architecture than the trace, which is of {arch}");
-        }
+        let given = Given::open(&options.elf, &debug_folders, description.arch)?;
         let given_symbols = options.kallsyms.as_deref().map(read_kallsyms).transpose()?;
-        let images = &description.spaces.files;
-        let is_image = |binary: &Binary| {
-            let same_build = |id: &[u8]| !id.is_empty() && id == binary.build_id;
-            images.iter().any(|image| {
-                !image.name.starts_with(LINUX_KERNEL)
-                    && (same_build(&image.build_id) || has_name_of(binary, &image.name))
-            })
+        let images: HashSet<_> = (description.spaces.files.iter())
+            .filter(|image| !image.name.starts_with(LINUX_KERNEL))
+            .filter_map(|image| given.of_image(image))
+            .collect();
+        let others: Vec<_> = (given.files.iter().enumerate())
+            .filter(|(index, file)| !images.contains(index) && !matches!(file.how, How::AsImage(_)))
+            .map(|(_, file)| file)
+            .collect();
+        let kernel = match given.with_build_id(&description.kernel_build_id) {
+            Some(index) => Some(&given.files[index]),
+            None if others.is_empty() => None,
+            // On Linux, a file that the trace does not mention is the kernel only if it looks so.
+            None if description.is_from_linux() => others
+                .iter()
+                .copied()
+                .find(|file| file.binary.address_of_symbol(b"_stext").is_some()),
+            None => {
+                let bias = options.load_bias.unwrap_or(description.kernel_bias);
+                likeliest_kernel(&others, &pcs()?, bias)
+            }
         };
+        let kernel = kernel.map(|file| Rc::clone(&file.binary));
+        let unplaced = (others.iter().filter(|file| file.how == How::Alone))
+            .map(|file| Rc::clone(&file.binary))
+            .filter(|binary| kernel.as_ref().is_none_or(|kernel| kernel.path != binary.path));
+        let matched = (images.iter().map(|index| &given.files[*index].binary).chain(&kernel))
+            .map(|binary| binary.path.clone())
+            .chain(
+                options.shared_with_another_trace.iter().map(|path| split_argument(path).1.into()),
+            );
+        let matched: HashSet<_> = matched.collect();
+        let notices = (given.files.iter())
+            .filter(|file| {
+                !matches!(file.how, How::InFolder(_)) || matched.contains(&file.binary.path)
+            })
+            .filter(|file| !file.binary.has_symbols())
+            .map(|file| format!("{} has no symbols; is it stripped?", file.binary.path.display()))
+            .map(|text| (Notice::Stripped, text));
         let mut files = Self {
             description,
             debug_folders,
             ignore_build_id: options.ignore_build_id,
-            unplaced: given.iter().filter(|binary| !is_image(binary)).cloned().collect(),
-            notices: (given.iter().filter(|binary| !binary.has_symbols()))
-                .map(|binary| format!("{} has no symbols; is it stripped?", binary.path.display()))
-                .map(|text| (Notice::Stripped, text))
-                .collect(),
+            unplaced: unplaced.collect(),
+            notices: notices.collect(),
+            matched,
             given,
+            without_file: BTreeSet::new(),
             kernel: None,
             kernel_symbols: given_symbols.map_or_else(OnceCell::new, OnceCell::from),
             of_images: HashMap::new(),
         };
-        files.choose_kernel(options.load_bias);
+        kernel.into_iter().for_each(|kernel| files.set_kernel(kernel, options.load_bias));
         Ok(files)
     }
 
-    fn choose_kernel(&mut self, load_bias: Option<u64>) {
+    pub fn mark_used(&mut self, binary: &Binary) {
+        self.matched.get_or_insert_with(&*binary.path, Path::to_path_buf);
+    }
+
+    /// The arguments of `--elf` that have been of no use so far.
+    pub fn unmatched(&self) -> Vec<String> {
+        let (used, unused): (Vec<_>, Vec<_>) =
+            self.given.files.iter().partition(|file| self.matched.contains(&file.binary.path));
+        let files = unused.iter().filter_map(|file| match &file.how {
+            How::Alone => Some(file.binary.path.display().to_string()),
+            How::AsImage(image) => Some(format!("{}={}", clean(image), file.binary.path.display())),
+            How::InFolder(_) => None,
+        });
+        let folders = self.given.folders.iter().filter(|folder| {
+            let how = How::InFolder(folder.to_path_buf());
+            !self.matched.contains(*folder) && used.iter().all(|file| file.how != how)
+        });
+        files.chain(folders.map(|folder| folder.display().to_string())).map(clean).collect()
+    }
+
+    /// What the user should know about the files that were and were not used, the gravest first.
+    pub fn take_notices(&mut self) -> Vec<String> {
+        let mut notices = std::mem::take(&mut self.notices);
+        if let Some(first) = self.without_file.first() {
+            let mut names: Vec<_> =
+                self.without_file.iter().take(MAX_LISTED_IMAGES).cloned().collect();
+            let more = self.without_file.len() - names.len();
+            names.extend((more != 0).then(|| format!("and {more} more")));
+            let text = format!(
+                "no file was given for the samples in {}; give --elf a folder, or {first}=FILE",
+                names.join(", ")
+            );
+            notices.push((Notice::NoFile, text));
+        }
+        notices.extend(self.unmatched().into_iter().map(|argument| {
+            (Notice::Unmatched, format!("--elf {argument} matches nothing in the trace"))
+        }));
+        notices.sort_by_key(|(kind, _)| *kind);
+        notices.into_iter().map(|(_, text)| text).collect()
+    }
+
+    fn set_kernel(&mut self, binary: Rc<Binary>, load_bias: Option<u64>) {
         let Description { kernel_build_id, spaces, .. } = self.description;
-        let by_build_id = self
-            .given
-            .iter()
-            .find(|binary| !kernel_build_id.is_empty() && binary.build_id == kernel_build_id);
-        // On Linux, a file that the trace does not mention is the kernel only if it looks like one.
-        let fits = |binary: &&Rc<Binary>| {
-            !self.description.is_from_linux() || binary.address_of_symbol(b"_stext").is_some()
-        };
-        let Some(binary) = by_build_id.or(self.unplaced.iter().find(fits)).cloned() else { return };
-        self.unplaced.retain(|other| !Rc::ptr_eq(other, &binary));
         let from_linux = || {
-            spaces.kernel_mappings().find_map(|mapping| {
+            spaces.linux_mappings().find_map(|mapping| {
                 let symbol = spaces.files[mapping.file].name.strip_prefix(LINUX_KERNEL)?;
                 Some(mapping.file_offset?.wrapping_sub(binary.address_of_symbol(symbol)?))
             })
@@ -176,23 +253,18 @@ impl<'a> Files<'a> {
             return known.clone();
         }
         let image = &self.description.spaces.files[mapping.file];
-        let same_build = self
-            .given
-            .iter()
-            .find(|binary| !image.build_id.is_empty() && binary.build_id == image.build_id);
-        let mut found = same_build
-            .or(self.given.iter().find(|binary| has_name_of(binary, &image.name)))
-            .cloned();
-        if found.is_none()
-            && self.description.is_from_linux()
-            && image.name.starts_with(b"/")
-            && !image.name.starts_with(b"//")
+        let mut found =
+            self.given.of_image(image).map(|index| Rc::clone(&self.given.files[index].binary));
+        if found.is_none() && !self.description.is_from_linux() {
+            self.without_file.insert(clean(&image.name));
+        } else if found.is_none() && image.name.starts_with(b"/") && !image.name.starts_with(b"//")
         {
             match Binary::open(path_of(&image.name), &self.debug_folders) {
                 // A file here of another architecture only shares its path with the traced one.
-                Ok(binary) => {
-                    found = binary.may_be_for(self.description.arch).then(|| Rc::new(binary))
+                Ok(binary) if !binary.may_be_for(self.description.arch) => {
+                    self.without_file.insert(clean(&image.name));
                 }
+                Ok(binary) => found = Some(Rc::new(binary)),
                 Err(error) => self.notices.push((
                     Notice::Unreadable,
                     format!("no names for {}: {error}; give it with --elf", clean(&image.name)),
@@ -205,10 +277,25 @@ impl<'a> Files<'a> {
     }
 }
 
+/// The file whose code holds the most of the kernel's samples. If none holds any, the kernel may
+/// have moved, so it is the first that was given by itself and is not evidently a user program.
+fn likeliest_kernel<'a>(files: &[&'a GivenFile], pcs: &Pcs, bias: u64) -> Option<&'a GivenFile> {
+    let held = |file: &GivenFile, pcs: &[u64], bias: u64| {
+        let code = || file.binary.segments.iter().filter(|segment| segment.executable);
+        let linked = pcs.iter().map(|pc| pc.wrapping_sub(bias));
+        linked.filter(|pc| code().any(|code| pc.wrapping_sub(code.address) < code.size)).count()
+    };
+    let counted = files.iter().map(|file| (held(file, &pcs.kernel, bias), *file));
+    let best = counted.filter(|(count, _)| *count != 0).min_by_key(|(count, _)| Reverse(*count));
+    best.map(|(_, file)| file).or_else(|| {
+        files.iter().copied().find(|file| file.how == How::Alone && held(file, &pcs.user, 0) == 0)
+    })
+}
+
 /// A perf.data holds no symbols. If it is of the kernel that runs here, that can say them.
 fn of_running_kernel(description: &Description) -> Option<KernelSymbols> {
     let spaces = &description.spaces;
-    let (anchor, recorded) = (spaces.kernel_mappings()).find_map(|mapping| {
+    let (anchor, recorded) = (spaces.linux_mappings()).find_map(|mapping| {
         Some((spaces.files[mapping.file].name.strip_prefix(LINUX_KERNEL)?, mapping.file_offset?))
     })?;
     build_id::of_running_kernel().filter(|running| *running == description.kernel_build_id)?;

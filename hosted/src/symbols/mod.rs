@@ -5,6 +5,7 @@ mod callers;
 mod cfi;
 mod files;
 mod frames;
+mod given;
 mod instructions;
 mod kallsyms;
 mod prologues;
@@ -18,7 +19,7 @@ use anyhow::Result;
 pub use binary::Binary;
 pub use callers::{Callers, Step};
 use files::Files;
-pub use files::Options;
+pub use files::{Options, Pcs};
 use hashbrown::HashMap;
 use indexmap::IndexSet;
 pub use instructions::{Effect, Instruction};
@@ -72,6 +73,18 @@ pub struct Origin {
     pub privilege: Privilege,
 }
 
+/// What the trace says is at an address.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Owner {
+    Image(Mapping),
+    /// The kernel's text at this link address, mapped a second time.
+    Alias(u64),
+    /// A program that it cannot name.
+    Unknown,
+    /// Nothing, which leaves the kernel and the programs that were given with no image.
+    Unsaid,
+}
+
 pub struct Symbolizer<'a> {
     description: &'a Description,
     files: Files<'a>,
@@ -82,7 +95,7 @@ pub struct Symbolizer<'a> {
     pub source_files: IndexSet<String>,
     pub places: Vec<Place>,
     frames: Vec<Frame>,
-    known_places: HashMap<(Option<Mapping>, Privilege, u64), usize>,
+    known_places: HashMap<(Owner, Privilege, u64), usize>,
     /// Places by a few bits of their address, which spares most lookups the search for a mapping.
     recent_places: Vec<Option<(Origin, u64, usize)>>,
     /// By the index of the mapped file.
@@ -93,10 +106,16 @@ pub struct Symbolizer<'a> {
 
 impl<'a> Symbolizer<'a> {
     /// `lines` asks for source lines, which take debug information and time.
-    pub fn new(description: &'a Description, options: &Options, lines: bool) -> Result<Self> {
+    /// `pcs` is called only if it takes them to find the kernel's file.
+    pub fn new(
+        description: &'a Description,
+        options: &Options,
+        lines: bool,
+        pcs: impl FnOnce() -> Result<Pcs>,
+    ) -> Result<Self> {
         Ok(Self {
             description,
-            files: Files::new(description, options)?,
+            files: Files::new(description, options, pcs)?,
             inline: options.inline,
             lines,
             functions: IndexSet::default(),
@@ -118,8 +137,17 @@ impl<'a> Symbolizer<'a> {
     /// What the user should know about the files that were and were not used, the gravest
     /// first.
     pub fn take_notices(&mut self) -> Vec<String> {
-        self.files.notices.sort_by_key(|(kind, _)| *kind);
-        self.files.notices.drain(..).map(|(_, text)| text).collect()
+        self.files.take_notices()
+    }
+
+    /// The arguments of `--elf` that have matched nothing so far.
+    pub fn unmatched_files(&self) -> Vec<String> {
+        self.files.unmatched()
+    }
+
+    /// The images that addresses have been found in so far, and that have no file.
+    pub fn images_without_file(&self) -> impl Iterator<Item = &String> {
+        self.files.without_file.iter()
     }
 
     /// The kernel's file and its load bias, if one was given.
@@ -128,8 +156,10 @@ impl<'a> Symbolizer<'a> {
     }
 
     /// The given programs that the trace does not mention, which run at their link addresses.
-    pub fn unplaced(&self) -> Vec<Rc<Binary>> {
-        self.files.unplaced.clone()
+    pub fn unplaced(&mut self) -> Vec<Rc<Binary>> {
+        let programs = self.files.unplaced.clone();
+        programs.iter().for_each(|program| self.files.mark_used(program));
+        programs
     }
 
     pub fn binary_of(&mut self, mapping: &Mapping) -> Option<Rc<Binary>> {
@@ -160,14 +190,27 @@ impl<'a> Symbolizer<'a> {
         let in_user =
             (privilege != Privilege::Kernel).then(|| spaces.in_user(layout, address)).flatten();
         let in_kernel =
-            || (privilege != Privilege::User).then(|| spaces.in_kernel(address)).flatten();
-        let mapping = in_user.or_else(in_kernel).copied();
-        let privilege = if in_user.is_some() { Privilege::User } else { privilege };
-        if let Some(known) = self.known_places.get(&(mapping, privilege, address)) {
+            || (privilege != Privilege::User).then(|| spaces.in_kernel(layout, address)).flatten();
+        let (owner, privilege) = match (spaces.unalias(address), in_user.or_else(in_kernel)) {
+            (Some(linked), _) => (Owner::Alias(linked), Privilege::Kernel),
+            (_, Some(mapping)) if in_user.is_some() => (Owner::Image(*mapping), Privilege::User),
+            (_, Some(mapping)) => (Owner::Image(*mapping), privilege),
+            _ if spaces.is_unknown(layout, privilege, address) => (Owner::Unknown, privilege),
+            _ => (Owner::Unsaid, privilege),
+        };
+        if let Some(known) = self.known_places.get(&(owner, privilege, address)) {
             return *known;
         }
-        let place = self.resolve(mapping, privilege, address);
-        self.known_places.insert((mapping, privilege, address), self.places.len());
+        let place = match owner {
+            Owner::Image(mapping) => self.resolve(Some(mapping), privilege, address),
+            Owner::Alias(linked) => {
+                let bias = self.kernel().map_or(self.description.kernel_bias, |(_, bias)| bias);
+                Place { address, ..self.resolve(None, privilege, linked.wrapping_add(bias)) }
+            }
+            Owner::Unknown => self.in_unknown_program(address),
+            Owner::Unsaid => self.resolve(None, privilege, address),
+        };
+        self.known_places.insert((owner, privilege, address), self.places.len());
         self.places.push(place);
         self.places.len() - 1
     }
@@ -199,11 +242,19 @@ impl<'a> Symbolizer<'a> {
         let found = (kernel.map(|(binary, bias)| (binary, address.wrapping_sub(*bias))))
             .chain(programs.map(|binary| (binary, address)))
             .find(|(binary, linked)| binary.holds(*linked));
-        let name = found.map(|(binary, _)| clean(binary.path.as_os_str().as_bytes()));
-        (
-            name.map(|name| self.modules.insert_full(name).0),
-            found.map(|(binary, linked)| (Rc::clone(binary), linked)),
-        )
+        let found = found.map(|(binary, linked)| (Rc::clone(binary), linked));
+        let module = found.as_ref().map(|(binary, _)| {
+            self.files.mark_used(binary);
+            self.modules.insert_full(clean(binary.path.as_os_str().as_bytes())).0
+        });
+        (module, found)
+    }
+
+    fn in_unknown_program(&mut self, address: u64) -> Place {
+        let module = self.modules.insert_full("[unknown program]".into()).0;
+        let (function, first) = (self.unnamed(module, format!("{address:#x}")), self.frames.len());
+        self.push_frame(function, None);
+        Place { address, binary: None, function, frames: first..self.frames.len() }
     }
 
     fn resolve(&mut self, mapping: Option<Mapping>, privilege: Privilege, address: u64) -> Place {

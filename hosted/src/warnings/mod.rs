@@ -6,6 +6,7 @@ mod finding;
 mod landings;
 mod late;
 mod masked;
+mod names;
 mod stacks;
 mod stopped;
 
@@ -13,6 +14,7 @@ use std::fmt;
 
 use finding::Finding;
 pub use late::missed_ticks;
+pub use names::Unknown;
 use perfmon_core::EventId;
 use serde::ser::SerializeStruct;
 pub use stacks::stack_faults;
@@ -23,6 +25,8 @@ use crate::symbols::Symbolizer;
 pub enum Warning {
     /// Sampling ended early.
     Stopped(stopped::Stopped),
+    /// The tasks or programs of some samples are not known.
+    Names(names::Unknown),
     /// Much of the weight came periods late.
     Late(late::Late),
     /// The source looks blind to code that masks interrupts.
@@ -35,6 +39,7 @@ impl Warning {
     fn parts(&self) -> (&'static str, &dyn Finding) {
         match self {
             Self::Stopped(finding) => ("stopped", finding),
+            Self::Names(finding) => ("names", finding),
             Self::Late(finding) => ("late", finding),
             Self::Masked(finding) => ("masked", finding),
             Self::Stacks(finding) => ("stacks", finding),
@@ -83,6 +88,7 @@ pub fn find(
     let Some(event) = event else { return Vec::new() };
     let found = [
         stopped::find(profile, description, event).map(Warning::Stopped),
+        names::find(profile, description, event).map(Warning::Names),
         late::find(profile, symbolizer, event).map(Warning::Late),
         masked::find(profile, symbolizer, event).map(Warning::Masked),
         stacks::find(profile, symbolizer, event).map(Warning::Stacks),

@@ -19,6 +19,7 @@ use crate::input::Trace;
 use crate::profile::{Filter, filter};
 use crate::symbols::{Origin, Symbolizer};
 use crate::text::{clean, counted};
+use crate::trace::description::{Moment, Task};
 use crate::trace::{Damage, Pass};
 
 #[derive(PartialEq, Eq, Hash)]
@@ -38,8 +39,10 @@ struct Timeline<'a, 'd> {
     modules: HashSet<usize>,
     /// What each event's samples on each CPU weigh so far.
     counts: HashMap<(EventId, Option<u32>), u64>,
-    /// The tracks that have a task's slice open.
-    running: HashSet<u64>,
+    /// Each CPU's track and task, while the task's slice is open.
+    running: HashMap<Option<u32>, (u64, Task)>,
+    /// The epoch in which each CPU's last turn ended, and so that of the switch that follows.
+    epochs: HashMap<Option<u32>, u64>,
     places: Vec<usize>,
     /// In nanoseconds.
     time: u64,
@@ -64,12 +67,16 @@ pub fn write(
         modules,
         counts,
         running,
+        epochs: HashMap::new(),
         places,
         time: 0,
     };
     timeline.put(Packet { flags: proto::STATE_CLEARED, ..Packet::default() })?;
     let mut end = 0;
     let damage = trace.read(Pass::Data, &mut |record| {
+        if let Data::TaskCount(count) = record.data {
+            timeline.epochs.insert(record.cpu, count.epoch);
+        }
         if !filter.keeps(record) {
             return Ok(());
         }
@@ -79,8 +86,8 @@ pub fn write(
     })?;
     timeline.time = end;
     std::mem::take(&mut timeline.running)
-        .into_iter()
-        .try_for_each(|track| timeline.put_event(proto::SLICE_END, track, None, None))?;
+        .into_values()
+        .try_for_each(|(track, _)| timeline.put_event(proto::SLICE_END, track, None, None))?;
     Ok(damage)
 }
 
@@ -134,17 +141,9 @@ impl Timeline<'_, '_> {
             Data::Sample(sample) => return self.add_sample(record, &sample),
             Data::Switch(switch) => {
                 let track = self.track(TrackKey::Slices(on_cpu("tasks")))?;
-                if self.running.remove(&track) {
-                    self.put_event(proto::SLICE_END, track, None, None)?;
-                }
-                let Some(task) = switch.to else { return Ok(()) };
-                self.running.insert(track);
-                return self.put_event(
-                    proto::SLICE_BEGIN,
-                    track,
-                    Some(description.task_label(task, record.time).into()),
-                    None,
-                );
+                let epoch = self.epochs.get(&record.cpu).copied().unwrap_or(0);
+                let task = description.tasks.at(switch.to, Moment { time: record.time, epoch });
+                return self.switch(record.cpu, track, task);
             }
             Data::Count(count) => {
                 (on_cpu(&description.event(count.event).name), Some(count.count as i64))
@@ -168,8 +167,26 @@ impl Timeline<'_, '_> {
         self.track(track).and_then(|track| self.put_event(kind, track, name, value))
     }
 
+    /// Ends the CPU's slice, and begins one for `task`.
+    fn switch(&mut self, cpu: Option<u32>, track: u64, task: Task) -> Result<()> {
+        if self.running.remove(&cpu).is_some() {
+            self.put_event(proto::SLICE_END, track, None, None)?;
+        }
+        if task.number.is_none() {
+            return Ok(());
+        }
+        self.running.insert(cpu, (track, task));
+        let name = self.symbolizer.description().tasks.label(task);
+        self.put_event(proto::SLICE_BEGIN, track, Some(name), None)
+    }
+
     fn add_sample(&mut self, record: &Record<'_>, sample: &Sample<'_>) -> Result<()> {
         let description = self.symbolizer.description();
+        let task = self.threads.task(record, sample);
+        let is_renamed = |(_, old): &(u64, Task)| old.number == task.number && *old != task;
+        if let Some((track, _)) = self.running.get(&record.cpu).copied().filter(is_renamed) {
+            self.switch(record.cpu, track, task)?;
+        }
         let Some(pc) = sample.pc else {
             let track =
                 self.track(TrackKey::Slices(format!("CPU {} samples", record.cpu.unwrap_or(0))))?;
@@ -180,10 +197,10 @@ impl Timeline<'_, '_> {
                 None,
             );
         };
-        let (process, thread) = self.threads.ids(record.cpu, sample);
+        let (process, thread) = self.threads.ids(record, sample);
         self.track(TrackKey::Thread(process, thread, self.threads.name(record, sample)))?;
         let origin = Origin {
-            layout: description.spaces.layout(sample.space, record.time),
+            layout: description.spaces.layout(sample.space, Moment::of(record)),
             privilege: sample.privilege,
         };
         self.symbolizer.stack(origin, pc, &sample.stack, &mut self.places);

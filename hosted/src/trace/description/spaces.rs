@@ -1,10 +1,15 @@
-//! Which file is mapped where, in each address space at each time.
+//! Which file is mapped where, in each address space at each moment.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use indexmap::IndexSet;
-use perfmon_core::record::Image;
-use rpds::RedBlackTreeMap;
+use perfmon_core::record::{Alias, Image, Privilege};
 
-use super::timeline::Timelines;
+use super::epochs::Span;
+use super::gaps::TimeGap;
+use super::layouts::{Layouts, Mapping, PartsId};
+use super::timeline::{Moment, Timelines};
 
 /// A file that is mapped, as the trace names it.
 #[derive(PartialEq, Eq, Hash)]
@@ -13,64 +18,29 @@ pub struct MappedFile {
     pub build_id: Vec<u8>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Mapping {
-    pub start: u64,
-    pub end: u64,
-    /// As in [`Image::file_offset`].
-    pub file_offset: Option<u64>,
-    /// An index into [`Spaces::files`].
-    pub file: usize,
-}
-
 /// The mappings of an address space during a time in which none is replaced. Samples with the same
 /// layout and addresses have the same names.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Layout(u32);
+pub struct Layout {
+    user: PartsId,
+    kernel: PartsId,
+    /// User code outside the mappings is of a program that the trace cannot name, and so not of
+    /// one that the user gave without an image.
+    pub rest_is_unknown: bool,
+}
 
-/// Where each visible part of a mapping starts, with its end. The map is persistent, so a fork or
-/// a replaced mapping costs no copy.
-type Parts = RedBlackTreeMap<u64, (u64, Mapping)>;
-
+#[derive(Default)]
 pub struct Spaces {
     pub files: IndexSet<MappedFile>,
-    kernel: Parts,
-    /// Each with whether a second space shares it. The first is the empty one.
-    layouts: Vec<(Parts, bool)>,
-    timelines: Timelines<Layout>,
-}
-
-impl Default for Spaces {
-    fn default() -> Self {
-        Self {
-            files: IndexSet::new(),
-            kernel: Parts::new(),
-            layouts: vec![(Parts::new(), true)],
-            timelines: Timelines::default(),
-        }
-    }
-}
-
-fn find(parts: &Parts, address: u64) -> Option<&Mapping> {
-    let (_, (end, mapping)) = parts.range(..=address).next_back()?;
-    (address < *end).then_some(mapping)
-}
-
-/// Puts `mapping` over what is there, and says whether that was anything.
-fn cover(parts: &mut Parts, mapping: Mapping) -> bool {
-    let below = parts.range(..mapping.end).rev().take_while(|(_, (end, _))| *end > mapping.start);
-    let covered: Vec<_> = below.map(|(start, part)| (*start, *part)).collect();
-    for &(start, (end, old)) in &covered {
-        parts.remove_mut(&start);
-        if start < mapping.start {
-            parts.insert_mut(start, (mapping.start, old));
-        }
-        if end > mapping.end {
-            parts.insert_mut(mapping.end, (end, old));
-        }
-    }
-    parts.insert_mut(mapping.start, (mapping.end, mapping));
-    covered.iter().any(|(_, (_, old))| *old != mapping)
+    layouts: Layouts,
+    /// Both go by epoch if `uses_epochs`, and else by time. The kernel's has the one key 0.
+    user: Timelines<PartsId>,
+    kernel: Timelines<PartsId>,
+    pub(super) uses_epochs: bool,
+    /// The kernel declares its programs by epoch, so one with no image is unknown.
+    pub(super) declares_programs: bool,
+    pub(super) gap: TimeGap,
+    pub(super) aliases: BTreeMap<u64, Alias>,
 }
 
 impl Spaces {
@@ -86,47 +56,66 @@ impl Spaces {
         }
     }
 
-    pub(super) fn map(&mut self, space: Option<u64>, time: u64, mapping: Mapping) {
-        if mapping.start == mapping.end {
-            return;
+    fn timeline(&mut self, space: Option<u64>) -> (&mut Layouts, &mut Timelines<PartsId>, u64) {
+        let timelines = if space.is_some() { &mut self.user } else { &mut self.kernel };
+        (&mut self.layouts, timelines, space.unwrap_or(0))
+    }
+
+    /// Maps from `time` on, and gives the addresses that were another mapping's.
+    pub(super) fn map(&mut self, space: Option<u64>, time: u64, new: Mapping) -> Vec<Range<u64>> {
+        let (layouts, timelines, key) = self.timeline(space);
+        let before = timelines.at(key, time).unwrap_or_default();
+        let (after, replaced) = layouts.map(before, new);
+        if after != before {
+            timelines.set(key, time, after);
         }
-        let Some(space) = space else {
-            cover(&mut self.kernel, mapping);
-            return;
-        };
-        let current = self.layout(space, time).0 as usize;
-        let (mut parts, shared) = self.layouts[current].clone();
-        if cover(&mut parts, mapping) || shared {
-            self.timelines.set(space, time, Layout(self.layouts.len() as u32));
-            self.layouts.push((parts, false));
-        } else {
-            self.layouts[current].0 = parts;
-        }
+        replaced
+    }
+
+    /// Leaves `addresses` open at `time`, when samples may have come on either side of a change.
+    pub(super) fn mark_tie(&mut self, space: Option<u64>, time: u64, addresses: Vec<Range<u64>>) {
+        let (layouts, timelines, key) = self.timeline(space);
+        let after = timelines.at(key, time).unwrap_or_default();
+        timelines.set(key, time, layouts.with_holes(after, addresses));
+        time.checked_add(1).inspect(|next| timelines.set(key, *next, after));
     }
 
     pub(super) fn clear(&mut self, space: u64, time: u64) {
-        self.timelines.set(space, time, Layout::default());
+        self.user.set(space, time, PartsId::default());
     }
 
     pub(super) fn fork(&mut self, parent: u64, child: u64, time: u64) {
-        let layout = self.layout(parent, time);
-        self.layouts[layout.0 as usize].1 = true;
-        self.timelines.set(child, time, layout);
+        let parts = self.user.at(parent, time).unwrap_or_default();
+        self.layouts.share(parts);
+        self.user.set(child, time, parts);
+    }
+
+    pub(super) fn set_spans(&mut self, space: Option<u64>, spans: &[Span<Mapping>]) {
+        let (layouts, timelines, key) = self.timeline(space);
+        layouts.follow(spans, key, timelines);
     }
 
     #[inline]
-    pub fn layout(&self, space: u64, time: u64) -> Layout {
-        self.timelines.at(space, time).unwrap_or_default()
+    pub fn layout(&self, space: u64, Moment { time, epoch }: Moment) -> Layout {
+        let at = if self.uses_epochs { epoch } else { time };
+        let (since, user) = self.user.entry_at(space, at).unzip();
+        let is_hidden = self.gap.hides(since, time);
+        let user = user.filter(|_| !is_hidden).unwrap_or_default();
+        Layout {
+            user,
+            kernel: self.kernel.at(0, at).unwrap_or_default(),
+            rest_is_unknown: self.declares_programs || is_hidden || self.layouts.has_holes(user),
+        }
     }
 
-    /// Since when `space` has had its layout at `time`.
+    /// Since when `space` has had its layout at `time`, in a trace whose images go by time.
     pub fn layout_since(&self, space: u64, time: u64) -> u64 {
-        self.timelines.entry_at(space, time).map_or(0, |(since, _)| since)
+        self.user.since(space, time)
     }
 
     /// Each mapping, cut to the part that no later one covers.
     pub fn user_mappings(&self, layout: Layout) -> impl Iterator<Item = Mapping> {
-        self.layouts[layout.0 as usize].0.iter().map(|(start, (end, whole))| {
+        self.layouts.parts(layout.user).iter().map(|(start, (end, whole))| {
             let file_offset =
                 whole.file_offset.map(|offset| offset.wrapping_add(start - whole.start));
             if file_offset.is_some() {
@@ -138,14 +127,38 @@ impl Spaces {
     }
 
     pub fn in_user(&self, layout: Layout, address: u64) -> Option<&Mapping> {
-        find(&self.layouts[layout.0 as usize].0, address)
+        self.layouts.find(layout.user, address)
     }
 
-    pub fn kernel_mappings(&self) -> impl Iterator<Item = &Mapping> {
-        self.kernel.values().map(|(_, mapping)| mapping)
+    pub fn kernel_mappings(&self, layout: Layout) -> impl Iterator<Item = &Mapping> {
+        self.layouts.parts(layout.kernel).values().map(|(_, mapping)| mapping)
     }
 
-    pub fn in_kernel(&self, address: u64) -> Option<&Mapping> {
-        find(&self.kernel, address)
+    /// Linux's own and its modules', which have no times.
+    pub fn linux_mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.kernel_mappings(self.layout(0, Moment::default()))
+    }
+
+    pub fn in_kernel(&self, layout: Layout, address: u64) -> Option<&Mapping> {
+        self.layouts.find(layout.kernel, address)
+    }
+
+    pub fn aliases(&self) -> impl Iterator<Item = &Alias> {
+        self.aliases.values()
+    }
+
+    /// The address in the kernel's file, if `address` is in a second mapping of its text.
+    pub fn unalias(&self, address: u64) -> Option<u64> {
+        let (_, alias) = self.aliases.range(..=address).next_back()?;
+        let offset = address - alias.start;
+        (offset < alias.len).then(|| alias.link_address.wrapping_add(offset))
+    }
+
+    /// Whether `address` is of a user program that the trace cannot name.
+    pub fn is_unknown(&self, layout: Layout, privilege: Privilege, address: u64) -> bool {
+        privilege == Privilege::User
+            && layout.rest_is_unknown
+            && self.in_user(layout, address).is_none()
+            && self.unalias(address).is_none()
     }
 }

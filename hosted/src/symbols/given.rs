@@ -1,0 +1,135 @@
+//! The files that `--elf` gives, and which image each is.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail};
+use hashbrown::HashMap;
+use perfmon_core::record::Arch;
+
+use super::binary::Binary;
+use crate::os::files::path_of;
+use crate::trace::description::MappedFile;
+
+/// How a file was given.
+#[derive(PartialEq, Eq)]
+pub enum How {
+    Alone,
+    /// As `IMAGE=FILE`.
+    AsImage(Vec<u8>),
+    InFolder(PathBuf),
+}
+
+pub struct GivenFile {
+    pub binary: Rc<Binary>,
+    pub how: How,
+}
+
+/// What a file and an image can have in common, the surest first.
+#[derive(PartialEq, Eq, Hash)]
+enum Clue {
+    Said(Vec<u8>),
+    BuildId(Vec<u8>),
+    Name(Vec<u8>),
+    /// The name without what a build adds: `_sh` and `sh.elf` are `sh`.
+    Stem(Vec<u8>),
+}
+
+pub struct Given {
+    /// Those in folders come last.
+    pub files: Vec<GivenFile>,
+    pub folders: Vec<PathBuf>,
+    by_clue: HashMap<Clue, usize>,
+}
+
+fn file_name(path: &Path) -> &[u8] {
+    path.file_name().map_or(&[], OsStr::as_bytes)
+}
+
+fn stem(name: &[u8]) -> Vec<u8> {
+    let name = name.strip_suffix(b".elf").unwrap_or(name);
+    name.strip_prefix(b"_").unwrap_or(name).into()
+}
+
+/// The image, if `argument` names one, and the path. A file whose own path has a `=` stays whole.
+pub fn split_argument(argument: &Path) -> (Option<&[u8]>, &Path) {
+    let bytes = argument.as_os_str().as_bytes();
+    match memchr::memchr(b'=', bytes).filter(|_| !argument.exists()) {
+        Some(at) => (Some(&bytes[..at]), path_of(&bytes[at + 1..])),
+        None => (None, argument),
+    }
+}
+
+impl Given {
+    pub fn open(arguments: &[PathBuf], debug_folders: &[PathBuf], arch: Arch) -> Result<Self> {
+        let (mut files, mut folders) = (Vec::new(), Vec::new());
+        let unreadable = |path: &Path| format!("cannot read {}", path.display());
+        for (image, path) in arguments.iter().map(|argument| split_argument(argument)) {
+            if image.is_none() && path.is_dir() {
+                folders.push(path.to_path_buf());
+                continue;
+            }
+            let binary = Binary::open(path, debug_folders).with_context(|| unreadable(path))?;
+            if !binary.may_be_for(arch) {
+                let (path, arch) = (path.display(), arch.name());
+                bail!("{path} is for another architecture than the trace, which is of {arch}");
+            }
+            let how = image.map_or(How::Alone, |image| How::AsImage(image.into()));
+            files.push(GivenFile { binary: Rc::new(binary), how });
+        }
+        for folder in &folders {
+            let entries = folder.read_dir().with_context(|| unreadable(folder))?;
+            let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+            paths.sort();
+            // A build's folder also holds sources, object files and the host's tools.
+            let programs = (paths.iter().filter_map(|path| Binary::open(path, debug_folders).ok()))
+                .filter(|binary| binary.may_be_for(arch) && !binary.segments.is_empty());
+            files.extend(programs.map(|binary| GivenFile {
+                binary: Rc::new(binary),
+                how: How::InFolder(folder.clone()),
+            }));
+        }
+
+        let mut by_clue = HashMap::new();
+        for (index, GivenFile { binary, how }) in files.iter().enumerate() {
+            let name = file_name(&binary.path);
+            let mut clues = match how {
+                How::AsImage(image) => vec![Clue::Said(image.clone())],
+                _ => vec![Clue::Name(name.into()), Clue::Stem(stem(name))],
+            };
+            clues.extend(
+                (!binary.build_id.is_empty()).then(|| Clue::BuildId(binary.build_id.into())),
+            );
+            for clue in clues {
+                // Of two copies of a build, one may be stripped.
+                let first = by_clue.entry(clue).or_insert(index);
+                let other: &Binary = &files[*first].binary;
+                let is_copy = !other.build_id.is_empty() && other.build_id == binary.build_id;
+                if is_copy && !other.has_symbols() {
+                    *first = index;
+                }
+            }
+        }
+        Ok(Self { files, folders, by_clue })
+    }
+
+    pub fn with_build_id(&self, build_id: &[u8]) -> Option<usize> {
+        self.by_clue.get(&Clue::BuildId(build_id.into())).copied()
+    }
+
+    /// The index of the file that `image` is.
+    pub fn of_image(&self, image: &MappedFile) -> Option<usize> {
+        let path = image.name.strip_suffix(b" (deleted)").unwrap_or(&image.name);
+        let name = file_name(path_of(path));
+        let clues = [
+            Clue::Said(path.into()),
+            Clue::Said(name.into()),
+            Clue::BuildId(image.build_id.clone()),
+            Clue::Name(name.into()),
+            Clue::Stem(stem(name)),
+        ];
+        clues.iter().find_map(|clue| self.by_clue.get(clue)).copied()
+    }
+}
