@@ -15,6 +15,7 @@ mod masked_arm;
 mod masked_riscv;
 mod masked_x86;
 mod portable;
+mod processes;
 mod releases;
 mod x86;
 
