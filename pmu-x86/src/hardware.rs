@@ -82,6 +82,9 @@ pub fn interrupted_with_flags(rip: u64, cs: u64, rflags: u64) -> Context {
 ///
 /// It climbs from the caller's frame to the one that returns to `rip`, so the handler has to begin
 /// by pushing `rbp` as any function does, and `memory` has to hold the handler's stack too.
+///
+/// Give its [`frame_pointer`](FramePointers::frame_pointer) and the interrupted `rsp` to a
+/// [`CallStack`](perfmon_core::unwind::CallStack), or a function that has no frame loses its caller.
 #[inline(always)]
 pub fn interrupted_frames<M: StackMemory>(rip: u64, memory: M) -> FramePointers<M> {
     let own: usize;

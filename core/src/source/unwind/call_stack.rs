@@ -4,7 +4,7 @@
 //! in an unoptimised kernel as in any other. Every word that it reads may be garbage.
 
 use super::frames::{Frames, Unwind};
-use super::memory::{Memory, WORD, unreadable_cause, without_authentication_code};
+use super::memory::{Memory, StackMemory, WORD, unreadable_cause, without_authentication_code};
 use super::registers::{Architecture, Registers};
 use crate::format::record::{CutCause, Stack};
 
@@ -52,7 +52,6 @@ struct Part<'a> {
 impl<'a> CallStack<'a> {
     /// Starts at the *interrupted* code's `registers`, and reads `memory` alone. The code may be
     /// the kernel's or a user's.
-    #[inline]
     pub const fn new(registers: Registers, memory: Memory<'a>) -> Self {
         Self { interrupted: Part { registers, memory }, user: None }
     }
@@ -83,10 +82,14 @@ impl Unwind for CallStack<'_> {
 
 impl Part<'_> {
     /// `user` is what entered this code, if that is known.
-    #[inline(never)]
     fn walk(&self, user: Option<&User<'_>>, frames: &mut Frames<'_>) {
         self.record_innermost(user, frames);
-        if let Err(cause) = self.follow_chain(user, frames) {
+        // A loop of its own for plain bounds takes half the instructions.
+        let followed = match self.memory {
+            Memory::Bounds(bounds) => self.follow_chain(&bounds, user, frames),
+            _ => self.follow_chain(&|address| self.memory.pair(address), user, frames),
+        };
+        if let Err(cause) = followed {
             frames.cut(cause);
         }
     }
@@ -100,7 +103,7 @@ impl Part<'_> {
             return;
         }
         if architecture != Architecture::X86 {
-            return frames.link(self.code_address(stack_or_link) as u64);
+            return frames.link(without_authentication_code(stack_or_link) as u64);
         }
         for index in 0..Stack::MAX_TOP {
             let Some(word) = self.memory.word(stack_or_link.wrapping_add(index * WORD)) else {
@@ -112,10 +115,11 @@ impl Part<'_> {
 
     fn follow_chain(
         &self,
+        memory: &impl StackMemory,
         user: Option<&User<'_>>,
         frames: &mut Frames<'_>,
     ) -> Result<(), CutCause> {
-        let mut frame = self.registers.frame_pointer;
+        let Registers { architecture, frame_pointer: mut frame, .. } = self.registers;
         // Code that is built without frame pointers may never touch the register.
         if frame == 0 && user.is_none() {
             return Err(CutCause::NoFramePointer);
@@ -123,18 +127,18 @@ impl Part<'_> {
         let (user_frame, user_pc) =
             user.map_or((0, 0), |user| (user.part.registers.frame_pointer, user.pc as usize));
         let is_end = |frame| frame == 0 || frame == user_frame;
+        // RISC-V keeps the saved frame pointer and return address below its frame pointer.
+        let is_riscv = architecture == Architecture::Riscv;
+        let record = |frame: usize| memory.frame(frame.wrapping_sub(2 * WORD * is_riscv as usize));
         let mut lowest = frame;
         while !is_end(frame) {
-            let [mut caller, address] =
-                self.record(frame).ok_or_else(|| self.unreadable_cause(frame))?;
-            if self.registers.architecture == Architecture::Riscv
-                && (is_end(address) || self.is_leaf_record(frame, address, is_end))
-            {
+            let [mut caller, address] = record(frame).ok_or_else(|| self.cause_at(frame))?;
+            if is_riscv && is_leaf_record(frame, address, record, is_end) {
                 // The return address is still in the link register.
                 caller = address;
             } else if address == 0 || address == user_pc {
                 break;
-            } else if !frames.push(self.code_address(address) as u64) {
+            } else if !frames.push(without_authentication_code(address) as u64) {
                 return Err(CutCause::Depth);
             }
             // A chain rises within a stack. It falls only from an interrupt's stack to a task's,
@@ -150,34 +154,9 @@ impl Part<'_> {
         Ok(())
     }
 
-    /// The saved frame pointer and return address. RISC-V keeps them below its frame pointer.
-    #[inline(always)]
-    fn record(&self, frame: usize) -> Option<[usize; 2]> {
-        let is_below = self.registers.architecture == Architecture::Riscv;
-        self.memory.pair(frame.wrapping_sub(if is_below { 2 * WORD } else { 0 }))
-    }
-
-    /// For RISC-V, GCC gives a function that calls nothing a record of one word: the saved frame
-    /// pointer, where a return address would be. Unlike an address in code, that leads to a record
-    /// which leads to another.
-    fn is_leaf_record(&self, frame: usize, word: usize, is_end: impl Fn(usize) -> bool) -> bool {
-        let is_frame = |frame: usize| frame.is_multiple_of(RISCV_FRAME_ALIGNMENT);
-        is_frame(word)
-            && word > frame
-            && self.record(word).is_some_and(|[caller, _]| {
-                is_end(caller) || is_frame(caller) && self.record(caller).is_some()
-            })
-    }
-
-    fn code_address(&self, address: usize) -> usize {
-        match self.registers.architecture {
-            Architecture::Aarch64 => without_authentication_code(address),
-            _ => address,
-        }
-    }
-
+    /// Why there is no record at `frame`.
     #[cold]
-    fn unreadable_cause(&self, frame: usize) -> CutCause {
+    fn cause_at(&self, frame: usize) -> CutCause {
         let Registers { architecture, frame_pointer, stack_or_link, .. } = self.registers;
         // The innermost frame is on the stack that the stack pointer is on.
         let is_elsewhere = architecture == Architecture::X86
@@ -185,4 +164,19 @@ impl Part<'_> {
             && self.memory.word(stack_or_link).is_some();
         if is_elsewhere { CutCause::NoFramePointer } else { unreadable_cause(frame) }
     }
+}
+
+/// For RISC-V, GCC gives a function that calls nothing a record of one word: the saved frame
+/// pointer, where a return address would be. Unlike an address in code, that `word` leads to a
+/// record which leads to another.
+fn is_leaf_record(
+    frame: usize,
+    word: usize,
+    record: impl Fn(usize) -> Option<[usize; 2]>,
+    is_end: impl Fn(usize) -> bool,
+) -> bool {
+    let is_aligned = |frame: usize| frame.is_multiple_of(RISCV_FRAME_ALIGNMENT);
+    let leads_on =
+        |[caller, _]: [usize; 2]| is_end(caller) || is_aligned(caller) && record(caller).is_some();
+    is_end(word) || is_aligned(word) && word > frame && record(word).is_some_and(leads_on)
 }

@@ -34,10 +34,7 @@ impl Memory<'_> {
 
     #[inline]
     pub(super) fn pair(&self, address: usize) -> Option<[usize; 2]> {
-        match self {
-            Self::Bounds(bounds) => bounds.frame(address),
-            _ => Some([self.word(address)?, self.word(address.checked_add(WORD)?)?]),
-        }
+        Some([self.word(address)?, self.word(address.checked_add(WORD)?)?])
     }
 }
 
@@ -87,11 +84,10 @@ impl StackBounds {
     /// # Safety
     /// Whenever this value is used, every address in `range` can be read without a fault or a
     /// side effect.
-    #[inline(always)]
+    #[inline]
     pub const unsafe fn new(range: Range<usize>) -> Self {
-        let skipped = range.start.wrapping_neg() % WORD;
-        let span = range.end.saturating_sub(range.start).saturating_sub(skipped + WORD) / WORD;
-        Self { start: range.start.wrapping_add(skipped), span }
+        let (first, end) = (range.start.div_ceil(WORD), range.end / WORD);
+        Self { start: first.wrapping_mul(WORD), span: end.saturating_sub(first + 1) }
     }
 
     /// The word at `address`, if that is aligned and inside the range.
@@ -135,6 +131,7 @@ pub(super) fn unreadable_cause(frame_pointer: usize) -> CutCause {
 }
 
 /// Only the CPU knows which bits of an AArch64 return address are its authentication code.
+/// Elsewhere there is none.
 #[inline]
 pub(super) fn without_authentication_code(address: usize) -> usize {
     #[cfg(all(target_arch = "aarch64", not(miri)))]

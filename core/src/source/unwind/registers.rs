@@ -21,19 +21,16 @@ pub(super) enum Architecture {
 
 impl Registers {
     /// Of AArch64 code.
-    #[inline]
     pub const fn aarch64(x29: usize, x30: usize) -> Self {
         Self { architecture: Architecture::Aarch64, frame_pointer: x29, stack_or_link: x30 }
     }
 
     /// Of x86 code, with 64 or 32 bits.
-    #[inline]
     pub const fn x86(rbp: usize, rsp: usize) -> Self {
         Self { architecture: Architecture::X86, frame_pointer: rbp, stack_or_link: rsp }
     }
 
     /// Of RISC-V code, with 64 or 32 bits.
-    #[inline]
     pub const fn riscv(s0: usize, ra: usize) -> Self {
         Self { architecture: Architecture::Riscv, frame_pointer: s0, stack_or_link: ra }
     }
