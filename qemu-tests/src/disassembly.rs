@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::command::text;
 
 /// The functions that call through a vtable, each with a part of its callees' names.
-const VIRTUAL_CALLS: [(&str, &str); 8] = [
+const VIRTUAL_CALLS: [(&str, &str); 9] = [
     ("profiler_interrupt", "Sampler$GT$9interrupt"),
     ("profiler_tick", "Sampler$GT$4tick"),
     ("interrupt_fiq", "Sampler$GT$9interrupt"),
@@ -18,6 +18,7 @@ const VIRTUAL_CALLS: [(&str, &str); 8] = [
     ("demo", "Sampler$GT$"),
     ("Sampler$GT$", "walk_any"),
     ("put_any_stack", "walk_any"),
+    ("6unwind", "10call_stack28_$u7b$$u7b$closure"),
 ];
 
 /// Each function's instructions, by its symbol.

@@ -45,8 +45,13 @@ pub(crate) fn user_stack_top() -> u64 {
     (&raw const STACKS as usize + size_of::<Stacks>()) as u64
 }
 
+pub fn stack_range() -> Range<usize> {
+    let start = &raw const STACKS as usize;
+    start..start + size_of::<Stacks>()
+}
+
 /// All stacks, as they are mapped `offset` bytes above their usual place.
-#[inline(always)]
+#[inline]
 pub fn stacks(offset: usize) -> StackBounds {
     let start = (&raw const STACKS as usize).wrapping_add(offset);
     // SAFETY: the stacks are a static, and the caller runs on a mapping of them at this offset.

@@ -34,7 +34,7 @@ macro_rules! handlers {
         $(
             #[unsafe(no_mangle)]
             fn $name(trap: &Trap) {
-                $handle.$call(board::cpu(), trap.context().stack(trap.frames(board::stacks(0))));
+                $handle.$call(board::cpu(), trap.context().stack(trap.call_stack()));
             }
         )*
         const HANDLERS: &[fn(&Trap)] = &[$($name),*];

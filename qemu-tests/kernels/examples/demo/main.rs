@@ -8,7 +8,7 @@
 mod work;
 
 use board::{Source, Trap, Verdict, console, println};
-use perfmon_core::unwind::{CallStack, Memory};
+use perfmon_core::unwind::{CallStack, Memory, StackBounds};
 use perfmon_core::{BufferMode, Config, Drain, DrainStatus, Event, Flags, Format, Profiler};
 use spin::mutex::SpinMutex;
 
@@ -28,7 +28,9 @@ fn on_tick(trap: Trap) {
 }
 
 fn call_stack(trap: &Trap) -> CallStack<'static> {
-    CallStack::new(trap.registers(), Memory::Bounds(board::stacks(0)))
+    // SAFETY: every kernel stack lies in this range, and all of it is mapped.
+    let stacks = unsafe { StackBounds::new(board::stack_range()) };
+    CallStack::new(trap.registers(), Memory::Bounds(stacks))
 }
 
 fn main() -> Verdict {

@@ -15,7 +15,7 @@ pub use paging::{
     HIGH_OFFSET, USER_OFFSET, enter_high_half, masked_system_call, run_in_user_mode, system_call,
     user_space,
 };
-use perfmon_core::unwind::{FramePointers, Registers, StackMemory};
+use perfmon_core::unwind::{CallStack, FramePointers, Memory, Registers, StackBounds, StackMemory};
 use perfmon_core::{Context, OrTimer};
 use perfmon_pmu_x86::X86;
 use qemu_exit::QEMUExit;
@@ -77,10 +77,12 @@ impl Trap {
         FramePointers::new(self.rbp as usize, memory)
     }
 
-    /// The same, as a handler finds them that is not given the registers.
+    /// The same, as a handler finds them that is not given the frame pointer.
     #[inline(always)]
-    pub fn found_frames(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {
-        perfmon_pmu_x86::interrupted_frames(self.rip, memory)
+    pub fn found_frames(self, stacks: StackBounds) -> CallStack<'static> {
+        let (rip, rsp) = (self.rip, self.rsp as usize);
+        let rbp = perfmon_pmu_x86::interrupted_frames(rip, stacks).frame_pointer();
+        CallStack::new(Registers::x86(rbp, rsp), Memory::Bounds(stacks))
     }
 }
 
