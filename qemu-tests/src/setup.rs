@@ -70,6 +70,15 @@ pub fn guests(arches: &[Arch]) -> Result<()> {
     tools(&arches.iter().map(|arch| qemu(*arch)).collect::<Vec<_>>())
 }
 
+/// GCC for every architecture that has a board.
+pub fn c_compilers() -> Result<()> {
+    tools(&[
+        Tool("aarch64-linux-gnu-gcc", &["gcc-aarch64-linux-gnu"]),
+        Tool("riscv64-linux-gnu-gcc", &["gcc-riscv64-linux-gnu"]),
+        Tool("x86_64-linux-gnu-gcc", &["gcc-x86-64-linux-gnu"]),
+    ])
+}
+
 pub fn rust_targets(targets: &[&str]) -> Result<()> {
     let mut missing = Vec::<&str>::new();
     for target in targets {

@@ -50,6 +50,7 @@ fn install_for_guests() -> Result<()> {
 
 fn install_for_all_tests() -> Result<()> {
     install_for_guests()?;
+    setup::c_compilers()?;
     perfmon_qemu_tests::linux::prepare()?;
     perfmon_qemu_tests::readers::prepare()?;
     setup::rust_targets(&[RISCV])?;
@@ -101,6 +102,13 @@ pub fn lint() -> Result<()> {
         guest_cargo()
             .args(["clippy", "--locked", "--lib", "--example=masked-riscv"])
             .args(guest_target(Arch::Riscv64))
+            .args(deny),
+    )?;
+    setup::c_compilers()?;
+    announce_and_run(
+        guest_cargo()
+            .args(["clippy", "--locked", "--example=callers", "--features=gcc"])
+            .args(guest_target(Arch::X86_64))
             .args(deny),
     )?;
     // A program that only reads traces, or records them, builds less than the command.
