@@ -17,14 +17,19 @@ fn a_known_split_over_threads_children_and_a_library_is_reported() {
         let recorded = bench.run_as(user, "perfmon record -g -- split").ends(0, "0 lost");
         assert_eq!(recorded.err.contains("the CPU clock"), !has_pmu, "{}", recorded.err);
         let report = bench.report();
-        let shares =
-            ["in_program", "in_library"].map(|function| percent(&report, function, "self"));
+        // The split is of the time in user mode. A busy machine adds the scheduler's.
+        let functions = report["functions"].as_array().unwrap().iter();
+        let in_user = functions.filter(|function| function["module"] != "[kernel]");
+        let user_percent: f64 = in_user.map(|function| function["self"].as_f64().unwrap()).sum();
+        let user_percent = 100.0 * user_percent / report["samples"].as_f64().unwrap();
+        let share = |function, column| 100.0 * percent(&report, function, column) / user_percent;
+        let shares = ["in_program", "in_library"].map(|function| share(function, "self"));
         println!("{user:?}: {shares:?}");
         assert!(
             (shares[0] - 70.0).abs() <= 2.0 && (shares[1] - 30.0).abs() <= 2.0,
             "{user:?}: {shares:?}"
         );
-        assert!((percent(&report, "library_thread", "total") - 10.0).abs() <= 2.0);
+        assert!((share("library_thread", "total") - 10.0).abs() <= 2.0);
         assert_eq!(
             bench.path("trace.perfmon").metadata().unwrap().permissions().mode() & 0o777,
             0o600
