@@ -61,9 +61,9 @@ fn log(mut stream: &[u8]) -> Vec<u8> {
 pub fn seeds(target: &Target) -> Vec<Vec<u8>> {
     let trace = read(golden("v1.perfmon"));
     let mut seeds = match target.name {
-        "stream" => vec![trace],
+        "stream" => vec![trace, read(golden("v2.perfmon"))],
         "log" => vec![log(&trace), trace],
-        "memory" => vec![read(golden("v1.memory"))],
+        "memory" => ["v1.memory", "v2.memory"].map(|name| read(golden(name))).into(),
         "perf-data" => vec![exported("perf", &["in"])],
         "fuchsia" => vec![exported("cpuperf", &["in.0.0.cpuperf", "in.cpspec", "in"])],
         "gator" => {
