@@ -136,21 +136,21 @@ fn known_share(log: &Path) -> f64 {
 const MODES: [BufferMode; 3] = [BufferMode::Linear, BufferMode::Flight, BufferMode::Stream];
 
 #[test]
-fn after_100_000_forks_with_no_clock_no_sample_has_anothers_name() {
-    fork_100_000_times(no_clock);
+fn after_5_000_forks_no_sample_has_anothers_name() {
+    fork_in_each_mode(5000);
 }
 
 #[test]
-#[ignore = "needs another half minute"]
-fn after_100_000_forks_with_a_clock_no_sample_has_anothers_name() {
-    fork_100_000_times(clock);
+#[ignore = "needs a minute or two"]
+fn after_100_000_forks_no_sample_has_anothers_name() {
+    fork_in_each_mode(100_000);
 }
 
-fn fork_100_000_times(timer: fn() -> Timer) {
+fn fork_in_each_mode(forks: u64) {
     let folder = tempfile::tempdir().unwrap();
-    for mode in MODES {
-        let mut kernel = Kernel::start(timer(), mode, 256);
-        kernel.churn(20, 100_000);
+    for (mode, timer) in MODES.into_iter().flat_map(|mode| [(mode, clock()), (mode, no_clock())]) {
+        let mut kernel = Kernel::start(timer, mode, 256);
+        kernel.churn(20, forks);
         assert!(known_share(&kernel.finish(folder.path())) > 0.98, "{mode:?}");
     }
 }
