@@ -2,53 +2,73 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use anyhow::{Result, bail};
-use memmap2::Mmap;
 use perfmon_core::DecodeErrorKind;
-use perfmon_core::buffer::{Buffer, CATALOG_MAGIC, DESCRIPTOR_MAGIC};
+use perfmon_core::buffer::{Buffer, CATALOG_MAGIC, DESCRIPTOR_MAGIC, MAX_PAGES, PAGE_SIZE};
 
-use crate::os::files::map;
+use crate::os::window::map_window;
 use crate::trace::{Damage, Pass, Sink, Source};
 
+/// The largest buffer, with its descriptor. No more of a dump is mapped at a time.
+const WINDOW_BYTES: usize = (MAX_PAGES + 1) * PAGE_SIZE;
+const CHUNK_BYTES: usize = 256 << 10;
+
 pub struct Dump {
-    bytes: Mmap,
+    file: File,
     /// Where each CPU's buffer starts, and the catalog.
-    offsets: BTreeMap<Option<u32>, usize>,
+    offsets: BTreeMap<Option<u32>, u64>,
+}
+
+/// Passes on the offset of each magic number of a buffer or catalog in `file`.
+fn find_magic_numbers(file: &File, mut each: impl FnMut(u64) -> Result<()>) -> Result<()> {
+    let shared = DESCRIPTOR_MAGIC.iter().zip(&CATALOG_MAGIC).take_while(|(a, b)| a == b).count();
+    let finder = memchr::memmem::Finder::new(&DESCRIPTOR_MAGIC[..shared]);
+    // Chunks overlap, so that a magic number is whole in just one of them.
+    let (size, mut chunk) =
+        (file.metadata()?.len(), vec![0; CHUNK_BYTES + CATALOG_MAGIC.len() - 1]);
+    for start in (0..size).step_by(CHUNK_BYTES) {
+        chunk.truncate(usize::try_from(size - start).unwrap_or(usize::MAX));
+        file.read_exact_at(&mut chunk, start)?;
+        for at in finder.find_iter(&chunk) {
+            if [DESCRIPTOR_MAGIC, CATALOG_MAGIC].iter().any(|magic| chunk[at..].starts_with(magic))
+            {
+                each(start + at as u64)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 impl Dump {
     /// `None` if there is no buffer in `file`.
     pub fn open(file: &File, notices: &mut Vec<String>) -> Result<Option<Self>> {
-        let bytes = map(file)?;
-        let shared = DESCRIPTOR_MAGIC
-            .iter()
-            .zip(CATALOG_MAGIC)
-            .take_while(|(one, other)| **one == *other)
-            .count();
-        let (mut found, mut newer, mut next) = (BTreeMap::<_, (u64, usize, bool)>::new(), None, 0);
-        for offset in memchr::memmem::find_iter(&bytes, &DESCRIPTOR_MAGIC[..shared]) {
+        let (mut found, mut newer, mut next) = (BTreeMap::<_, (u64, u64, bool)>::new(), None, 0);
+        find_magic_numbers(file, |offset| {
+            let bytes = map_window(file, offset, WINDOW_BYTES)?;
             // The magic numbers are also constants of the kernel's, with anything after them.
-            let buffer = match Buffer::from_memory(&bytes[offset..]).map_err(|error| error.kind()) {
+            let buffer = match Buffer::from_memory(&bytes).map_err(|error| error.kind()) {
                 Ok(buffer)
                     if offset >= next && buffer.cpu().is_none_or(|cpu| cpu < u16::MAX.into()) =>
                 {
                     buffer
                 }
                 Err(DecodeErrorKind::NewerVersion(version))
-                    if bytes[offset..].starts_with(&DESCRIPTOR_MAGIC) && offset % 128 == 0 =>
+                    if bytes.starts_with(&DESCRIPTOR_MAGIC) && offset % 128 == 0 =>
                 {
                     newer = Some(version);
-                    continue;
+                    return Ok(());
                 }
-                _ => continue,
+                _ => return Ok(()),
             };
-            let Some(Ok(first)) = buffer.records().next() else { continue };
-            next = offset + buffer.record_bytes().iter().map(|run| run.len()).sum::<usize>();
+            let Some(Ok(first)) = buffer.records().next() else { return Ok(()) };
+            next = offset + buffer.record_bytes().iter().map(|run| run.len() as u64).sum::<u64>();
             // Memory that an earlier boot left may hold older buffers.
             let this = (first.time, offset, buffer.is_stopped());
             found.entry(buffer.cpu()).and_modify(|known| *known = this.max(*known)).or_insert(this);
-        }
+            Ok(())
+        })?;
         if found.keys().all(Option::is_none) {
             let Some(version) = newer else { return Ok(None) };
             bail!(
@@ -64,7 +84,7 @@ impl Dump {
         }
         Ok(Some(Self {
             offsets: found.into_iter().map(|(cpu, (_, offset, _))| (cpu, offset)).collect(),
-            bytes,
+            file: file.try_clone()?,
         }))
     }
 }
@@ -73,7 +93,8 @@ impl Source for Dump {
     fn read(&mut self, _: Pass, sink: Sink<'_>) -> Result<Damage> {
         let mut damage = Damage::default();
         for offset in self.offsets.values() {
-            for record in Buffer::from_memory(&self.bytes[*offset..])?.records() {
+            let bytes = map_window(&self.file, *offset, WINDOW_BYTES)?;
+            for record in Buffer::from_memory(&bytes)?.records() {
                 match record {
                     Ok(record) => sink(&record)?,
                     Err(error) => damage.add(format_args!("the buffer at {offset:#x} is {error}")),

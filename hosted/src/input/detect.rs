@@ -17,7 +17,7 @@ use crate::trace::Source;
 const HEAD_BYTES: u64 = 64 << 10;
 
 /// Files that people give by mistake, by their first bytes.
-const OTHER_KINDS: [(&[u8], &str); 11] = [
+const OTHER_KINDS: [(&[u8], &str); 10] = [
     (b"2ELIFREP", "a big-endian perf.data, which perfmon does not read"),
     (b"PERFFILE", "a perf.data of the first version, which perfmon does not read"),
     (b"\x7fELF", "an ELF program and not a trace; give it with --elf"),
@@ -27,7 +27,6 @@ const OTHER_KINDS: [(&[u8], &str); 11] = [
     (b"PK\x03\x04", "a zip archive; unpack it first"),
     (b"\x89PNG", "a PNG image and not a trace"),
     (b"%PDF", "a PDF document and not a trace"),
-    (b"<?xml", "an XML or SVG document and not a trace"),
     (b"makedumpfile", "a compressed memory dump; dump the guest as ELF or raw memory"),
 ];
 
@@ -48,8 +47,9 @@ pub fn open(path: &Path, choices: &Choices, notices: &mut Vec<String>) -> Result
         return Ok(Box::new(gator::Capture::open(folder_of(path), Some(file))?));
     }
     let is_core = head.starts_with(b"\x7fELF") && head.get(16..18) == Some(&[4, 0]);
-    // A stream's packets may lie in a dump, but no stream has a buffer's magic number.
-    if (is_core || head.contains(&0) && !head.starts_with(&MAGIC))
+    // Memory may start with anything, even text, and hold a stream's packets. But no stream or log
+    // has a buffer in it.
+    if !head.starts_with(&MAGIC)
         && let Some(dump) = Dump::open(&file, notices)?
     {
         return Ok(Box::new(dump));
@@ -76,7 +76,10 @@ pub fn open(path: &Path, choices: &Choices, notices: &mut Vec<String>) -> Result
         None if fuchsia::is_spec(&head) => {
             bail!("it is a Fuchsia .cpspec and not a trace; give it with --spec")
         }
-        None if head.contains(&0) => {
+        None if head.starts_with(b"<?xml") => {
+            bail!("it is an XML or SVG document with no trace in it")
+        }
+        None if !is_text(&head) => {
             bail!("it is not a kind of file that perfmon reads, and holds no trace")
         }
         None => bail!(
@@ -84,6 +87,12 @@ pub fn open(path: &Path, choices: &Choices, notices: &mut Vec<String>) -> Result
             perfmon_core::stream::LINE_PREFIX
         ),
     }
+}
+
+/// A log may have some line noise, but memory that a test has filled has little else.
+fn is_text(head: &[u8]) -> bool {
+    let noise: usize = head.utf8_chunks().map(|chunk| chunk.invalid().len()).sum();
+    !head.contains(&0) && noise < head.len() / 2
 }
 
 /// Inputs are read twice, so a pipe is copied to a temporary file.

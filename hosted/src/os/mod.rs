@@ -5,3 +5,4 @@ pub mod files;
 pub mod output;
 #[cfg(feature = "cli")]
 pub mod process;
+pub mod window;
