@@ -12,7 +12,8 @@ use perfmon_core::stream::{Decoder, MAGIC, PacketKind, VERSION};
 
 use super::PacketWriter;
 use super::runs::{Place, Runs};
-use super::scanner::{Each, Piece, Scanner};
+use super::scanner::{Piece, scan};
+use super::sort::Sorted;
 use crate::os::files::decoded;
 use crate::text::counted;
 use crate::trace::{Damage, Pass, Sink, Source};
@@ -24,28 +25,24 @@ pub struct Stream {
     description: Vec<u8>,
 }
 
-fn scan(mut input: impl Read, each: Each<'_>) -> Result<()> {
-    let (mut scanner, mut bytes) = (Scanner::default(), vec![0; 256 << 10]);
-    loop {
-        match input.read(&mut bytes)? {
-            0 => return scanner.finish(each),
-            len => scanner.feed(&bytes[..len], each)?,
-        }
-    }
+/// What a first reading finds, if it takes the packets in the order in which they lie.
+struct Survey {
+    runs: u32,
+    /// There is one run, or each is whole, so no packet can be out of its place.
+    in_order: bool,
+    bad: u64,
+    newer: Option<u32>,
+    /// Of the wanted run, or else the last.
+    description: Vec<u8>,
 }
 
-impl Stream {
-    /// `None` if `file` has nothing that looks like a packet.
-    pub fn open(
-        file: File,
-        wanted: Option<u32>,
-        notices: &mut Vec<String>,
-    ) -> Result<Option<Self>> {
+impl Survey {
+    fn of(file: &File, wanted: Option<u32>) -> Result<Self> {
         let (mut runs, mut decoder) = (Runs::default(), Box::<Decoder>::default());
         let (mut description, mut seen) = (PacketWriter::new(Vec::new(), 0), HashSet::new());
-        let (mut bad, mut newer) = (0, None);
+        let (mut bad, mut newer, mut all_whole) = (0, None, true);
         let hasher = std::hash::RandomState::new();
-        scan(decoded(&file)?, &mut |piece| {
+        scan(decoded(file)?, &mut |piece| {
             let packet = match piece {
                 Piece::Packet(packet) => packet,
                 Piece::Bad(kind) => {
@@ -57,6 +54,9 @@ impl Stream {
                 }
                 Piece::Other(_) => return Ok(()),
             };
+            if runs.count != 0 && runs.place(&packet) == Place::FirstOfRun {
+                all_whole &= runs.is_whole();
+            }
             if runs.advance(&packet) == Place::FirstOfRun && wanted.is_none() {
                 (description, seen) = (PacketWriter::new(Vec::new(), 0), HashSet::new());
             }
@@ -71,16 +71,35 @@ impl Stream {
             }
             Ok(())
         })?;
+        Ok(Self {
+            runs: runs.count,
+            in_order: runs.count <= 1 || all_whole && runs.is_whole(),
+            bad,
+            newer,
+            description: description.finish()?.0,
+        })
+    }
+}
 
-        if let Some(version) = newer.or(claimed_version(&file).filter(|_| runs.count == 0)) {
+impl Stream {
+    /// `None` if `file` has nothing that looks like a packet.
+    pub fn open(
+        file: File,
+        wanted: Option<u32>,
+        notices: &mut Vec<String>,
+    ) -> Result<Option<Self>> {
+        let Survey { runs, in_order, bad, newer, description } = Survey::of(&file, wanted)?;
+        let sorted = if in_order { None } else { Some(Sorted::new(decoded(&file)?, notices)?) };
+        let runs = sorted.as_ref().map_or(runs, Sorted::count);
+        if let Some(version) = newer.or(claimed_version(&file).filter(|_| runs == 0)) {
             let message = format!(
                 "it holds a trace of format version {version}, which is newer than this perfmon \
                  reads ({VERSION}); upgrade perfmon"
             );
-            ensure!(runs.count != 0, message);
+            ensure!(runs != 0, message);
             notices.push(message);
         }
-        match (runs.count, wanted) {
+        match (runs, wanted) {
             (0, _) if bad == 0 => return Ok(None),
             (0, _) => bail!("it holds {} of a trace, and none is whole", counted(bad, "packet")),
             (count, Some(run)) => ensure!(run <= count, "there is no run {run}: it holds {count}"),
@@ -88,11 +107,11 @@ impl Stream {
             (count, None) => notices
                 .push(format!("reading the last of {count} runs; choose another with --run N")),
         }
-        Ok(Some(Self {
-            file,
-            run: wanted.unwrap_or(runs.count),
-            description: description.finish()?.0,
-        }))
+        let run = wanted.unwrap_or(runs);
+        let Some(sorted) = sorted else { return Ok(Some(Self { file, run, description })) };
+        let file = sorted.stream_of(run)?;
+        let description = Survey::of(&file, Some(1))?.description;
+        Ok(Some(Self { file, run: 1, description }))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Tells the traces in one log apart, and counts what is missing from each.
+//! Tells traces apart as their packets arrive in order, and counts what is missing from each.
 
 use perfmon_core::stream::{Packet, PacketKind};
 
@@ -76,6 +76,11 @@ impl Runs {
 
     pub fn has_ended(&self) -> bool {
         self.last.is_some_and(|last| last.ended)
+    }
+
+    /// Whether the run has had every packet from its first to its last.
+    pub fn is_whole(&self) -> bool {
+        self.has_ended() && self.missing_packets == 0
     }
 
     /// Adds what the run lacks. It is right if every sample has been counted.

@@ -1,9 +1,12 @@
 //! Picks packets out of a byte stream that they share with anything else.
 
+use std::io::Read;
+
 use anyhow::Result;
-use base64::Engine;
 use perfmon_core::DecodeErrorKind;
 use perfmon_core::stream::{LINE_PREFIX, MAGIC, MAX_PACKET_BYTES, Packet};
+
+use super::unfold::{Unfolded, decode, is_digit, unfold};
 
 pub enum Piece<'a> {
     Packet(Packet<'a>),
@@ -15,9 +18,9 @@ pub enum Piece<'a> {
 
 pub type Each<'a> = &'a mut dyn FnMut(Piece<'_>) -> Result<()>;
 
-/// A packet's line, with room for line breaks and colour codes.
-const MAX_LINE: usize = 2 * MAX_PACKET_BYTES;
-/// Binary packets that fail their checksum may overlap. Each input byte pays for this much of that.
+/// A packet's lines, with room for timestamps, escapes and colour codes on each.
+const MAX_LINES: usize = 16 * MAX_PACKET_BYTES;
+/// Searches for a packet that fail may overlap. Each input byte pays for this much of that.
 const RETRY_CREDIT: usize = 16;
 
 #[derive(Default)]
@@ -25,10 +28,9 @@ pub struct Scanner {
     pending: Vec<u8>,
     /// How many of the first pending bytes have been passed on by [`Scanner::idle`].
     shown: usize,
-    /// A packet's line has ended up to here, but its line break may yet come.
+    /// A packet's line has ended up to here, but its padding and line break may yet come.
     after_line: bool,
     credit: usize,
-    digits: Vec<u8>,
     packet: Vec<u8>,
 }
 
@@ -37,6 +39,17 @@ enum Match {
     Taken(usize),
     NeedMore,
     No,
+}
+
+/// Passes on the pieces of all of `input`.
+pub fn scan(mut input: impl Read, each: Each<'_>) -> Result<()> {
+    let (mut scanner, mut bytes) = (Scanner::default(), vec![0; 256 << 10]);
+    loop {
+        match input.read(&mut bytes)? {
+            0 => return scanner.finish(each),
+            len => scanner.feed(&bytes[..len], each)?,
+        }
+    }
 }
 
 impl Scanner {
@@ -50,11 +63,20 @@ impl Scanner {
         self.scan(true, each)
     }
 
-    /// Passes on a typed `@` that is only waiting to see whether a prefix follows.
+    /// Passes on what is only waiting to see whether it is part of a packet: a typed `@`, or the
+    /// lines after a packet's line that is too short.
     pub fn idle(&mut self, each: Each<'_>) -> Result<()> {
-        if self.pending.len() < LINE_PREFIX.len() && self.pending.starts_with(b"@") {
-            let shown = std::mem::replace(&mut self.shown, self.pending.len());
-            each(Piece::Other(&self.pending[shown..]))?;
+        let from = match &self.pending[..] {
+            text if text.starts_with(LINE_PREFIX.as_bytes()) => {
+                memchr::memchr(b'\n', text).map_or(text.len(), |end| end + 1)
+            }
+            [b'@', ..] => 0,
+            _ => return Ok(()),
+        };
+        let unshown = &self.pending[from.max(self.shown)..];
+        if !unshown.is_empty() {
+            self.shown = self.pending.len();
+            each(Piece::Other(unshown))?;
         }
         Ok(())
     }
@@ -64,16 +86,15 @@ impl Scanner {
         let (mut at, mut other) = (0, std::mem::take(&mut self.shown));
         loop {
             while self.after_line && at < pending.len() {
-                self.after_line = pending[at] == b'\r';
-                at += usize::from(matches!(pending[at], b'\r' | b'\n'));
-                other = at;
+                self.after_line = matches!(pending[at], b'=' | b'\r');
+                at += usize::from(matches!(pending[at], b'=' | b'\r' | b'\n'));
+                other = other.max(at);
             }
             let found = memchr::memchr2(MAGIC[0], LINE_PREFIX.as_bytes()[0], &pending[at..]);
             at = found.map_or(pending.len(), |offset| at + offset);
             let rest = &pending[at..];
-            let begins =
-                |prefix: &[u8]| rest.iter().zip(prefix).all(|(byte, expected)| byte == expected);
-            let (binary, line) = (begins(&MAGIC), begins(LINE_PREFIX.as_bytes()));
+            let binary = rest.iter().zip(MAGIC).all(|(byte, magic)| *byte == magic);
+            let line = rest.starts_with(b"@");
             if !binary && !line {
                 at += 1;
                 continue;
@@ -87,7 +108,7 @@ impl Scanner {
                 _ => self.line(rest, at_end, each)?,
             };
             match found {
-                Match::Taken(len) => (at, other) = (at + len, at + len),
+                Match::Taken(len) => (at, other) = (at + len, other.max(at + len)),
                 Match::No => at += 1,
                 Match::NeedMore => break,
             }
@@ -118,71 +139,39 @@ impl Scanner {
     }
 
     fn line(&mut self, bytes: &[u8], at_end: bool, each: Each<'_>) -> Result<Match> {
-        let Some(text) = bytes.get(LINE_PREFIX.len()..) else {
-            return Ok(if at_end { Match::No } else { Match::NeedMore });
-        };
-        let text = &text[..text.len().min(MAX_LINE)];
-        let ends_here = at_end || text.len() == MAX_LINE;
-        self.digits.clear();
-        self.packet.clear();
-        let (mut at, mut first_line) = (0, None);
-        let kind = loop {
-            let Some(len) = take_digits(&text[at..], &mut self.digits, ends_here) else {
-                return Ok(Match::NeedMore);
-            };
-            at += len;
-            first_line.get_or_insert(at);
-            let (from, to) = (self.packet.len() / 3 * 4, self.digits.len() / 4 * 4);
-            let decoded = base64::prelude::BASE64_STANDARD
-                .decode_vec(&self.digits[from..to], &mut self.packet);
-            let kind = match Packet::parse(&self.packet) {
-                _ if decoded.is_err() => DecodeErrorKind::Corrupt("not base64"),
-                Ok(packet) => {
-                    each(Piece::Packet(packet))?;
-                    self.after_line = true;
-                    return Ok(Match::Taken(LINE_PREFIX.len() + at));
-                }
-                Err(error) => error.kind(),
-            };
-            // A terminal may have folded the line.
-            let breaks = text[at..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
-            if kind != DecodeErrorKind::Truncated
-                || breaks == 0
-                || len == 0
-                || self.digits.ends_with(b"=") && self.digits.len().is_multiple_of(4)
-            {
-                break kind;
+        let text = bytes.strip_prefix(LINE_PREFIX.as_bytes()).unwrap_or_default();
+        let decoded = decode(text, &mut self.packet);
+        let kind = match decoded
+            .and_then(|len| Ok((len, Packet::parse(&self.packet).map_err(|error| error.kind())?)))
+        {
+            Ok((len, packet)) => {
+                each(Piece::Packet(packet))?;
+                self.after_line = true;
+                return Ok(Match::Taken(LINE_PREFIX.len() + len));
             }
-            at += breaks;
+            Err(kind) => kind,
         };
+
+        let limit = MAX_LINES.min(self.credit);
+        let lines = &bytes[..bytes.len().min(limit)];
+        match unfold(lines, at_end || lines.len() == limit, &mut self.packet) {
+            Unfolded::NeedMore => return Ok(Match::NeedMore),
+            Unfolded::Whole(len) => {
+                each(
+                    Packet::parse(&self.packet)
+                        .map_or_else(|error| Piece::Bad(error.kind()), Piece::Packet),
+                )?;
+                self.after_line = bytes[..len].ends_with(b"\r");
+                return Ok(Match::Taken(len));
+            }
+            Unfolded::Failed(searched) => self.credit -= searched,
+        }
         // A mention of the prefix in the kernel's own words has no digits after it.
-        let Some(len @ 4..) = first_line else { return Ok(Match::No) };
+        let len @ 4.. = text.iter().take_while(|byte| is_digit(byte)).count() else {
+            return Ok(Match::No);
+        };
         each(Piece::Bad(kind))?;
         self.after_line = true;
         Ok(Match::Taken(LINE_PREFIX.len() + len))
-    }
-}
-
-/// Adds the base64 digits that `text` starts with, past any colour codes, and returns how many
-/// bytes that took. `None` if more of them may come.
-fn take_digits(text: &[u8], digits: &mut Vec<u8>, ends_here: bool) -> Option<usize> {
-    let mut at = 0;
-    loop {
-        let is_digit = |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/');
-        let run = text[at..].iter().take_while(is_digit).count();
-        let padding = text[at + run..].iter().take(2).take_while(|byte| **byte == b'=').count();
-        digits.extend_from_slice(&text[at..at + run + padding]);
-        at += run + padding;
-        let code = match &text[at..] {
-            [] | [0x1b] => None,
-            [0x1b, b'[', code @ ..] if padding == 0 => {
-                code.iter().position(|byte| (b'@'..=b'~').contains(byte))
-            }
-            _ => return Some(at),
-        };
-        match code {
-            Some(len) => at += len + 3,
-            None => return ends_here.then_some(at),
-        }
     }
 }
