@@ -60,6 +60,19 @@ impl<'a> Lines<'a> {
     }
 }
 
+/// A quick test of whether `text` can start with the prefix, which a fold or an escape may split.
+pub fn may_start_line(text: &[u8]) -> bool {
+    match text.iter().zip(LINE_PREFIX.bytes()).position(|(byte, expected)| *byte != expected) {
+        None => true,
+        Some(0) => false,
+        // A character that is typed and rubbed out again comes before its control sequence.
+        Some(at) => text[at..]
+            .iter()
+            .take(3)
+            .any(|byte| byte.is_ascii_control() || b"\\&#\"".contains(byte)),
+    }
+}
+
 fn starts_packet(text: &[u8]) -> bool {
     match text {
         [b'@', ..] => text.starts_with(LINE_PREFIX.as_bytes()),

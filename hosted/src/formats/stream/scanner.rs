@@ -6,6 +6,7 @@ use anyhow::Result;
 use perfmon_core::DecodeErrorKind;
 use perfmon_core::stream::{LINE_PREFIX, MAGIC, MAX_PACKET_BYTES, Packet};
 
+use super::plain::may_start_line;
 use super::unfold::{Unfolded, decode, is_digit, unfold};
 
 pub enum Piece<'a> {
@@ -94,7 +95,7 @@ impl Scanner {
             at = found.map_or(pending.len(), |offset| at + offset);
             let rest = &pending[at..];
             let binary = rest.iter().zip(MAGIC).all(|(byte, magic)| *byte == magic);
-            let line = rest.starts_with(b"@");
+            let line = may_start_line(rest);
             if !binary && !line {
                 at += 1;
                 continue;
