@@ -3,16 +3,16 @@
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
+use std::process::Stdio;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use crate::os::process::Process;
+use crate::os::signals::Signals;
+use crate::os::supervisor::{GRACE, Role, Supervisor};
 
 const POLL: Duration = Duration::from_millis(50);
-/// How long a command has to end after it is asked to, and its pipe to close after it has ended.
-const GRACE: Duration = Duration::from_secs(2);
 
 pub enum Received {
     Bytes(Vec<u8>),
@@ -20,14 +20,14 @@ pub enum Received {
     End,
 }
 
-pub struct Line {
+pub struct Line<'a> {
     chunks: Receiver<io::Result<Vec<u8>>>,
-    child: Option<Process>,
+    child: Option<Supervisor<'a>>,
     stopping_since: Option<Instant>,
     last_heard: Instant,
 }
 
-impl Line {
+impl<'a> Line<'a> {
     pub fn serial(device: &Path, baud: u32) -> Result<Self> {
         let port = serialport::new(device.to_string_lossy(), baud).timeout(POLL).open();
         Ok(Self::new(
@@ -36,13 +36,14 @@ impl Line {
         ))
     }
 
-    pub fn command(words: &[OsString]) -> Result<Self> {
-        let (process, output) = Process::spawn(words)?;
-        Ok(Self::new(output, Some(process)))
+    pub fn command(words: &[OsString], signals: &'a Signals) -> Result<Self> {
+        let mut command = Supervisor::spawn(words, Role::Emulator, Stdio::piped(), signals)?;
+        let output = command.take_output().context("the command has no output")?;
+        Ok(Self::new(output, Some(command)))
     }
 
     /// A thread reads, so that a silent line cannot hold up the timeout.
-    fn new(mut input: impl Read + Send + 'static, child: Option<Process>) -> Self {
+    fn new(mut input: impl Read + Send + 'static, child: Option<Supervisor<'a>>) -> Self {
         let (sender, chunks) = sync_channel(64);
         std::thread::spawn(move || {
             let mut bytes = vec![0; 64 << 10];
@@ -83,7 +84,7 @@ impl Line {
             }
             Err(error) => error == RecvTimeoutError::Disconnected,
         };
-        let ended = self.child.as_mut().map_or(Ok(closed), Process::has_ended)?;
+        let ended = self.child.as_mut().map_or(closed, Supervisor::has_ended);
         // Something that the command left behind may hold the pipe open.
         if ended && (closed || self.last_heard.elapsed() >= GRACE) {
             return Ok(Received::End);
@@ -102,15 +103,13 @@ impl Line {
     pub fn stop(&mut self) {
         if !self.is_stopping() {
             self.stopping_since = Some(Instant::now());
-            self.child.iter_mut().for_each(Process::terminate);
+            self.child.iter_mut().for_each(Supervisor::stop);
         }
     }
 
-    /// The command's exit status, if it ended of its own accord.
-    pub fn finish(self) -> Result<Option<u8>> {
-        if self.is_stopping() {
-            return Ok(None);
-        }
-        Ok(self.child.map(Process::wait).transpose()?)
+    /// Ends what is left of the command. Returns its exit status, if it ended of its own accord.
+    pub fn finish(self) -> Option<u8> {
+        drop(self.chunks);
+        self.child?.finish()
     }
 }

@@ -4,9 +4,8 @@ mod line;
 mod saver;
 
 use std::ffi::OsString;
-use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering;
+use std::io;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -14,14 +13,17 @@ use line::{Line, Received};
 use saver::Saver;
 
 use crate::formats::stream::scanner::{Piece, Scanner};
-use crate::os::output::check_writable;
-use crate::os::process::{Status, stop_requests};
+use crate::os::inputs::protect_those_of_command;
+use crate::os::output::{Destination, write_patiently};
+use crate::os::process::Status;
+use crate::os::signals::Signals;
 use crate::text::tell;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("from").required(true).args(["serial", "command"]))]
 pub struct Options {
-    /// Where to save the trace. Further runs go to NAME.2.perfmon and so on
+    /// Where to save the trace. Further runs go to NAME.2.perfmon and so on. A file that is
+    /// there becomes FILE.old. With -, traces go to standard output and the console to standard error
     #[arg(short, long, value_name = "FILE", default_value = "trace.perfmon")]
     output: PathBuf,
     /// Stop after this many seconds
@@ -42,8 +44,11 @@ pub struct Options {
 }
 
 pub fn capture(options: &Options) -> Result<Status> {
-    check_writable(&options.output)?;
-    let stop = stop_requests()?;
+    protect_those_of_command(&options.command);
+    let destination = Destination::for_trace(&options.output)?;
+    let mut console =
+        Console { is_standard_error: destination.is_standard_output(), is_read: true };
+    let signals = Signals::catch()?;
     let mut line = match &options.serial {
         Some(device) => {
             let line = Line::serial(device, options.baud)?;
@@ -54,34 +59,42 @@ pub fn capture(options: &Options) -> Result<Status> {
             ));
             line
         }
-        None => Line::command(&options.command)?,
+        None => Line::command(&options.command, &signals)?,
     };
     let began = Instant::now();
-    let (mut scanner, mut saver) = (Scanner::default(), Saver::new(Path::new(&options.output)));
+    let timed_out = || options.timeout.is_some_and(|limit| began.elapsed() >= limit);
+    let must_end = || timed_out() || signals.stop_requested();
+    let mut scanner = Scanner::default();
+    let mut saver = Saver::new(&options.output, destination, options.runs, &signals);
     loop {
-        let each = &mut |piece: Piece<'_>| take(piece, &mut saver);
+        let each = &mut |piece: Piece<'_>| {
+            match piece {
+                Piece::Packet(packet) => saver.save(&packet)?,
+                Piece::Bad(kind) => saver.count_bad(kind),
+                Piece::Other(bytes) => {
+                    saver.console_wrote(bytes);
+                    console.show(bytes, must_end);
+                }
+            }
+            Ok(())
+        };
         match line.receive()? {
             Received::Bytes(bytes) => scanner.feed(&bytes, each)?,
             Received::Nothing => scanner.idle(each)?,
             Received::End => break scanner.finish(each)?,
         }
-        let timed_out = options.timeout.is_some_and(|limit| began.elapsed() >= limit);
-        if timed_out && !line.is_stopping() {
+        if timed_out() && !line.is_stopping() {
             saver.hide_progress();
             tell(format_args!(
                 "stopping: the timeout of {:?} is over",
                 options.timeout.unwrap_or_default()
             ));
         }
-        if timed_out
-            || stop.load(Ordering::Relaxed)
-            || options.runs.is_some_and(|runs| saver.complete_runs() >= runs)
-        {
+        if must_end() || saver.has_all_runs() {
             line.stop();
         }
     }
-    let saved = saver.finish()?;
-    match (line.finish()?, saved) {
+    match (line.finish(), saver.finish()?) {
         (Some(code @ 1..), None) => {
             tell("no trace arrived");
             Ok(Status::Command(code))
@@ -92,16 +105,20 @@ pub fn capture(options: &Options) -> Result<Status> {
     }
 }
 
-fn take(piece: Piece<'_>, saver: &mut Saver<'_>) -> Result<()> {
-    match piece {
-        Piece::Packet(packet) => return saver.save(&packet),
-        Piece::Bad(kind) => saver.count_bad(kind),
-        Piece::Other(bytes) => {
-            saver.console_wrote(bytes);
-            // The trace is still worth saving when nobody reads the console any more.
-            let mut console = std::io::stdout().lock();
-            let _ = console.write_all(bytes).and_then(|()| console.flush());
-        }
+/// Where the kernel's own output is shown.
+struct Console {
+    is_standard_error: bool,
+    /// The trace is still worth saving when nobody reads the console any more.
+    is_read: bool,
+}
+
+impl Console {
+    fn show(&mut self, bytes: &[u8], must_end: impl Fn() -> bool) {
+        self.is_read = self.is_read
+            && if self.is_standard_error {
+                write_patiently(io::stderr(), bytes, must_end).is_ok()
+            } else {
+                write_patiently(io::stdout(), bytes, must_end).is_ok()
+            };
     }
-    Ok(())
 }

@@ -1,7 +1,6 @@
 //! Saves each run's packets to a file of its own, and keeps count.
 
 use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -11,13 +10,13 @@ use perfmon_core::record::Data;
 use perfmon_core::stream::{Decoder, Packet};
 
 use crate::formats::stream::runs::{Place, Runs};
-use crate::os::output::create_trace;
+use crate::os::output::{Destination, write_patiently};
 use crate::os::process::Status;
+use crate::os::signals::Signals;
 use crate::text::{counted, grouped, tell};
 use crate::trace::Damage;
 
 struct Run {
-    path: PathBuf,
     file: File,
     samples: u64,
     lost: u64,
@@ -37,6 +36,10 @@ impl Run {
 
 pub struct Saver<'a> {
     output: &'a Path,
+    /// Of the latest run.
+    destination: Destination,
+    wanted_runs: Option<u32>,
+    signals: &'a Signals,
     runs: Runs,
     decoder: Box<Decoder>,
     open: Option<Run>,
@@ -49,10 +52,18 @@ pub struct Saver<'a> {
 }
 
 impl<'a> Saver<'a> {
-    pub fn new(output: &'a Path) -> Self {
+    pub fn new(
+        output: &'a Path,
+        destination: Destination,
+        wanted_runs: Option<u32>,
+        signals: &'a Signals,
+    ) -> Self {
         let (runs, decoder) = Default::default();
         Self {
             output,
+            destination,
+            wanted_runs,
+            signals,
             runs,
             decoder,
             open: None,
@@ -64,8 +75,8 @@ impl<'a> Saver<'a> {
         }
     }
 
-    pub fn complete_runs(&self) -> u32 {
-        self.complete
+    pub fn has_all_runs(&self) -> bool {
+        self.wanted_runs.is_some_and(|wanted| self.complete >= wanted)
     }
 
     pub fn count_bad(&mut self, kind: DecodeErrorKind) {
@@ -84,33 +95,32 @@ impl<'a> Saver<'a> {
         self.progress.take().iter().for_each(ProgressBar::finish_and_clear);
     }
 
-    /// `trace.perfmon`, then `trace.2.perfmon`.
-    fn path_of_next_run(&self) -> PathBuf {
-        match (self.runs.count + 1, self.output.extension()) {
-            (1, _) => self.output.into(),
-            _ if !self.output.is_file() => self.output.into(),
-            (run, Some(extension)) => {
-                self.output.with_extension(run.to_string()).with_added_extension(extension)
-            }
-            (run, None) => self.output.with_extension(run.to_string()),
-        }
+    /// `trace.2.perfmon` for the second run of `trace.perfmon`.
+    fn path_of_run(&self, run: u32) -> PathBuf {
+        let extension = self.output.extension().unwrap_or_default();
+        self.output.with_extension(run.to_string()).with_added_extension(extension)
     }
 
     pub fn save(&mut self, packet: &Packet<'_>) -> Result<()> {
+        if self.has_all_runs() {
+            return Ok(());
+        }
         if self.runs.place(packet) == Place::FirstOfRun {
             self.close();
-            let path = self.path_of_next_run();
-            self.open =
-                Some(Run { file: create_trace(&path)?, path, samples: 0, lost: 0, bytes: 0 });
+            // A pipe takes one run after another.
+            if self.runs.count != 0 && self.destination.is_file() {
+                self.destination = Destination::for_trace(&self.path_of_run(self.runs.count + 1))?;
+            }
+            let file = self.destination.create_private()?;
+            self.open = Some(Run { file, samples: 0, lost: 0, bytes: 0 });
         }
         let (Place::FirstOfRun | Place::Next, Some(run)) =
             (self.runs.advance(packet), &mut self.open)
         else {
             return Ok(());
         };
-        run.file
-            .write_all(packet.bytes())
-            .with_context(|| format!("cannot write {}", run.path.display()))?;
+        write_patiently(&run.file, packet.bytes(), || self.signals.stop_requested())
+            .with_context(|| self.destination.failure())?;
         run.bytes += packet.bytes().len() as u64;
         let Ok(decoded) = self.decoder.decode(packet, |record| {
             match record.data {
@@ -136,7 +146,7 @@ impl<'a> Saver<'a> {
     fn close(&mut self) {
         self.hide_progress();
         let Some(run) = self.open.take() else { return };
-        tell(format_args!("saved {}: {}", run.path.display(), run.summary()));
+        tell(format_args!("saved {}: {}", self.destination, run.summary()));
         let mut damage = Damage::default();
         self.runs.add_damage(&mut damage);
         if let Some(damage) = damage.if_any() {

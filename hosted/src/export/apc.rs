@@ -4,11 +4,11 @@
 //! apart by their class.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufWriter, Seek, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use perfmon_core::EventId;
 use perfmon_core::record::{Data, Record};
@@ -21,6 +21,7 @@ use crate::formats::gator::{CANARY, DATA_FILE, block, packet, summary, xml};
 use crate::formats::perf::attr::pmu;
 use crate::formats::perf::{MAX_EVENTS, tracepoint};
 use crate::input::Trace;
+use crate::os::output::Batch;
 use crate::profile::{Filter, filter};
 use crate::symbols::Symbolizer;
 use crate::text::clean;
@@ -205,17 +206,15 @@ pub fn export(
     })?;
     packets.finish()?;
 
-    let mut save = || {
-        fs::create_dir_all(folder)?;
-        let mut out = BufWriter::new(File::create(folder.join(DATA_FILE))?);
-        write_summary(description, &mut out)?;
-        write_attrs(description, &synth, &mut packets, &mut out)?;
+    let mut files = Batch::beside(folder)?;
+    files.add(&folder.join(DATA_FILE), |out| {
+        write_summary(description, out)?;
+        write_attrs(description, &synth, &mut packets, out)?;
         packets.out.rewind()?;
-        std::io::copy(packets.out.get_mut(), &mut out)?;
-        out.flush()?;
-        write_xml(description, &packets, folder)
-    };
-    save().with_context(|| format!("cannot write {}", folder.display()))?;
+        Ok(std::io::copy(packets.out.get_mut(), out)?)
+    })?;
+    write_xml(description, &packets, folder, &mut files)?;
+    files.commit_in(folder)?;
     Ok(damage)
 }
 
@@ -271,7 +270,12 @@ fn write_attrs(
     Ok(())
 }
 
-fn write_xml(description: &Description, packets: &Packets, folder: &Path) -> Result<()> {
+fn write_xml(
+    description: &Description,
+    packets: &Packets,
+    folder: &Path,
+    files: &mut Batch,
+) -> Result<()> {
     let (mut counters, mut events) = (Vec::new(), Vec::new());
     for (index, (counter, reading)) in packets.counters.iter().enumerate() {
         let name = match counter {
@@ -297,22 +301,18 @@ fn write_xml(description: &Description, packets: &Packets, folder: &Path) -> Res
     };
     let created = std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
     let category = xml::Child::Category(xml::Category { name: "perfmon".into(), events });
-    xml::write(
-        folder,
-        "session.xml",
-        &xml::Session { version: 1, buffer_mode: "streaming".into(), sample_rate: "normal".into() },
-    )?;
-    xml::write(folder, "events.xml", &xml::Events { categories: vec![category] })?;
-    xml::write(
-        folder,
-        "captured.xml",
-        &xml::Captured {
-            version: 1,
-            kind: "Perf".into(),
-            protocol: 21,
-            created,
-            target,
-            counters: xml::Counters { counters },
-        },
-    )
+    let session =
+        xml::Session { version: 1, buffer_mode: "streaming".into(), sample_rate: "normal".into() };
+    let events = xml::Events { categories: vec![category] };
+    let captured = xml::Captured {
+        version: 1,
+        kind: "Perf".into(),
+        protocol: 21,
+        created,
+        target,
+        counters: xml::Counters { counters },
+    };
+    files.add(&folder.join("session.xml"), |out| xml::write(&session, out))?;
+    files.add(&folder.join("events.xml"), |out| xml::write(&events, out))?;
+    files.add(&folder.join("captured.xml"), |out| xml::write(&captured, out))
 }

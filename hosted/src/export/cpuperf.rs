@@ -4,7 +4,6 @@
 //! each buffer's final counts, so the totals are kept.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -18,6 +17,7 @@ use crate::formats::fuchsia::session::{Bytes, SessionFile, Stored, buffer_path};
 use crate::formats::fuchsia::spec::{EXPORTED, FLAG_NAMES, Spec, SpecEvent};
 use crate::input::Trace;
 use crate::os::files::with_suffix;
+use crate::os::output::Batch;
 use crate::profile::{Filter, filter};
 use crate::trace::description::Description;
 use crate::trace::{Damage, Pass};
@@ -175,9 +175,9 @@ impl Converted {
         } else {
             path.into()
         };
-        let write = |path: &Path, bytes: &[u8]| {
-            fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
-        };
+        let mut files = Batch::beside(path)?;
+        let mut write =
+            |path: &Path, bytes: &[u8]| files.add(path, |out| Ok(out.write_all(bytes)?));
         for stored in &self.buffers {
             if let Bytes::Held(bytes) = &stored.bytes {
                 write(&buffer_path(&prefix, 0, stored.cpu), bytes)?;
@@ -194,6 +194,7 @@ impl Converted {
             output_path_prefix: name.context("a session needs a file name in UTF-8")?.into(),
             ..SessionFile::default()
         };
-        write(path, &serde_json::to_vec(&session)?)
+        write(path, &serde_json::to_vec(&session)?)?;
+        files.commit()
     }
 }

@@ -11,11 +11,13 @@ mod perfetto;
 mod pprof;
 mod threads;
 
-use std::path::{Path, PathBuf};
+use std::io::IsTerminal;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
 use crate::analysis::Analysis;
+use crate::os::inputs::is_dash;
 use crate::os::output::write_whole;
 use crate::text::tell;
 use crate::trace::Damage;
@@ -44,7 +46,7 @@ pub struct Options {
     /// The format
     #[arg(long, value_enum, ignore_case = true)]
     to: Format,
-    /// Where to write it; - is standard output
+    /// Where to write it; - is standard output. A file that is there becomes OUT.old
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
@@ -52,20 +54,16 @@ pub struct Options {
 }
 
 pub fn export(Options { to, output, analysis }: &Options) -> Result<Option<Damage>> {
-    let same_file = |input: &Path| {
-        output
-            .canonicalize()
-            .is_ok_and(|output| input.canonicalize().is_ok_and(|input| input == output))
-    };
-    ensure!(
-        !analysis.symbols.paths().chain([&*analysis.input.path]).any(same_file),
-        "{} is an input; choose another output",
-        output.display()
-    );
-    ensure!(
-        output != Path::new("-") || !matches!(to, Format::Cpuperf | Format::Apc),
-        "this format is several files, so it needs a path"
-    );
+    if is_dash(output) {
+        ensure!(
+            !matches!(to, Format::Cpuperf | Format::Apc),
+            "this format is several files, so it needs a path"
+        );
+        ensure!(
+            matches!(to, Format::Svg | Format::Folded) || !std::io::stdout().is_terminal(),
+            "standard output is a terminal, and this format is binary; send it to a file or a pipe"
+        );
+    }
     let filter = &analysis.filter;
     match to {
         Format::Svg | Format::Folded => analysis.run(false, |profile, symbolizer, event, _| {
@@ -86,6 +84,10 @@ pub fn export(Options { to, output, analysis }: &Options) -> Result<Option<Damag
             Ok(())
         }),
         Format::Perf => analysis.export_records(|trace, symbolizer| {
+            for pipe in analysis.symbols.paths().filter(|path| !path.is_file() && !path.is_dir()) {
+                let pipe = pipe.display();
+                tell(format_args!("perf reads programs by their paths, so it will lack {pipe}"));
+            }
             write_whole(output, |out| perf_data::write(trace, symbolizer, filter, out))
         }),
         Format::Perfetto => analysis.export_records(|trace, symbolizer| {

@@ -3,7 +3,8 @@
 /// The build id of the ELF file at `path`, without keeping it open.
 #[cfg(target_os = "linux")]
 pub fn of_file(path: &[u8]) -> Option<Vec<u8>> {
-    use crate::os::files::{open_regular, path_of};
+    use crate::os::files::path_of;
+    use crate::os::inputs::open_regular;
     let file = object::ReadCache::new(open_regular(path_of(path)).ok()?);
     Some(object::Object::build_id(&object::File::parse(&file).ok()?).ok()??.into())
 }

@@ -1,7 +1,6 @@
 //! Tells the kind of an input from its content.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -12,6 +11,7 @@ use crate::formats::memory::Dump;
 use crate::formats::stream::Stream;
 use crate::formats::{fuchsia, gator, perf};
 use crate::os::files::{decoded, folder_of};
+use crate::os::inputs::open_given;
 use crate::trace::Source;
 
 const HEAD_BYTES: u64 = 64 << 10;
@@ -34,7 +34,7 @@ pub fn open(path: &Path, choices: &Choices, notices: &mut Vec<String>) -> Result
     if path.is_dir() {
         return Ok(Box::new(gator::Capture::open(path, None)?));
     }
-    let file = seekable(path)?;
+    let file = open_given(path)?;
     let mut head = Vec::new();
     decoded(&file)?.take(HEAD_BYTES).read_to_end(&mut head)?;
     if head.is_empty() {
@@ -93,25 +93,4 @@ pub fn open(path: &Path, choices: &Choices, notices: &mut Vec<String>) -> Result
 fn is_text(head: &[u8]) -> bool {
     let noise: usize = head.utf8_chunks().map(|chunk| chunk.invalid().len()).sum();
     !head.contains(&0) && noise < head.len() / 2
-}
-
-/// Inputs are read twice, so a pipe is copied to a temporary file.
-fn seekable(path: &Path) -> Result<File> {
-    let mut pipe: Box<dyn Read> = if path == Path::new("-") {
-        Box::new(io::stdin())
-    } else {
-        let file = File::open(path)?;
-        let kind = file.metadata()?.file_type();
-        if kind.is_file() {
-            return Ok(file);
-        }
-        // Such a device may never end. /dev/null says at once that it is empty.
-        if std::os::unix::fs::FileTypeExt::is_char_device(&kind) && path != Path::new("/dev/null") {
-            bail!("it is a device; read a serial port with `perfmon capture --serial`");
-        }
-        Box::new(file)
-    };
-    let mut copy = tempfile::tempfile()?;
-    io::copy(&mut pipe, &mut copy)?;
-    Ok(copy)
 }

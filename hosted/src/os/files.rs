@@ -1,4 +1,4 @@
-//! Names files, and opens them for reading.
+//! Names files, and reads them.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -23,12 +23,6 @@ pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
-}
-
-/// Opens a file that a trace names. It is never a pipe or device, which could block for ever.
-pub fn open_regular(path: &Path) -> Result<File> {
-    ensure!(path.metadata()?.is_file(), "it is not a regular file");
-    Ok(File::open(path)?)
 }
 
 /// Maps `file`, so that only the pages that are used get read.

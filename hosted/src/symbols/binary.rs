@@ -18,7 +18,8 @@ use super::frames::{Evidence, FrameLayout};
 use super::instructions::{self, Instruction};
 use super::prologues::Flow;
 use super::table::{Candidate, Table};
-use crate::os::files::{folder_of, map, open_regular, path_of};
+use crate::os::files::{folder_of, map, path_of};
+use crate::os::inputs::{open_candidate, protect};
 
 /// Of a longer function, the code is not read.
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
@@ -42,6 +43,8 @@ pub struct SourceFrame {
 
 pub struct Binary {
     pub path: PathBuf,
+    /// Where it can be read. For a pipe, that is a copy.
+    contents: PathBuf,
     pub build_id: &'static [u8],
     pub segments: Vec<Segment>,
     bytes: &'static [u8],
@@ -58,7 +61,12 @@ pub struct Binary {
 impl Binary {
     /// Opens `path`, with its separate debug file if it is stripped and one can be found.
     pub fn open(path: &Path, debug_folders: &[PathBuf]) -> Result<Self> {
-        let mut binary = Self::open_alone(path)?;
+        Self::open_copy(path, path, debug_folders)
+    }
+
+    /// As [`Self::open`], with the bytes of `path` at `contents`.
+    pub fn open_copy(path: &Path, contents: &Path, debug_folders: &[PathBuf]) -> Result<Self> {
+        let mut binary = Self { path: path.into(), ..Self::open_alone(contents)? };
         if binary.elf.section_by_name(".debug_info").is_none() {
             binary.debug_file = binary.find_debug_file(debug_folders).map(Box::new);
         }
@@ -67,8 +75,9 @@ impl Binary {
 
     fn open_alone(path: &Path) -> Result<Self> {
         // Names borrow from the mapping, so it is kept until the command ends.
-        let bytes: &[u8] = Box::leak(Box::new(map(&open_regular(path)?)?));
+        let bytes: &[u8] = Box::leak(Box::new(map(&open_candidate(path)?)?));
         ensure!(bytes.starts_with(b"\x7fELF"), "it is not an ELF file");
+        protect(path);
         let elf = object::File::parse(bytes).context("it is a malformed ELF file")?;
         let segments = elf.segments().map(|segment| {
             let (offset, file_size) = segment.file_range();
@@ -83,6 +92,7 @@ impl Binary {
         });
         Ok(Self {
             path: path.into(),
+            contents: path.into(),
             build_id: elf.build_id().ok().flatten().unwrap_or_default(),
             segments: segments.collect(),
             bytes,
@@ -264,7 +274,7 @@ impl Binary {
 
     /// The functions at `address`, the innermost inlined one first.
     pub fn source_at(&self, address: u64) -> Vec<SourceFrame> {
-        let path = &self.debug_file.as_deref().unwrap_or(self).path;
+        let path = &self.debug_file.as_deref().unwrap_or(self).contents;
         let dwarf = self.dwarf.get_or_init(|| addr2line::Loader::new(path).ok());
         let Some(Ok(mut frames)) = dwarf.as_ref().map(|dwarf| dwarf.find_frames(address)) else {
             return Vec::new();

@@ -16,6 +16,7 @@ use super::kallsyms::KernelSymbols;
 use crate::formats::perf::LINUX_KERNEL;
 use crate::formats::{build_id, kallsyms};
 use crate::os::files::{decoded, path_of};
+use crate::os::inputs::{open_regular, reopenable};
 use crate::text::clean;
 use crate::trace::description::{Description, Mapping};
 
@@ -308,7 +309,9 @@ fn of_running_kernel(description: &Description) -> Option<KernelSymbols> {
 fn read_kallsyms(path: &Path) -> Result<KernelSymbols> {
     let read = || {
         let mut text = Vec::new();
-        decoded(&std::fs::File::open(path)?)?.take(MAX_KALLSYMS + 1).read_to_end(&mut text)?;
+        decoded(&open_regular(&reopenable(path)?)?)?
+            .take(MAX_KALLSYMS + 1)
+            .read_to_end(&mut text)?;
         ensure!(text.len() as u64 <= MAX_KALLSYMS, "it is over the limit of 256 MiB");
         let symbols = KernelSymbols::from_text(&text, 0);
         ensure!(

@@ -11,6 +11,7 @@ use perfmon_core::record::Arch;
 
 use super::binary::Binary;
 use crate::os::files::path_of;
+use crate::os::inputs::reopenable;
 use crate::trace::description::MappedFile;
 
 /// How a file was given.
@@ -71,7 +72,9 @@ impl Given {
                 folders.push(path.to_path_buf());
                 continue;
             }
-            let binary = Binary::open(path, debug_folders).with_context(|| unreadable(path))?;
+            let binary = reopenable(path)
+                .and_then(|contents| Binary::open_copy(path, &contents, debug_folders))
+                .with_context(|| unreadable(path))?;
             if !binary.may_be_for(arch) {
                 let (path, arch) = (path.display(), arch.name());
                 bail!("{path} is for another architecture than the trace, which is of {arch}");

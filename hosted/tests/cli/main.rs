@@ -12,8 +12,12 @@ mod made_up;
 mod made_up_elf;
 mod matching;
 mod names;
+mod outputs;
 mod perf_corpus;
+mod pipes;
 mod processes;
+#[cfg(target_os = "linux")]
+mod supervision;
 mod support;
 mod views;
 mod warnings;

@@ -49,6 +49,44 @@ pub fn command() -> Command {
     Command::new(env!("CARGO_BIN_EXE_perfmon"))
 }
 
+/// A shell that runs `script` in `folder`, with `perfmon` on its path.
+pub fn shell(folder: &Path, script: &str) -> Command {
+    let programs = Path::new(env!("CARGO_BIN_EXE_perfmon")).parent().unwrap();
+    let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script]).env("PATH", path).current_dir(folder);
+    shell
+}
+
+/// A folder with the traces `trace`, `run.cpsession` and `g.apc`, and the symbols `kernel.elf` and
+/// `kallsyms`.
+pub struct Inputs(pub tempfile::TempDir);
+
+impl Inputs {
+    pub fn new() -> Self {
+        let this = Self(tempfile::tempdir().unwrap());
+        let folder = this.0.path();
+        let mut trace = crate::made_up::MadeUp::new(&[]);
+        trace.samples(30, 0, 1, 1, &[2, 1]);
+        trace.samples(10, 1, 1, 1, &[1]);
+        trace.save(folder, "trace");
+        crate::made_up_elf::program(folder, perfmon_core::record::Arch::Aarch64, &[&[], &[]]);
+        std::fs::write(folder.join("kallsyms"), "100 T one\n200 T two\n300 T end\n").unwrap();
+        this.run("perfmon export trace --to cpuperf -o run.cpsession").ok();
+        this.run("perfmon export trace --to apc -o g.apc").ok();
+        this
+    }
+
+    pub fn run(&self, script: &str) -> Ran {
+        Ran::of(&mut shell(self.0.path(), script))
+    }
+
+    /// Every name in the folder, and every file's checksum.
+    pub fn contents(&self) -> String {
+        self.run("find . -print -type f -exec cksum {} ';' | sort").ok().out
+    }
+}
+
 /// Runs `perfmon` with the words of `line`, where each `{}` is the next of `paths`.
 pub fn perfmon(line: &str, paths: &[&Path]) -> Ran {
     let mut paths = paths.iter();

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -18,8 +19,10 @@ use crate::linux::events::{Group, Sysfs, parse, present_cpus, setting};
 use crate::linux::groups::{now, usual_ring_pages};
 use crate::linux::probe;
 use crate::linux::recorder::{Recorder, ask_for};
-use crate::os::output::{check_writable, create_trace};
+use crate::os::inputs::protect_those_of_command;
+use crate::os::output::Destination;
 use crate::os::process::Status;
+use crate::os::signals::Signals;
 use crate::text::{counted, grouped, tell};
 
 const DEFAULT_FREQUENCY: u64 = 4000;
@@ -62,7 +65,7 @@ pub struct Options {
         value_parser = clap::value_parser!(u32).range(1..=1 << 18),
     )]
     mmap_pages: Option<u32>,
-    /// Where to write the trace. A file that is there becomes FILE.old
+    /// Where to write the trace; - is standard output. A file that is there becomes FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "trace.perfmon")]
     output: PathBuf,
     #[command(flatten)]
@@ -148,10 +151,12 @@ impl Output {
 }
 
 pub fn record(options: &Options) -> Result<Status> {
-    let (path, mut notices) = (&options.output, Vec::new());
+    let mut notices = Vec::new();
     let (groups, target) = (options.groups(&mut notices)?, options.workload.target()?);
-    check_writable(path)?;
-    let mut workload = Workload::new(&options.workload)?;
+    protect_those_of_command(&options.workload.command);
+    let destination = Destination::for_trace(&options.output)?;
+    // This comes before the events, which may use up every descriptor.
+    let signals = Signals::catch()?;
     let pages = options
         .mmap_pages
         .map_or_else(default_ring_pages, |pages| Ok(pages as usize))?
@@ -159,11 +164,14 @@ pub fn record(options: &Options) -> Result<Status> {
     let mut recorder = Recorder::open(groups, target, options.switch_events, pages, &mut notices)?;
     notices.drain(..).for_each(tell);
     recorder.start()?;
-    workload.launch()?;
+    // What the command prints must not land in the trace.
+    let console =
+        if destination.is_standard_output() { std::io::stderr().into() } else { Stdio::inherit() };
+    let mut workload = Workload::launch(&options.workload, console, &signals)?;
 
     // Only now is an older trace moved aside: nothing can keep the recording from starting.
     let mut output = Output {
-        writer: PacketWriter::new(create_trace(path)?, now() as u32),
+        writer: PacketWriter::new(destination.create_private()?, now() as u32),
         samples: 0,
         lost: 0,
     };
@@ -171,14 +179,14 @@ pub fn record(options: &Options) -> Result<Status> {
         .and_then(|()| recorder.finish(&mut |record| output.write(record), &mut notices));
     let (summary, lost) = (output.summary(), output.lost);
     let (_, size) = recorded.and_then(|()| output.writer.finish()).with_context(|| {
-        format!("the recording ended early; what was written to {} can be read", path.display())
+        format!("the recording ended early; what was written to {destination} can be read")
     })?;
     notices.extend(
         (lost != 0).then(|| "samples were lost; use larger rings (-m) or a lower rate".into()),
     );
     notices.iter().for_each(tell);
-    tell(format_args!("saved {}: {summary}, {}", path.display(), HumanBytes(size)));
-    workload.status()
+    tell(format_args!("saved {destination}: {summary}, {}", HumanBytes(size)));
+    Ok(workload.status())
 }
 
 /// On a small machine a busy workload can keep the recorder waiting for long, so rings are larger.

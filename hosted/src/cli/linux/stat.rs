@@ -2,9 +2,10 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use indexmap::IndexMap;
 use perfmon_core::Flags;
 use serde_json::{Map, json};
@@ -17,7 +18,10 @@ use crate::linux::hotplug::{Change, Hotplug};
 use crate::linux::open::negotiate;
 use crate::linux::probe;
 use crate::linux::totals::Readings;
+use crate::os::inputs::protect_those_of_command;
+use crate::os::output::Destination;
 use crate::os::process::Status;
+use crate::os::signals::Signals;
 use crate::report::derived::ratios;
 use crate::report::format::TextOrJson;
 use crate::report::table::{Table, share};
@@ -36,9 +40,9 @@ pub struct Options {
     /// Print the counts of every MS milliseconds; in JSON, as one object on each line
     #[arg(short = 'I', long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..))]
     interval_print: Option<u32>,
-    /// Write the counts here, and not to standard output
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
+    /// Where to write the counts; - is standard output. A file that is there becomes FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
     /// How to print the counts
     #[arg(long, value_enum, default_value_t)]
     format: TextOrJson,
@@ -70,8 +74,10 @@ pub fn stat(options: &Options) -> Result<Status> {
         event.attr.flags &= !flag::FREQUENCY;
         target.aim(&mut event.attr, index == 0);
     }
-    options.output.as_deref().map(crate::os::output::check_writable).transpose()?;
-    let mut workload = Workload::new(&options.workload)?;
+    protect_those_of_command(&options.workload.command);
+    let destination = Destination::new(&options.output)?;
+    // This comes before the events, which may use up every descriptor.
+    let signals = Signals::catch()?;
     negotiate(&mut groups, &target, &mut notices)?;
     let hotplug = Hotplug::watch(&target.tasks);
     let mut groups = Groups::open(groups, target, 0, &mut notices)?;
@@ -79,14 +85,8 @@ pub fn stat(options: &Options) -> Result<Status> {
 
     let began = Instant::now();
     groups.start()?;
-    workload.launch()?;
-    let mut out: Box<dyn Write> = match &options.output {
-        Some(path) => Box::new(anstream::StripStream::new(
-            std::fs::File::create(path)
-                .with_context(|| format!("cannot write {}", path.display()))?,
-        )),
-        None => Box::new(anstream::stdout()),
-    };
+    let mut workload = Workload::launch(&options.workload, Stdio::inherit(), &signals)?;
+    let mut out = anstream::AutoStream::auto(destination.create()?);
     let interval = options.interval_print.map(|millis| Duration::from_millis(millis.into()));
     let (mut retired, mut printed, mut due) = (Readings::default(), Readings::default(), interval);
     loop {
@@ -111,7 +111,7 @@ pub fn stat(options: &Options) -> Result<Status> {
             );
         }
         if !goes_on {
-            return workload.status();
+            return Ok(workload.status());
         }
     }
 }

@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use super::events::{self, GROUPS, IdScheme};
 use super::spec::{self, Configured, Spec};
-use crate::os::files::{folder_of, open_regular, read_limited, with_suffix};
+use crate::os::files::{folder_of, read_limited, with_suffix};
+use crate::os::inputs::{open_regular, protect};
 use crate::trace::{Damage, Pass, Sink, Source};
 
 const MAX_BUFFER: u64 = (MAX_PAGES * PAGE_SIZE) as u64;
@@ -150,7 +151,7 @@ impl Session {
             u64::from(iterations) * u64::from(cpus) <= MAX_TRACES,
             "it names over {MAX_TRACES} buffers, the limit"
         );
-        let iterations = match choices.run {
+        let chosen = match choices.run {
             Some(run) if run > iterations => bail!("there is no run {run}: it has {iterations}"),
             Some(run) => run - 1..run,
             None => 0..iterations,
@@ -159,13 +160,16 @@ impl Session {
         let name =
             Path::new(&file.output_path_prefix).file_name().context("it names no trace files")?;
         let prefix = folder_of(path).join(name);
+        for iteration in 0..iterations {
+            (0..cpus).for_each(|cpu| protect(&buffer_path(&prefix, iteration, cpu)));
+        }
+        protect(&with_suffix(&prefix, ".cpspec"));
         let stored = |iteration, cpu| Stored {
             iteration,
             cpu,
             bytes: Bytes::File(buffer_path(&prefix, iteration, cpu)),
         };
-        let buffers =
-            iterations.flat_map(|iteration| (0..cpus).map(move |cpu| stored(iteration, cpu)));
+        let buffers = chosen.flat_map(|iteration| (0..cpus).map(move |cpu| stored(iteration, cpu)));
         let own_spec = Some(with_suffix(&prefix, ".cpspec"))
             .filter(|path| file.config_name == spec::EXPORTED && path.is_file());
         Self::new(buffers.collect(), own_spec, choices, notices)

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::events::{self, GROUPS, MODEL};
 use crate::os::files::decoded;
+use crate::os::inputs::{open_regular, reopenable};
 
 /// The name of a spec that perfmon wrote. Its model events are numbered in order, from 1.
 pub const EXPORTED: &str = "perfmon-export";
@@ -59,7 +60,7 @@ pub fn is_spec(head: &[u8]) -> bool {
 impl Spec {
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
-            let (file, mut text) = (std::fs::File::open(path)?, Vec::new());
+            let (file, mut text) = (open_regular(&reopenable(path)?)?, Vec::new());
             ensure!(file.metadata()?.len() <= MAX_BYTES, "it is over the limit of 1 MiB");
             decoded(&file)?.take(MAX_BYTES).read_to_end(&mut text)?;
             let spec = parse(&text)?;

@@ -20,7 +20,7 @@ use super::{CANARY, DATA_FILE, block, packet, summary, xml};
 use crate::formats::kallsyms;
 use crate::formats::perf::tracepoint::{self, Format, Formats};
 use crate::formats::perf::{Attr, Converter, Header, MAX_EVENTS, NANOSECONDS, maps, names};
-use crate::os::files::open_regular;
+use crate::os::inputs::{open_regular, protect};
 use crate::text::clean;
 use crate::trace::{Damage, Pass, Sink, Source};
 
@@ -75,6 +75,7 @@ impl Capture {
                 .ok()
                 .context("it is a folder, and not a gator capture: it has no file 0000000000")
         };
+        protect(&folder.join("session.xml"));
         let (keys, ids, formats, attributes) = Default::default();
         let mut this = Self {
             file: data.map_or_else(in_folder, Ok)?,

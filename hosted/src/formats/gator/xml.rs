@@ -1,12 +1,14 @@
 //! The XML files of a capture, as far as they bear on its packets.
 
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::os::files::{open_regular, read_limited};
+use crate::os::files::read_limited;
+use crate::os::inputs::open_regular;
 
 const MAX_BYTES: u64 = 32 << 20;
 
@@ -73,10 +75,7 @@ pub fn read<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<Option<T>>
     path.exists().then(parse).transpose().with_context(|| format!("cannot read its {name}"))
 }
 
-pub fn write(folder: &Path, name: &str, root: &impl Serialize) -> Result<()> {
-    let text = format!(
-        "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n{}\n",
-        quick_xml::se::to_string(root)?
-    );
-    Ok(std::fs::write(folder.join(name), text)?)
+pub fn write(root: &impl Serialize, out: &mut dyn Write) -> Result<()> {
+    writeln!(out, r#"<?xml version="1.0" encoding="utf-8"?>"#)?;
+    Ok(writeln!(out, "{}", quick_xml::se::to_string(root)?)?)
 }
