@@ -29,8 +29,9 @@
 // The layers, lowest first. Each imports only from those before it.
 
 mod error;
-mod os;
 mod text;
+
+mod os;
 
 mod trace;
 

@@ -18,7 +18,8 @@ const CORE: Layers =
     &[&["format"], &["error"], &["config", "ring"], &["source"], &["cpu"], &["control"]];
 
 const HOSTED: Layers = &[
-    &["error", "os", "text"],
+    &["error", "text"],
+    &["os"],
     &["trace"],
     &["formats"],
     &["capture", "input", "linux", "symbols"],
