@@ -17,73 +17,26 @@ const CHAIN: u64 = 0x1e;
 const BR_RETIRED: u64 = 0x21;
 const BR_MIS_PRED_RETIRED: u64 = 0x22;
 
-/// The common events, by Arm's names.
-const COMMON_EVENTS: [(u64, &str); 64] = [
-    (SW_INCR, "sw_incr"),
-    (0x01, "l1i_cache_refill"),
-    (0x02, "l1i_tlb_refill"),
-    (L1D_CACHE_REFILL, "l1d_cache_refill"),
-    (L1D_CACHE, "l1d_cache"),
-    (0x05, "l1d_tlb_refill"),
-    (0x06, "ld_retired"),
-    (0x07, "st_retired"),
-    (INST_RETIRED, "inst_retired"),
-    (0x09, "exc_taken"),
-    (0x0a, "exc_return"),
-    (0x0b, "cid_write_retired"),
-    (PC_WRITE_RETIRED, "pc_write_retired"),
-    (0x0d, "br_immed_retired"),
-    (0x0e, "br_return_retired"),
-    (0x0f, "unaligned_ldst_retired"),
-    (BR_MIS_PRED, "br_mis_pred"),
-    (CPU_CYCLES, "cpu_cycles"),
-    (0x12, "br_pred"),
-    (0x13, "mem_access"),
-    (0x14, "l1i_cache"),
-    (0x15, "l1d_cache_wb"),
-    (0x16, "l2d_cache"),
-    (0x17, "l2d_cache_refill"),
-    (0x18, "l2d_cache_wb"),
-    (0x19, "bus_access"),
-    (0x1a, "memory_error"),
-    (0x1b, "inst_spec"),
-    (0x1c, "ttbr_write_retired"),
-    (0x1d, "bus_cycles"),
-    (CHAIN, "chain"),
-    (0x1f, "l1d_cache_allocate"),
-    (0x20, "l2d_cache_allocate"),
-    (BR_RETIRED, "br_retired"),
-    (BR_MIS_PRED_RETIRED, "br_mis_pred_retired"),
-    (0x23, "stall_frontend"),
-    (0x24, "stall_backend"),
-    (0x25, "l1d_tlb"),
-    (0x26, "l1i_tlb"),
-    (0x27, "l2i_cache"),
-    (0x28, "l2i_cache_refill"),
-    (0x29, "l3d_cache_allocate"),
-    (0x2a, "l3d_cache_refill"),
-    (0x2b, "l3d_cache"),
-    (0x2c, "l3d_cache_wb"),
-    (0x2d, "l2d_tlb_refill"),
-    (0x2e, "l2i_tlb_refill"),
-    (0x2f, "l2d_tlb"),
-    (0x30, "l2i_tlb"),
-    (0x31, "remote_access"),
-    (0x32, "ll_cache"),
-    (0x33, "ll_cache_miss"),
-    (0x34, "dtlb_walk"),
-    (0x35, "itlb_walk"),
-    (0x36, "ll_cache_rd"),
-    (0x37, "ll_cache_miss_rd"),
-    (0x38, "remote_access_rd"),
-    (0x39, "l1d_cache_lmiss_rd"),
-    (0x3a, "op_retired"),
-    (0x3b, "op_spec"),
-    (0x3c, "stall"),
-    (0x3d, "stall_slot_backend"),
-    (0x3e, "stall_slot_frontend"),
-    (0x3f, "stall_slot"),
-];
+/// Arm's names of the common events, in the order of their numbers. A table of strings would take
+/// three times the room in a kernel.
+const COMMON_EVENTS: &str = concat!(
+    "sw_incr l1i_cache_refill l1i_tlb_refill l1d_cache_refill ", // 0x00
+    "l1d_cache l1d_tlb_refill ld_retired st_retired ",           // 0x04
+    "inst_retired exc_taken exc_return cid_write_retired ",      // 0x08
+    "pc_write_retired br_immed_retired br_return_retired unaligned_ldst_retired ", // 0x0c
+    "br_mis_pred cpu_cycles br_pred mem_access ",                // 0x10
+    "l1i_cache l1d_cache_wb l2d_cache l2d_cache_refill ",        // 0x14
+    "l2d_cache_wb bus_access memory_error inst_spec ",           // 0x18
+    "ttbr_write_retired bus_cycles chain l1d_cache_allocate ",   // 0x1c
+    "l2d_cache_allocate br_retired br_mis_pred_retired stall_frontend ", // 0x20
+    "stall_backend l1d_tlb l1i_tlb l2i_cache ",                  // 0x24
+    "l2i_cache_refill l3d_cache_allocate l3d_cache_refill l3d_cache ", // 0x28
+    "l3d_cache_wb l2d_tlb_refill l2i_tlb_refill l2d_tlb ",       // 0x2c
+    "l2i_tlb remote_access ll_cache ll_cache_miss ",             // 0x30
+    "dtlb_walk itlb_walk ll_cache_rd ll_cache_miss_rd ",         // 0x34
+    "remote_access_rd l1d_cache_lmiss_rd op_retired op_spec ",   // 0x38
+    "stall stall_slot_backend stall_slot_frontend stall_slot ",  // 0x3c
+);
 
 /// The first PMU version with 16-bit event numbers. Those before have 10 bits.
 const V3P1: u32 = 4;
@@ -92,12 +45,20 @@ const LAST_IN_FUCHSIA: u64 = 0x20;
 
 /// The names that [`Event::Named`] takes. A CPU has only some of them.
 pub fn event_names() -> impl Iterator<Item = &'static str> {
-    let countable = COMMON_EVENTS.iter().filter(|(code, _)| *code != CHAIN);
-    countable.map(|(_, name)| *name).chain(["cycle_counter"])
+    let countable =
+        (0..).zip(COMMON_EVENTS.split_ascii_whitespace()).filter(|(code, _)| *code != CHAIN);
+    countable.map(|(_, name)| name).chain(["cycle_counter"])
 }
 
 fn code_of(name: &str) -> Option<u64> {
-    COMMON_EVENTS.iter().find_map(|(code, known)| known.eq_ignore_ascii_case(name).then_some(*code))
+    let position = COMMON_EVENTS.split_ascii_whitespace().position(|known| is_spelled(name, known));
+    position.map(|code| code as u64)
+}
+
+/// Whether `name` is `lower_case` in any letter case.
+#[inline(never)]
+fn is_spelled(name: &str, lower_case: &str) -> bool {
+    name.bytes().map(|byte| byte.to_ascii_lowercase()).eq(lower_case.bytes())
 }
 
 impl Cpu {
@@ -120,10 +81,14 @@ impl Cpu {
 
     pub(crate) fn encode(&self, config: &EventConfig) -> Result<Encoding, Error> {
         let EventConfig { event, flags, .. } = *config;
-        let refuse = |reason| Error::Unsupported { event, reason };
+        self.encoding(event, flags).map_err(|reason| Error::Unsupported { event, reason })
+    }
+
+    /// How `event` is counted, or why it cannot be.
+    fn encoding(&self, event: Event, flags: Flags) -> Result<Encoding, &'static str> {
         let either = |first, second| if self.has_event(first) { first } else { second };
         let cycles = match event {
-            Event::Named(name) => name.eq_ignore_ascii_case("cycle_counter"),
+            Event::Named(name) => is_spelled(name, "cycle_counter"),
             _ => matches!(event, Event::Cycles),
         };
         let code = match event {
@@ -133,28 +98,28 @@ impl Cpu {
             Event::BranchMisses => either(BR_MIS_PRED_RETIRED, BR_MIS_PRED),
             Event::CacheReferences => L1D_CACHE,
             Event::CacheMisses => L1D_CACHE_REFILL,
-            Event::Named(name) => code_of(name).ok_or(refuse("Arm has no event of this name"))?,
+            Event::Named(name) => code_of(name).ok_or("Arm has no event of this name")?,
             Event::Raw(code) => code,
-            _ => return Err(refuse("the PMU does not count this")),
+            _ => return Err("the PMU does not count this"),
         };
         if code >> if self.version >= V3P1 { 16 } else { 10 } != 0 {
-            return Err(refuse("the number is too large for this PMU's event field"));
+            return Err("the number is too large for this PMU's event field");
         }
         if code == CHAIN {
-            return Err(refuse("counters need no chaining: every total has 64 bits"));
+            return Err("counters need no chaining: every total has 64 bits");
         }
         if flags.contains(Flags::LAST_BRANCH) && self.branch_depth == 0 {
-            return Err(refuse("this CPU has no BRBE, or the driver is not allowed to use it"));
+            return Err("this CPU has no BRBE, or the driver is not allowed to use it");
         }
         let cycle_counter = 1 << CYCLE_COUNTER;
         let counters = match (cycles, self.has_event(code)) {
             (true, true) => u64::MAX,
             (true, false) => cycle_counter,
             (false, _) if self.event_counters == 0 => {
-                return Err(refuse("this PMU counts only cycles"));
+                return Err("this PMU counts only cycles");
             }
             (false, true) => !cycle_counter,
-            (false, false) => return Err(refuse("this CPU does not implement the event")),
+            (false, false) => return Err("this CPU does not implement the event"),
         };
         let mut encoding =
             Encoding::new(code | self.filter(flags), counters & u64::from(self.owned));
