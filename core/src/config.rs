@@ -49,6 +49,9 @@ pub enum Mode {
 
 /// The events to collect, and the limits to collect them within.
 ///
+/// It is about 1 KiB of the caller's data. On a small stack, keep it in a `static`:
+/// [`new`](Self::new) is `const`, and `create` takes a reference.
+///
 /// ```
 /// use perfmon_core::{Config, Event, Flags, Mode};
 ///
@@ -120,9 +123,8 @@ impl Config {
 
     /// A configuration with one event. See [`add_event`](Self::add_event).
     pub fn with_event(event: Event, rate: u32, flags: Flags) -> Result<Self, Error> {
-        let mut config = Self::new();
-        config.add_event(event, rate, flags)?;
-        Ok(config)
+        let events = heapless::Vec::from_array([EventConfig::new(event, rate, flags)?]);
+        Ok(Self { events, options: Options::DEFAULT })
     }
 
     /// Collects `event`, with a sample every `rate` occurrences, or none if `rate` is 0.

@@ -4,6 +4,7 @@ use super::engine::Engine;
 use crate::error::Error;
 
 impl dyn Engine + '_ {
+    #[inline]
     pub fn start_all(&self, cpu: usize) -> Result<(), Error> {
         self.start(cpu, false)?;
         self.take_failure();
@@ -18,8 +19,12 @@ impl dyn Engine + '_ {
         self.take_failure().map_or(Ok(()), Err)
     }
 
+    #[inline]
     pub fn poll(&self, cpu: usize) {
-        match self.obey_request(cpu) {
+        if !self.take_request(cpu) {
+            return;
+        }
+        match self.start_session(cpu, false) {
             Ok(()) | Err(Error::Started { .. }) => {}
             Err(error) => {
                 // Of two CPUs that fail at once, one is told of.

@@ -202,13 +202,20 @@ macro_rules! calls {
         /// with it. A CPU that has not stopped has no totals. While two other calls are sending
         /// the trace, a third sends nothing.
         pub fn write_trace(&self, format: Format, mut sink: impl FnMut(&[u8])) {
-            let _ = self.engine(0).map(|engine| engine.buffers().write_trace(format, &mut sink));
+            self.send_trace(format, &mut sink);
+        }
+
+        /// It is not generic, so that it is compiled with this crate's optimisation level.
+        fn send_trace(&self, format: Format, sink: &mut dyn FnMut(&[u8])) {
+            let _ = self.engine(0).map(|engine| engine.buffers().write_trace(format, sink));
         }
 
         /// [`write_trace`](Self::write_trace) in [`Format::Text`], for a console that takes
         /// strings. Each line ends with its line feed.
         pub fn write_text(&self, mut sink: impl FnMut(&str)) {
-            self.write_trace(Format::Text, |line| sink(str::from_utf8(line).unwrap_or_default()));
+            self.send_trace(Format::Text, &mut |line| {
+                sink(str::from_utf8(line).unwrap_or_default())
+            });
         }
 
         /// Checks on `cpu` that counting, the interrupt and, if the handler gives any, call stacks
@@ -232,7 +239,15 @@ macro_rules! calls {
             cpu: usize,
             mut with_interrupts_masked: impl FnMut(&mut dyn FnMut()),
         ) -> Result<(), Fault> {
-            self.engine(cpu)?.self_test_masking(cpu, &mut with_interrupts_masked)
+            self.test_masking(cpu, &mut with_interrupts_masked)
+        }
+
+        fn test_masking(
+            &self,
+            cpu: usize,
+            masked: &mut dyn FnMut(&mut dyn FnMut()),
+        ) -> Result<(), Fault> {
+            self.engine(cpu)?.self_test_masking(cpu, masked)
         }
     };
 }

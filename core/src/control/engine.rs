@@ -28,13 +28,15 @@ pub(super) trait Engine {
     fn interrupts_masked(&self) -> bool;
     fn properties(&self, cpu: usize) -> Result<Properties, Error>;
     fn wiring(&self, cpu: usize) -> Result<&'static str, Error>;
+    fn forget_stop(&self, cpu: usize);
     /// With `keep`, a stopped trace goes on.
-    fn start(&self, cpu: usize, keep: bool) -> Result<(), Error>;
+    fn start_session(&self, cpu: usize, keep: bool) -> Result<(), Error>;
     fn stop(&self, cpu: usize);
     fn switch_task(&self, cpu: usize, task: u64);
     /// Asks `cpu`, from any CPU, to start or to stop.
     fn request(&self, cpu: usize, start: bool);
-    fn obey_request(&self, cpu: usize) -> Result<(), Error>;
+    /// Obeys a request to stop, and says whether there is one to start.
+    fn take_request(&self, cpu: usize) -> bool;
     /// Whether a stop is waiting for the call that it has interrupted.
     fn is_stopping(&self, cpu: usize) -> bool;
     /// If `task` runs on `cpu`, records what it has counted so far.
@@ -77,25 +79,25 @@ impl<M: Machine> Engine for M {
         state.with_session(pmu, |session| pmu.wiring(&session.hardware)).ok_or(Error::Busy)
     }
 
-    fn start(&self, cpu: usize, keep: bool) -> Result<(), Error> {
-        // A stop that was asked for while the CPU was stopped is not meant for this run.
-        if !self.storage().is_started(cpu) {
-            self.existing_cpu(cpu)?.pending.take_stop();
-        }
-        start(self, cpu, keep)
+    fn forget_stop(&self, cpu: usize) {
+        self.cpu(cpu).map(|state| state.pending.take_stop());
+    }
+
+    fn start_session(&self, cpu: usize, keep: bool) -> Result<(), Error> {
+        let request = self.storage().shared().request.try_read().ok_or(Error::Busy)?;
+        self.existing_cpu(cpu)?.start(self.pmu(), cpu, &request.config, request.pages, keep)
     }
 
     fn request(&self, cpu: usize, start: bool) {
         self.cpu(cpu).into_iter().for_each(|state| state.pending.request(start));
     }
 
-    fn obey_request(&self, cpu: usize) -> Result<(), Error> {
+    fn take_request(&self, cpu: usize) -> bool {
         let Some(state) = self.cpu(cpu).filter(|state| state.pending.is_requested()) else {
-            return Ok(());
+            return false;
         };
         // Letting go of the session serves a stop. Inside another call, a start has to wait.
-        let is_free = state.with_session(self.pmu(), |_| {}).is_some();
-        if is_free && state.pending.take_start() { start(self, cpu, false) } else { Ok(()) }
+        state.with_session(self.pmu(), |_| {}).is_some() && state.pending.take_start()
     }
 
     fn is_stopping(&self, cpu: usize) -> bool {
@@ -127,7 +129,13 @@ impl<M: Machine> Engine for M {
     }
 }
 
-fn start(machine: &impl Machine, cpu: usize, keep: bool) -> Result<(), Error> {
-    let request = machine.storage().shared().request.try_read().ok_or(Error::Busy)?;
-    machine.existing_cpu(cpu)?.start(machine.pmu(), cpu, &request.config, request.pages, keep)
+impl dyn Engine + '_ {
+    #[inline]
+    pub fn start(&self, cpu: usize, keep: bool) -> Result<(), Error> {
+        // A stop that was asked for while the CPU was stopped is not meant for this run.
+        if !self.buffers().is_started(cpu) {
+            self.forget_stop(cpu);
+        }
+        self.start_session(cpu, keep)
+    }
 }

@@ -79,13 +79,12 @@ impl dyn Buffers + '_ {
         (!request.config.events().is_empty()).then(|| request.config.clone())
     }
 
+    #[inline]
     pub fn snapshot(&self, cpu: usize) -> Option<Snapshot<'_>> {
         Snapshot::new(self.ring(cpu)?)
     }
 
     pub fn space_available(&self, cpu: usize) -> usize {
-        let Some(snapshot) = self.snapshot(cpu) else { return 0 };
-        let used: usize = snapshot.buffer().record_bytes().iter().map(|run| run.len()).sum();
-        snapshot.capacity() - used
+        self.snapshot(cpu).map_or(0, |snapshot| snapshot.capacity() - snapshot.len())
     }
 }

@@ -1,8 +1,10 @@
 //! Moments and readings that a kernel puts into the trace.
 
 use super::engine::Engine;
-use super::text::{clip, packed};
+use super::text::clip;
+use crate::cpu::MAX_NOTE_BYTES;
 use crate::format::buffer::decode::Packed;
+use crate::format::pack::Packer;
 use crate::format::record::{Gauge, Marker, Note};
 
 impl dyn Engine + '_ {
@@ -14,11 +16,11 @@ impl dyn Engine + '_ {
         self.record(cpu, &Gauge::new(clip(name), value));
     }
 
-    fn record(&self, cpu: usize, note: &impl Note) {
-        packed(note, |tag, fields| {
-            if !self.write_note(cpu, &Packed { tag, fields, lifetime: None }) {
-                self.count_loss(cpu);
-            }
-        });
+    fn record<N: Note>(&self, cpu: usize, note: &N) {
+        let scratch = &mut [0; MAX_NOTE_BYTES];
+        let fields = Packer::pack(scratch, |out| note.pack(out)).unwrap_or_default();
+        if !self.write_note(cpu, &Packed { tag: N::TAG, fields, lifetime: None }) {
+            self.count_loss(cpu);
+        }
     }
 }

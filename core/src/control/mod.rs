@@ -16,6 +16,7 @@ mod loan;
 mod markers;
 mod names;
 mod profiler;
+mod room;
 mod self_test;
 mod storage;
 mod streaming;

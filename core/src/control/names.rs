@@ -10,7 +10,7 @@
 use core::ops::Range;
 
 use super::engine::Engine;
-use super::text::{clip, clip_build_id, packed};
+use super::text::{clip, clip_build_id};
 use crate::error::Error;
 use crate::format::buffer::decode::Packed;
 use crate::format::buffer::layout::Lifetime;
@@ -26,28 +26,31 @@ const SPARE_WORDS: usize = 16;
 const LAST_EPOCH: u32 = Lifetime::OPEN - 1;
 
 /// Which live names a change ends.
-#[derive(Clone, Default)]
-struct Ending {
+#[derive(Default)]
+struct Ending<'a> {
     task: Option<u64>,
     space: Option<u64>,
     /// Only the images that a new one at these addresses replaces.
-    replaced_by: Option<Range<u64>>,
+    replaced_by: Option<&'a Range<u64>>,
 }
 
-impl Ending {
+impl Ending<'_> {
     fn includes(&self, entry: &Entry<'_>) -> bool {
         match entry.tag() {
             TaskName::TAG => self.task == Some(entry.key()),
             Image::TAG if self.space == Some(entry.key()) => {
                 // One that starts lower is only covered in part, and stays.
-                let starts_in = |range: &Range<u64>| {
-                    Image::unpack(entry.note(0).fields).is_ok_and(|old| range.contains(&old.start))
-                };
-                self.replaced_by.as_ref().is_none_or(starts_in)
+                self.replaced_by.is_none_or(|range| starts_in(entry, range))
             }
             _ => false,
         }
     }
+}
+
+#[inline(never)]
+fn starts_in(image: &Entry<'_>, range: &Range<u64>) -> bool {
+    let mut note = Image::default();
+    note.read(image.note(0).fields).is_ok() && range.contains(&note.start)
 }
 
 /// One change of names, made on `cpu`.
@@ -61,7 +64,7 @@ struct Change<'a> {
 
 impl<'a> Change<'a> {
     /// Ends some names. `changes_hands` says that their task or space is another's from now on.
-    fn begin(engine: &'a dyn Engine, cpu: usize, ending: Ending, changes_hands: bool) -> Self {
+    fn begin(engine: &'a dyn Engine, cpu: usize, ending: Ending<'_>, changes_hands: bool) -> Self {
         let mut catalog = engine.buffers().catalog().edit();
         let epoch = catalog.epoch();
         let names_task = |entry: Entry<'_>| entry.tag() == TaskName::TAG && ending.includes(&entry);
@@ -122,61 +125,66 @@ impl<'a> Change<'a> {
         }
     }
 
-    /// Adds the name `fields` of the task or space `key`.
-    fn add(&mut self, key: u64, tag: u8, fields: &[u8]) -> Result<(), Error> {
+    /// Adds the name `fields` of the task or space `key`, and says whether there was room.
+    fn add(&mut self, key: u64, tag: u8, fields: &[u8]) -> bool {
         let (note, time) = (live(tag, fields, self.first), self.engine.now());
         if self.catalog.epoch() > LAST_EPOCH {
-            return Err(Error::CatalogFull);
+            return false;
         }
         if self.catalog.append(time, key, &note, SPARE_WORDS) {
             // The trace may never see this entry, so it cannot tell what this replaces.
             if tag == Image::TAG && self.catalog.books.has_open_names {
                 self.end_open_names(None, Some(key));
             }
-            return Ok(());
+            return true;
         }
         self.catalog.books.overflowed = true;
         let lifetime = Some(Lifetime { first: self.first, last: Lifetime::OPEN });
         if !self.engine.write_note(self.cpu, &Packed { lifetime, ..note }) {
             self.give_up_open_names();
-            return Err(Error::CatalogFull);
+            return false;
         }
         self.catalog.books.has_open_names = true;
-        Ok(())
+        true
     }
 
     #[inline(never)]
-    fn add_name(&mut self, task: u64, name: &str) -> Result<(), Error> {
-        packed(&TaskName::new(task, clip(name)), |tag, fields| self.add(task, tag, fields))
+    fn add_name(&mut self, task: u64, name: &str) -> bool {
+        let scratch = &mut *self.engine.buffers().shared().name.lock();
+        let fields = Packer::pack(scratch, |out| TaskName::new(task, clip(name)).pack(out));
+        self.add(task, TaskName::TAG, fields.unwrap_or_default())
     }
 
     #[inline(never)]
-    fn add_image(&mut self, space: Option<u64>, image: &ImageFile<'_>) -> Result<(), Error> {
-        let ImageFile { range, name, build_id } = image;
-        let len = range.end.saturating_sub(range.start);
-        let image = Image::new(space, range.start, len, None, clip(name), clip_build_id(build_id));
-        packed(&image, |tag, fields| self.add(space.unwrap_or(NO_SPACE), tag, fields))
+    fn add_image(&mut self, space: Option<u64>, image: &ImageFile<'_>) -> bool {
+        let scratch = &mut *self.engine.buffers().shared().name.lock();
+        let fields = Packer::pack(scratch, |out| image.pack(out, space));
+        self.add(space.unwrap_or(NO_SPACE), Image::TAG, fields.unwrap_or_default())
     }
 
     /// Gives the task or space `child` a copy of each live name of `parent` that has `tag`.
     #[inline(never)]
-    fn inherit(&mut self, tag: u8, parent: u64, child: u64) -> Result<(), Error> {
-        let (mut copied, mut result) = (0, Ok(()));
-        let scratch = &mut [0; crate::cpu::MAX_NOTE_BYTES];
+    fn inherit(&mut self, tag: u8, parent: u64, child: u64) -> bool {
+        let (mut copied, mut stored) = (0, true);
+        let scratch = &mut *self.engine.buffers().shared().name.lock();
         loop {
             // Adding may move the entries, so the next is found by its serial number.
             let mut entries = self.catalog.entries().filter(move |entry| entry.serial() > copied);
             let Some(entry) = entries
                 .find(|entry| entry.is_live() && (entry.tag(), entry.key()) == (tag, parent))
             else {
-                return result;
+                return stored;
             };
             copied = entry.serial();
             let fields = Packer::pack(scratch, |out| pack_copy(out, &entry.note(0), child));
             drop(entries);
-            result = result.and(self.add(child, tag, fields.unwrap_or_default()));
+            stored &= self.add(child, tag, fields.unwrap_or_default());
         }
     }
+}
+
+fn or_full(stored: bool) -> Result<(), Error> {
+    if stored { Ok(()) } else { Err(Error::CatalogFull) }
 }
 
 fn live(tag: u8, fields: &[u8], first: u32) -> Packed<'_> {
@@ -187,9 +195,15 @@ fn live(tag: u8, fields: &[u8], first: u32) -> Packed<'_> {
 #[inline(never)]
 fn pack_copy(out: &mut Packer<'_>, note: &Packed<'_>, key: u64) {
     if note.tag == TaskName::TAG {
-        TaskName { task: key, ..TaskName::unpack(note.fields).unwrap_or_default() }.pack(out);
+        let mut name = TaskName::default();
+        let _ = name.read(note.fields);
+        name.task = key;
+        name.pack(out);
     } else {
-        Image { space: Some(key), ..Image::unpack(note.fields).unwrap_or_default() }.pack(out);
+        let mut image = Image::default();
+        let _ = image.read(note.fields);
+        image.space = Some(key);
+        image.pack(out);
     }
 }
 
@@ -200,10 +214,24 @@ pub(super) struct ImageFile<'a> {
     pub build_id: &'a [u8],
 }
 
+impl ImageFile<'_> {
+    #[inline(never)]
+    fn file_name(&self) -> &str {
+        self.name.rsplit('/').next().unwrap_or(self.name)
+    }
+
+    #[inline(never)]
+    fn pack(&self, out: &mut Packer<'_>, space: Option<u64>) {
+        let Self { range, name, build_id } = self;
+        let len = range.end.saturating_sub(range.start);
+        Image::new(space, range.start, len, None, clip(name), clip_build_id(build_id)).pack(out);
+    }
+}
+
 impl dyn Engine + '_ {
     pub fn name_task(&self, cpu: usize, task: u64, name: &str) -> Result<(), Error> {
         let ending = Ending { task: Some(task), ..Ending::default() };
-        Change::begin(self, cpu, ending, false).add_name(task, name)
+        or_full(Change::begin(self, cpu, ending, false).add_name(task, name))
     }
 
     pub fn declare_image(
@@ -212,9 +240,9 @@ impl dyn Engine + '_ {
         space: Option<u64>,
         image: &ImageFile<'_>,
     ) -> Result<(), Error> {
-        let (key, replaced_by) = (space.unwrap_or(NO_SPACE), Some(image.range.clone()));
+        let (key, replaced_by) = (space.unwrap_or(NO_SPACE), Some(&image.range));
         let ending = Ending { task: None, space: Some(key), replaced_by };
-        Change::begin(self, cpu, ending, false).add_image(space, image)
+        or_full(Change::begin(self, cpu, ending, false).add_image(space, image))
     }
 
     pub fn fork(
@@ -227,9 +255,10 @@ impl dyn Engine + '_ {
         let task = Some(child).filter(|child| *child != parent);
         let ending = Ending { task, space: spaces.map(|[_, child]| child), replaced_by: None };
         let mut change = Change::begin(self, cpu, ending, true);
-        let named = task.map_or(Ok(()), |child| change.inherit(TaskName::TAG, parent, child));
-        named
-            .and(spaces.map_or(Ok(()), |[parent, child]| change.inherit(Image::TAG, parent, child)))
+        let named = task.is_none_or(|child| change.inherit(TaskName::TAG, parent, child));
+        or_full(
+            named & spaces.is_none_or(|[parent, child]| change.inherit(Image::TAG, parent, child)),
+        )
     }
 
     pub fn exec(
@@ -241,8 +270,7 @@ impl dyn Engine + '_ {
     ) -> Result<(), Error> {
         let ending = Ending { task: Some(task), space: Some(space), replaced_by: None };
         let mut change = Change::begin(self, cpu, ending, true);
-        let file_name = image.name.rsplit('/').next().unwrap_or(image.name);
-        change.add_name(task, file_name).and(change.add_image(Some(space), image))
+        or_full(change.add_name(task, image.file_name()) & change.add_image(Some(space), image))
     }
 
     pub fn exit(&self, cpu: usize, task: Option<u64>, space: Option<u64>) {
@@ -250,24 +278,24 @@ impl dyn Engine + '_ {
     }
 
     pub fn declare_kernel(&self, load_bias: u64, build_id: &[u8]) -> Result<(), Error> {
-        let kernel = Kernel::new(load_bias, clip_build_id(build_id));
-        packed(&kernel, |tag, fields| self.declare(0, tag, fields))
+        self.declare(0, &Kernel::new(load_bias, clip_build_id(build_id)))
     }
 
     pub fn declare_idle(&self, task: u64) -> Result<(), Error> {
-        packed(&Idle::new(task), |tag, fields| self.declare(task, tag, fields))
+        self.declare(task, &Idle::new(task))
     }
 
     pub fn declare_alias(&self, range: Range<u64>, link_address: u64) -> Result<(), Error> {
         let alias = Alias::new(range.start, range.end.saturating_sub(range.start), link_address);
-        packed(&alias, |tag, fields| self.declare(range.start, tag, fields))
+        self.declare(range.start, &alias)
     }
 
     /// Adds a fact that holds in every epoch, in place of any with the same `key`.
-    fn declare(&self, key: u64, tag: u8, fields: &[u8]) -> Result<(), Error> {
+    fn declare<N: Note>(&self, key: u64, note: &N) -> Result<(), Error> {
         let mut catalog = self.buffers().catalog().edit();
-        catalog.end_entries(|entry| ((entry.tag(), entry.key()) == (tag, key)).then_some(false));
-        let stored = catalog.append(self.now(), key, &live(tag, fields, 0), SPARE_WORDS);
-        if stored { Ok(()) } else { Err(Error::CatalogFull) }
+        catalog.end_entries(|entry| ((entry.tag(), entry.key()) == (N::TAG, key)).then_some(false));
+        let scratch = &mut *self.buffers().shared().name.lock();
+        let fields = Packer::pack(scratch, |out| note.pack(out)).unwrap_or_default();
+        or_full(catalog.append(self.now(), key, &live(N::TAG, fields, 0), SPARE_WORDS))
     }
 }

@@ -9,6 +9,7 @@ use super::loan::{self, Installed, LendError, Loan, Source};
 use crate::config::Config;
 use crate::error::Error;
 use crate::format::record::Record;
+use crate::ring::snapshot::Snapshot;
 use crate::source::context::{Context, Outcome};
 use crate::source::unwind::{AnyStack, Unwind};
 
@@ -117,11 +118,20 @@ impl Profiler {
     }
 
     /// Passes on the records that the buffer of `cpu` holds now. Any CPU may call it at any time.
+    ///
+    /// While another call of it is under way, it needs about 500 bytes more stack.
     pub fn for_each_record(&self, cpu: usize, mut each: impl FnMut(&Record<'_>)) {
+        self.read_records(cpu, &mut each);
+    }
+
+    fn read_records(&self, cpu: usize, each: &mut dyn FnMut(&Record<'_>)) {
         if let Ok(engine) = self.engine(cpu)
-            && let Some(snapshot) = engine.buffers().snapshot(cpu)
+            && let Some(snapshot) = &engine.buffers().snapshot(cpu)
         {
-            snapshot.buffer().records().flatten().for_each(|record| each(&record));
+            match engine.buffers().shared().room.try_lock() {
+                Some(mut room) => room.open(snapshot).records.for_each_sound(each),
+                None => read_on_stack(snapshot, each),
+            }
         }
     }
 
@@ -143,6 +153,11 @@ impl Profiler {
     pub(super) fn engine(&self, cpu: usize) -> Result<Lent<'_>, Error> {
         self.gate.enter(cpu).map(Lent).ok_or(Error::NoMemory)
     }
+}
+
+#[inline(never)]
+fn read_on_stack(snapshot: &Snapshot<'_>, each: &mut dyn FnMut(&Record<'_>)) {
+    snapshot.buffer().records().for_each_sound(each);
 }
 
 impl Default for Profiler {

@@ -5,10 +5,11 @@ use core::hint::black_box;
 
 use super::engine::Engine;
 use crate::error::Error;
-use crate::format::buffer::RawRecord;
+use crate::format::buffer::decode::Entry;
 use crate::format::buffer::layout::kind;
+use crate::format::buffer::{Buffer, RawRecord};
 use crate::format::event::{Event, Flags};
-use crate::format::record::{Data, SourceKind};
+use crate::format::record::SourceKind;
 
 /// What [`Profiler::self_test`](crate::Profiler::self_test) found wrong. Its text says what to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -180,11 +181,14 @@ impl dyn Engine + '_ {
     fn findings(&self, cpu: usize) -> Findings {
         let mut found = Findings::default();
         let Some(snapshot) = self.buffers().snapshot(cpu) else { return found };
-        found.walks = (snapshot.buffer().raw_records().flatten())
-            .any(|(_, record)| matches!(record, RawRecord::Extension { kind: kind::STACK, .. }));
-        for record in snapshot.buffer().records().flatten() {
-            match record.data {
-                Data::Sample(sample) => {
+        // The test's trace is not streamed, so that room is free.
+        let Some(mut stream) = self.buffers().shared().stream.try_lock() else { return found };
+        let entries = stream.sender.room.open(&snapshot);
+        found.walks = has_stacks(entries.records.buffer());
+        while let Some(entry) = entries.next() {
+            match entry {
+                Entry::Sample => {
+                    let sample = &entries.sample;
                     let repeats =
                         |frames: &[_]| frames.iter().all(|frame| Some(frame) == frames.first());
                     let extra = sample.stack.frames.windows(REPEATS).position(repeats);
@@ -192,12 +196,18 @@ impl dyn Engine + '_ {
                     found.samples += 1;
                     found.masked += u32::from(sample.masked);
                 }
-                Data::Total(total) => found.count = total.count,
+                Entry::Total(total) => found.count = total.count,
                 _ => {}
             }
         }
         found
     }
+}
+
+#[inline(never)]
+fn has_stacks(buffer: &Buffer<'_>) -> bool {
+    (buffer.raw_records().flatten())
+        .any(|(_, record)| matches!(record, RawRecord::Extension { kind: kind::STACK, .. }))
 }
 
 /// The loop has operators alone, so that it calls nothing even in a debug build.

@@ -3,7 +3,9 @@
 use core::fmt;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
+use super::room::Room;
 use crate::config::Config;
+use crate::cpu::MAX_NOTE_BYTES;
 use crate::cpu::state::PerCpu;
 use crate::error::Error;
 use crate::format::buffer::layout::MAX_PAGES;
@@ -23,8 +25,12 @@ pub(super) struct Shared {
     /// Tells one trace's packets from another's in a log.
     pub run: AtomicU32,
     /// The second is for a panic handler that interrupts the sending of a trace.
-    pub writers: [TryLock<PacketWriter>; 2],
+    pub senders: [TryLock<Sender>; 2],
     pub stream: TryLock<Stream>,
+    /// For `for_each_record`.
+    pub room: TryLock<Room>,
+    /// Where the catalog's editor packs a note, to spare the stack.
+    pub name: spin::mutex::SpinMutex<[u8; MAX_NOTE_BYTES]>,
     /// A drain is open, so the trace must not be replaced.
     pub draining: AtomicBool,
     /// Why a CPU could not obey `start_all`. An `Option` would not be all zeros.
@@ -37,9 +43,19 @@ pub(super) struct Request {
     pub pages: usize,
 }
 
+/// What it takes to send records.
+pub(super) struct Sender {
+    pub room: Room,
+    pub writer: PacketWriter,
+}
+
+impl Sender {
+    const ZERO: Self = Self { room: Room::EMPTY, writer: PacketWriter::ZERO };
+}
+
 /// How far a streamed trace has been sent. It outlives a drain, so that the next one goes on.
 pub(super) struct Stream {
-    pub writer: PacketWriter,
+    pub sender: Sender,
     pub progress: Progress,
 }
 
@@ -102,11 +118,10 @@ impl Shared {
             request: spin::RwLock::new(Request { config: Config::ZERO, pages: 0 }),
             run: AtomicU32::new(0),
             draining: AtomicBool::new(false),
-            writers: [const { TryLock::new(PacketWriter::ZERO) }; 2],
-            stream: TryLock::new(Stream {
-                writer: PacketWriter::ZERO,
-                progress: Progress::UNOPENED,
-            }),
+            room: TryLock::new(Room::EMPTY),
+            name: spin::mutex::SpinMutex::new([0; MAX_NOTE_BYTES]),
+            senders: [const { TryLock::new(Sender::ZERO) }; 2],
+            stream: TryLock::new(Stream { sender: Sender::ZERO, progress: Progress::UNOPENED }),
         }
     }
 }

@@ -5,7 +5,8 @@
 use core::sync::atomic::Ordering;
 
 use super::engine::Engine;
-use super::storage::{Progress, Step, Stream};
+use super::room::Room;
+use super::storage::{Progress, Sender, Step, Stream};
 use crate::error::Error;
 use crate::format::buffer::decode::Part;
 use crate::format::buffer::layout::Load;
@@ -48,7 +49,7 @@ impl dyn Engine + '_ {
         if shared.draining.swap(true, Ordering::Acquire) {
             return Err(Error::Busy);
         }
-        let Stream { writer, progress } = &mut *stream;
+        let Stream { sender: Sender { writer, .. }, progress } = &mut *stream;
         let resumed = || self.buffers().rings().any(|ring| ring.is_running() || !ring.is_empty());
         if progress.step == Step::Unopened || progress.step == Step::Done && resumed() {
             let descriptions = progress.descriptions.wrapping_add(1);
@@ -68,8 +69,8 @@ impl dyn Engine + '_ {
         let Some(mut stream) = self.buffers().shared().stream.try_lock() else {
             return DrainStatus::Blocked;
         };
-        let Stream { writer, progress } = &mut *stream;
-        let mut round = Round { engine: self, writer, progress, closed };
+        let Stream { sender: Sender { room, writer }, progress } = &mut *stream;
+        let mut round = Round { engine: self, room, writer, progress, closed };
         loop {
             while let unsent @ [_, ..] = round.writer.unsent() {
                 match sink(unsent) {
@@ -86,6 +87,7 @@ impl dyn Engine + '_ {
 
 struct Round<'a> {
     engine: &'a dyn Engine,
+    room: &'a mut Room,
     writer: &'a mut PacketWriter,
     progress: &'a mut Progress,
     closed: bool,
@@ -93,6 +95,7 @@ struct Round<'a> {
 
 impl Round<'_> {
     /// Seals at most one packet. It returns a status if the poll is over.
+    #[inline(always)]
     fn take_step(&mut self) -> Option<DrainStatus> {
         self.progress.step = match self.progress.step {
             Step::Names => self.send_names(),
@@ -173,9 +176,9 @@ impl Round<'_> {
         };
         if ring.descriptor.described.load() != self.progress.descriptions {
             ring.descriptor.described.set(self.progress.descriptions);
-            let records = &mut snapshot.buffer().records();
-            records.limit_to(Part::Description..Part::Older);
-            self.writer.fill_all(records);
+            let entries = self.room.open(&snapshot);
+            entries.records.limit_to(Part::Description..Part::Older);
+            self.writer.fill_all(entries);
             self.writer.seal();
             self.progress.description_packets += 1;
         }
@@ -189,28 +192,28 @@ impl Round<'_> {
         let last_round = self.progress.last_round;
         let next_cpu = if last_round { Step::Totals(cpu) } else { Step::Describe(cpu + 1) };
         let Some(snapshot) = self.engine.buffers().snapshot(cpu) else { return Some(next_cpu) };
-        let records = &mut snapshot.buffer().records();
+        let entries = self.room.open(&snapshot);
         // Loss that has found no room yet is sent from its place in the buffer, or at the end.
-        records.limit_to(Part::Older..Part::Unrecorded);
-        let Some(filled) = self.writer.fill_groups(records) else { return Some(next_cpu) };
+        entries.records.limit_to(Part::Older..Part::Unrecorded);
+        let Some(filled) = self.writer.fill_groups(entries) else { return Some(next_cpu) };
         let capacity = snapshot.capacity();
         if !snapshot.consume(filled.position, filled.in_force) {
             self.writer.discard();
             return None;
         }
-        self.writer.seal();
-        self.progress.packets_since_description += 1;
         let sent = sent + filled.bytes;
         let more = filled.more && (last_round || sent < capacity);
+        self.writer.seal();
+        self.progress.packets_since_description += 1;
         Some(if more { Step::Records { cpu, sent } } else { next_cpu })
     }
 
     #[inline(never)]
     fn send_totals(&mut self, cpu: usize) -> Step {
         if let Some(snapshot) = self.engine.buffers().snapshot(cpu) {
-            let records = &mut snapshot.buffer().records();
-            records.limit_to(Part::Unrecorded..Part::End);
-            self.writer.fill_all(records);
+            let entries = self.room.open(&snapshot);
+            entries.records.limit_to(Part::Unrecorded..Part::End);
+            self.writer.fill_all(entries);
             self.writer.seal();
         }
         Step::Describe(cpu + 1)

@@ -1,8 +1,4 @@
-//! Cuts a kernel's text to size, and packs it.
-
-use crate::cpu::MAX_NOTE_BYTES;
-use crate::format::pack::Packer;
-use crate::format::record::Note;
+//! Cuts a kernel's text to size.
 
 const MAX_TEXT: usize = 128;
 const MAX_BUILD_ID: usize = 64;
@@ -14,8 +10,4 @@ pub(super) fn clip(text: &str) -> &[u8] {
 
 pub(super) fn clip_build_id(build_id: &[u8]) -> &[u8] {
     build_id.get(..MAX_BUILD_ID).unwrap_or(build_id)
-}
-
-pub(super) fn packed<N: Note, T>(note: &N, take: impl FnOnce(u8, &[u8]) -> T) -> T {
-    take(N::TAG, Packer::pack(&mut [0; MAX_NOTE_BYTES], |out| note.pack(out)).unwrap_or_default())
 }

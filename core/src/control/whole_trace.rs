@@ -2,10 +2,9 @@
 
 use core::sync::atomic::Ordering;
 
-use super::storage::Buffers;
+use super::storage::{Buffers, Sender};
 use crate::format::buffer::decode::{Bookmark, Part};
 use crate::format::stream::Format;
-use crate::format::stream::writer::PacketWriter;
 use crate::ring::snapshot::Snapshot;
 use crate::ring::try_lock::{Guard, TryLock};
 
@@ -23,7 +22,7 @@ enum Step {
 
 pub(super) struct WholeTrace<'a> {
     buffers: &'a dyn Buffers,
-    writer: Guard<'a, PacketWriter>,
+    sender: Guard<'a, Sender>,
     step: Step,
     /// What the step is sending, and how far it has got.
     snapshot: Option<Snapshot<'a>>,
@@ -31,57 +30,57 @@ pub(super) struct WholeTrace<'a> {
 }
 
 impl<'a> WholeTrace<'a> {
-    /// `None` if every writer is in use.
+    /// `None` if every sender is in use.
     pub fn new(buffers: &'a dyn Buffers, format: Format) -> Option<Self> {
-        let mut writer = buffers.shared().writers.iter().find_map(TryLock::try_lock)?;
-        writer.format = format;
-        writer.restart(buffers.shared().run.load(Ordering::Relaxed));
-        Some(Self { buffers, writer, step: Step::Names(0), snapshot: None, bookmark: None })
+        let mut sender = buffers.shared().senders.iter().find_map(TryLock::try_lock)?;
+        sender.writer.format = format;
+        sender.writer.restart(buffers.shared().run.load(Ordering::Relaxed));
+        Some(Self { buffers, sender, step: Step::Names(0), snapshot: None, bookmark: None })
     }
 
     /// What is left of the current packet or line, or else the next. It is empty at the end.
     pub fn unsent(&mut self) -> &[u8] {
-        while self.writer.unsent().is_empty() {
+        while self.sender.writer.unsent().is_empty() {
             let more = match &mut self.step {
                 Step::Done => break,
                 Step::End => {
-                    self.writer.end();
-                    false
+                    self.sender.writer.end();
+                    self.step = Step::Done;
+                    break;
                 }
                 Step::Names(sent) | Step::NamesAgain(sent) => {
                     let names = self.buffers.catalog().pin();
-                    let any = names.is_some_and(|names| self.writer.fill_names(&names, sent));
-                    self.writer.seal();
-                    any
+                    names.is_some_and(|names| self.sender.writer.fill_names(&names, sent))
                 }
-                Step::Records(_) | Step::Description(_) => self.seal_next(),
+                Step::Records(_) | Step::Description(_) => self.fill_records(),
             };
+            self.sender.writer.seal();
             if !more {
                 self.next_step();
             }
         }
-        self.writer.unsent()
+        self.sender.writer.unsent()
     }
 
     pub fn mark_sent(&mut self, bytes: usize) {
-        self.writer.mark_sent(bytes);
+        self.sender.writer.mark_sent(bytes);
     }
 
-    /// Seals the step's next packet, and says whether it may have more.
-    #[inline(never)]
-    fn seal_next(&mut self) -> bool {
+    /// Fills the step's next packet, and says whether it may have more.
+    fn fill_records(&mut self) -> bool {
         let Some(snapshot) = &self.snapshot else { return false };
-        let mut records = snapshot.buffer().records();
+        let Sender { room, writer } = &mut *self.sender;
+        let entries = room.open(snapshot);
         if let Step::Description(_) = self.step {
-            records.limit_to(Part::Description..Part::Older);
+            entries.records.limit_to(Part::Description..Part::Older);
         }
-        self.bookmark.iter().for_each(|bookmark| records.resume(bookmark));
-        let more = self.writer.fill(&mut records);
-        self.bookmark = Some(records.bookmark());
-        self.writer.seal();
+        self.bookmark.iter().for_each(|bookmark| entries.records.resume(bookmark));
+        let more = writer.fill(entries);
+        self.bookmark = Some(entries.records.bookmark());
         more
     }
 
+    #[inline(never)]
     fn next_step(&mut self) {
         let after = |cpu: usize| Some(cpu + 1).filter(|next| *next < self.buffers.cpus());
         self.step = match self.step {

@@ -17,11 +17,24 @@ use crate::ring::word::Word;
 use crate::ring::writer::Writer;
 use crate::source::driver::{Plan, Pmu};
 
+/// The steps of a start are out of line, so that their stack frames do not add up.
 impl<P: Pmu> Session<P> {
     /// Probes this CPU and works out everything that can fail. It changes no register or record.
+    #[inline(always)]
     pub(super) fn prepare(&mut self, pmu: &P, config: &Config, pages: usize) -> Result<(), Error> {
-        self.hardware = pmu.probe()?;
+        self.probe(pmu)?;
         self.assign_counters(pmu, config)?;
+        self.size_samples(pmu, config, pages)
+    }
+
+    #[inline(never)]
+    fn probe(&mut self, pmu: &P) -> Result<(), Error> {
+        // With `?` there would be more copies of it on the stack.
+        pmu.probe().map(|hardware| self.hardware = hardware)
+    }
+
+    #[inline(never)]
+    fn size_samples(&mut self, pmu: &P, config: &Config, pages: usize) -> Result<(), Error> {
         let hardware_depth = pmu.properties(&self.hardware).branch_depth;
         self.branch_depth = hardware_depth.min(config.options.branch_depth.into()) as u8;
 
@@ -59,6 +72,7 @@ impl<P: Pmu> Session<P> {
     }
 
     /// Empties the buffer and describes the new trace in front of it.
+    #[inline(never)]
     pub(super) fn begin_trace(
         &mut self,
         pmu: &P,
@@ -109,6 +123,7 @@ impl<P: Pmu> Session<P> {
     }
 
     /// Goes on with the trace that the last stop ended.
+    #[inline(never)]
     pub(super) fn continue_trace(&mut self, pmu: &P, ring: Ring<'_>) {
         ring.descriptor.status.publish(status::RUNNING);
         self.writer.hold_back(ring, self.stop_words());
@@ -122,6 +137,7 @@ impl<P: Pmu> Session<P> {
     }
 
     /// Programs the counters and leaves them paused.
+    #[inline(never)]
     pub(super) fn arm(&mut self, pmu: &P, ring: Ring<'_>, config: &Config) {
         let mut plan = Plan { interrupts: true, ..Plan::default() };
         for slot in self.slots.iter_mut() {

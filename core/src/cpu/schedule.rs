@@ -9,6 +9,7 @@ use crate::source::driver::{Encoding, Pmu};
 
 impl<P: Pmu> Session<P> {
     /// Works out how and where each event is counted, and leaves its counts as they are.
+    #[inline(never)]
     pub(super) fn assign_counters(&mut self, pmu: &P, config: &Config) -> Result<(), Error> {
         let multiplex = config.multiplexing();
         self.slots.len = 0;
@@ -28,7 +29,7 @@ impl<P: Pmu> Session<P> {
             slot.assignment = Assignment::new(counters, multiplex && timebase);
         }
         let names = config.events().iter().map(|config| config.event);
-        self.sets = assign(&mut self.slots, names, multiplex)?;
+        self.sets = assign(&mut self.slots, multiplex).map_err(|refusal| refusal.error(names))?;
         Ok(())
     }
 

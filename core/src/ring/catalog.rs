@@ -245,6 +245,7 @@ impl Editor<'_> {
 
     /// Shows `end` each live entry. If it answers, the entry ends with this epoch, and the answer
     /// says whether it has to be kept. Returns whether any has ended.
+    #[inline]
     pub fn end_entries(&mut self, mut end: impl FnMut(&Entry<'_>) -> Option<bool>) -> bool {
         let (mut any, mut freed) = (false, 0);
         for entry in self.entries().filter(Entry::is_live) {

@@ -133,6 +133,7 @@ pub(crate) struct Pin<'a> {
 impl Pin<'_> {
     /// Gives the records before `position` back to the writer; `in_force` has the task and epoch there. It fails
     /// if another reader needs them. Only one party may consume, and not from a flight recorder.
+    #[inline]
     pub fn consume(self, position: usize, in_force: Gap) -> bool {
         let alone = self.tail & !tail::LOCKED | tail::READER;
         self.ring.move_tail(alone, position, in_force)

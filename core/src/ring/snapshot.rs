@@ -7,16 +7,18 @@ use super::memory::Ring;
 use super::word::{Word, as_bytes};
 use crate::format::buffer::layout::{Gap, Load, header};
 use crate::format::buffer::raw::Segment;
-use crate::format::buffer::view::Buffer;
+use crate::format::buffer::view::{Buffer, Header};
 
 /// A ring's records as they were at one moment.
 pub(crate) struct Snapshot<'a>(Pin<'a>);
 
 impl<'a> Snapshot<'a> {
+    #[inline]
     pub fn new(ring: Ring<'a>) -> Option<Self> {
         ring.pin().map(Self)
     }
 
+    #[inline]
     pub fn buffer(&self) -> Buffer<'_> {
         let Pin { ring, tail, ranges, stopped } = &self.0;
         let (descriptor, words) = (&ring.descriptor, ring.words());
@@ -30,8 +32,13 @@ impl<'a> Snapshot<'a> {
             descriptor.description.get(..descriptor.description_words.load() as usize);
         // SAFETY: the description is written only under the ring's lock, which excludes pins.
         let description = unsafe { as_bytes(description.unwrap_or_default()) };
-        Buffer::described(descriptor, *tail, description, segments, *stopped)
-            .with_header(|offset| words.get(offset / 4).map_or(0, Word::load))
+        let header = Header::read(|index| words.get(index).map_or(0, Word::load));
+        Buffer::described(descriptor, header, *tail, description, segments, *stopped)
+    }
+
+    /// The bytes of records.
+    pub fn len(&self) -> usize {
+        self.0.ranges.iter().map(|range| range.len() * 4).sum()
     }
 
     /// The most bytes of records that the ring holds.
@@ -40,6 +47,7 @@ impl<'a> Snapshot<'a> {
     }
 
     /// See [`Pin::consume`].
+    #[inline]
     pub fn consume(self, position: usize, in_force: Gap) -> bool {
         self.0.consume(position, in_force)
     }

@@ -56,24 +56,36 @@ impl AsMut<Self> for Assignment {
     }
 }
 
+/// The event at `index` found none of its `counters` free.
+pub(crate) struct NoCounter {
+    index: usize,
+    counters: u32,
+}
+
+impl NoCounter {
+    /// `events` are those that were to be assigned.
+    pub fn error(self, mut events: impl Iterator<Item = Event>) -> Error {
+        let Self { index, counters } = self;
+        events.nth(index).map_or(Error::NoEvents, |event| Error::NoCounter { event, counters })
+    }
+}
+
 /// Places each event in the first set that has a counter for it. Returns the number of sets.
-/// `names` are the same events, for the error.
 pub(crate) fn assign(
     events: &mut [impl AsMut<Assignment>],
-    names: impl Iterator<Item = Event> + Clone,
     multiplex: bool,
-) -> Result<u32, Error> {
+) -> Result<u32, NoCounter> {
     let (most_sets, mut sets) = (if multiplex { u32::BITS } else { 1 }, 1);
     // Pinned events choose first, and then those with the fewest choices.
-    while let Some(((index, &mut event), name)) =
-        (events.iter_mut().map(AsMut::as_mut).enumerate().zip(names.clone()))
-            .filter(|((_, event), _)| event.sets == 0)
-            .min_by_key(|((_, event), _)| if event.pinned { 0 } else { event.choices() })
+    while let Some((index, &mut event)) = (events.iter_mut().map(AsMut::as_mut).enumerate())
+        .filter(|(_, event)| event.sets == 0)
+        .min_by_key(|(_, event)| if event.pinned { 0 } else { event.choices() })
     {
         // The highest: fixed counters are numbered last, and the low ones count the most events.
         let free_in = |set| Some((set, (event.allowed & !taken(events, set)).checked_ilog2()?));
-        let refusal = Error::NoCounter { event: name, counters: event.choices() };
-        let (set, counter) = (0..most_sets).find_map(free_in).ok_or(refusal)?;
+        let Some((set, counter)) = (0..most_sets).find_map(free_in) else {
+            return Err(NoCounter { index, counters: event.choices() });
+        };
         if let Some(event) = events.get_mut(index).map(AsMut::as_mut) {
             (event.counter, event.sets) = (counter, if event.pinned { u32::MAX } else { 1 << set });
         }

@@ -14,22 +14,20 @@ impl StackPaint {
     /// Paints the stack under the caller's frame. Less than 256 bytes of use reads as 256.
     #[inline(always)]
     pub fn apply() -> Self {
-        let top: usize;
-        // SAFETY: it only reads a register.
-        unsafe {
-            core::cfg_select! {
-                target_arch = "x86_64" => core::arch::asm!("mov {}, rsp", out(reg) top),
-                target_arch = "aarch64" => core::arch::asm!("mov {}, sp", out(reg) top),
-                _ => core::arch::asm!("mv {}, sp", out(reg) top),
-            }
-        }
-        let mut depth = MARGIN_WORDS + 1;
+        let paint = Self { top: stack_pointer() };
+        paint.renew();
+        paint
+    }
+
+    /// Forgets what has been used under the caller's frame, which may be a deeper one by now.
+    #[inline(always)]
+    pub fn renew(&self) {
+        let mut depth = self.top.saturating_sub(stack_pointer()) / 8 + MARGIN_WORDS + 1;
         while depth < WORDS {
             // SAFETY: this is unused stack, of which there is four times as much.
-            unsafe { ((top - 8 * depth) as *mut usize).write_volatile(PATTERN) };
+            unsafe { ((self.top - 8 * depth) as *mut usize).write_volatile(PATTERN) };
             depth += 1;
         }
-        Self { top }
     }
 
     #[inline(always)]
@@ -43,4 +41,18 @@ impl StackPaint {
         }
         8 * depth
     }
+}
+
+#[inline(always)]
+fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: it only reads a register.
+    unsafe {
+        core::cfg_select! {
+            target_arch = "x86_64" => core::arch::asm!("mov {}, rsp", out(reg) pointer),
+            target_arch = "aarch64" => core::arch::asm!("mov {}, sp", out(reg) pointer),
+            _ => core::arch::asm!("mv {}, sp", out(reg) pointer),
+        }
+    }
+    pointer
 }

@@ -18,6 +18,7 @@ mod masked_x86;
 mod portable;
 mod processes;
 mod releases;
+mod stack_use;
 mod x86;
 
 use anyhow::Result;

@@ -5,10 +5,10 @@ use super::raw::{Segment, Stored, slice_at, u32_at, u64_at};
 use super::view::Buffer;
 use crate::format::error::DecodeError;
 use crate::format::event::{EventId, MAX_EVENTS};
-use crate::format::pack::Unpacker;
+use crate::format::pack::{Packer, Unpacker};
 use crate::format::record::{
     Count, CutCause, Data, EventInfo, Image, Loss, LossCause, Note, Privilege, Record, Sample,
-    Stack, Switch, TaskCount, TaskName, Total, Value,
+    Switch, TaskCount, TaskName, Total, Value,
 };
 
 const PLAIN_BYTES: usize = 4 * (size::ONE_VALUE + size::PC);
@@ -28,6 +28,34 @@ pub(crate) enum Entry<'a> {
     Packed(Packed<'a>),
 }
 
+impl Entry<'_> {
+    /// Packs the fields of a note, and returns its tag. A sample has neither.
+    #[inline(never)]
+    pub fn pack(&self, out: &mut Packer<'_>) -> u8 {
+        fn pack<N: Note>(note: &N, out: &mut Packer<'_>) -> u8 {
+            note.pack(out);
+            N::TAG
+        }
+        match self {
+            Self::Sample => 0,
+            Self::Count(count) => pack(count, out),
+            Self::Value(value) => pack(value, out),
+            Self::Total(total) => pack(total, out),
+            Self::Loss(loss) => pack(loss, out),
+            Self::Switch(switch) => pack(switch, out),
+            Self::TaskCount(count) => pack(count, out),
+            Self::Packed(note) => {
+                out.raw(note.fields);
+                if let Some([first, last]) = note.epochs() {
+                    out.option(first);
+                    out.option(last);
+                }
+                note.tag
+            }
+        }
+    }
+}
+
 /// A note as a buffer or the catalog holds it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Packed<'a> {
@@ -45,19 +73,18 @@ impl<'a> Packed<'a> {
         Some([Some(first.into()), (last != Lifetime::OPEN).then_some(last.into())])
     }
 
-    /// `Ok(None)` is a note that a newer writer added.
-    pub fn unpack(&self) -> Result<Option<Data<'a>>, &'static str> {
-        let mut data = Data::unpack(self.tag, self.fields)?;
-        match (&mut data, self.epochs()) {
-            (Some(Data::TaskName(name)), Some(epochs)) => {
-                [name.first_epoch, name.last_epoch] = epochs
-            }
-            (Some(Data::Image(image)), Some(epochs)) => {
-                [image.first_epoch, image.last_epoch] = epochs
-            }
+    /// Writes the note to `data`. `Ok(false)` is a note that a newer writer added.
+    #[inline]
+    pub fn unpack(&self, data: &mut Data<'a>) -> Result<bool, &'static str> {
+        if !data.read_note(self.tag, self.fields)? {
+            return Ok(false);
+        }
+        match (data, self.epochs()) {
+            (Data::TaskName(name), Some(epochs)) => [name.first_epoch, name.last_epoch] = epochs,
+            (Data::Image(image), Some(epochs)) => [image.first_epoch, image.last_epoch] = epochs,
             _ => {}
         }
-        Ok(data)
+        Ok(true)
     }
 }
 
@@ -78,6 +105,27 @@ pub struct Records<'a> {
     epoch: u32,
     /// The offset after a LAST_BRANCH record that a sample has taken already.
     taken_branches: usize,
+}
+
+/// Reads records as [entries](Entry).
+pub(crate) struct Entries<'a> {
+    pub records: Records<'a>,
+    /// What the last entry stands for, if that was [`Entry::Sample`].
+    pub sample: Sample<'a>,
+}
+
+impl<'a> Entries<'a> {
+    #[inline]
+    pub fn new(records: Records<'a>) -> Self {
+        Self { records, sample: Sample::default() }
+    }
+
+    /// A live buffer is never corrupt, so an error just ends its run of records.
+    #[inline(never)]
+    pub fn next(&mut self) -> Option<Entry<'a>> {
+        self.sample = Sample::default();
+        self.records.next_entry(&mut self.sample)?.ok()
+    }
 }
 
 /// The parts of a buffer, in the order in which they are read.
@@ -106,6 +154,7 @@ pub(crate) struct Bookmark {
 
 impl<'a> Buffer<'a> {
     /// The description, then the records with each sample put together, then the totals.
+    #[inline]
     pub fn records(&self) -> Records<'a> {
         Records {
             buffer: *self,
@@ -121,11 +170,11 @@ impl<'a> Buffer<'a> {
     }
 
     fn segment(&self, part: Part) -> Segment<'a> {
-        let [older, wrapped] = self.segments;
+        let [older, wrapped] = &self.segments;
         match part {
             Part::Description => Segment::whole(self.description, 0),
-            Part::Older => older,
-            Part::Wrapped => wrapped,
+            Part::Older => *older,
+            Part::Wrapped => *wrapped,
             _ => Segment::default(),
         }
     }
@@ -146,6 +195,7 @@ impl<'a> Records<'a> {
         self.end = parts.end;
     }
 
+    #[inline(never)]
     fn enter(&mut self, part: Part) {
         (self.part, self.current) = (part, self.buffer.segment(part));
     }
@@ -192,11 +242,9 @@ impl<'a> Records<'a> {
         self.current.bytes.len() + later
     }
 
-    #[inline]
-    pub(crate) fn next_entry(
-        &mut self,
-        sample: &mut Sample<'a>,
-    ) -> Option<Result<Entry<'a>, DecodeError>> {
+    /// `sample` has to be blank.
+    #[inline(always)]
+    fn next_entry(&mut self, sample: &mut Sample<'a>) -> Option<Result<Entry<'a>, DecodeError>> {
         while self.part < self.end {
             let entry = match self.current.take() {
                 Some(record) => self.entry(record, sample),
@@ -223,25 +271,30 @@ impl<'a> Records<'a> {
         plain.then(|| {
             (self.current.bytes, self.time) = (rest, u64_at(group, 4));
             self.current.offset += PLAIN_BYTES;
-            Sample { space: u64_at(group, 16), pc: Some(u64_at(group, 24)), ..self.sample() }
+            let mut sample = Sample {
+                space: u64_at(group, 16),
+                pc: Some(u64_at(group, 24)),
+                ..Sample::default()
+            };
+            self.attribute(&mut sample);
+            sample
         })
     }
 
-    /// A sample of the event whose rate was looked up last.
+    /// Gives `sample` the task and the epoch, and the event whose rate was looked up last.
     #[inline]
-    fn sample(&self) -> Sample<'a> {
+    fn attribute(&self, sample: &mut Sample<'a>) {
         // Fuchsia's own buffers have no description, and do not record the privilege level.
-        let privilege =
+        sample.privilege =
             if self.buffer.description.is_empty() { Privilege::Unknown } else { Privilege::Kernel };
-        let ((event, weight), task) = (self.last_rate, known(self.task));
-        Sample { event, weight, privilege, task, epoch: self.epoch.into(), ..Sample::default() }
+        (sample.event, sample.weight) = self.last_rate;
+        (sample.task, sample.epoch) = (known(self.task), self.epoch.into());
     }
 
     /// What `record` says, unless that is only the time or has been told with a sample.
-    #[inline]
+    #[inline(always)]
     fn entry(&mut self, record: Stored<'a>, sample: &mut Sample<'a>) -> Option<Entry<'a>> {
         let (event, first) = (record.event(), record.field(0));
-        let (mut space, mut pc, mut branches) = (0, None, &[][..]);
         match record.kind() {
             kind::TIME => {
                 self.time = first;
@@ -250,9 +303,9 @@ impl<'a> Records<'a> {
                 }
             }
             kind::TICK => {}
-            kind::PC => (space, pc) = (first, Some(record.field(8))),
+            kind::PC => (sample.space, sample.pc) = (first, Some(record.field(8))),
             kind::LAST_BRANCH if self.current.offset != self.taken_branches => {
-                (space, branches) = record.last_branch()
+                (sample.space, sample.branches) = record.last_branch()
             }
             kind::COUNT => return Some(Entry::Count(Count::new(event, first))),
             kind::VALUE => return Some(Entry::Value(Value::new(event, first))),
@@ -286,7 +339,7 @@ impl<'a> Records<'a> {
         if self.last_rate.0 != event {
             self.last_rate = (event, rate_of(self.buffer.description, event).max(1));
         }
-        *sample = Sample { pc, space, branches, ..self.sample() };
+        self.attribute(sample);
         if record.kind() != kind::LAST_BRANCH {
             self.complete(sample);
         }
@@ -294,7 +347,8 @@ impl<'a> Records<'a> {
     }
 
     /// Adds what the records after a sample say about it.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     fn complete(&mut self, sample: &mut Sample<'a>) {
         let mut ahead = self.current;
         let mut adjacent = true;
@@ -328,6 +382,7 @@ impl<'a> Records<'a> {
     }
 
     /// Moves on from a part that has ended, and returns what lies between it and the next.
+    #[inline(never)]
     fn next_part(&mut self) -> Option<Entry<'a>> {
         let (next, entry) = match self.part {
             Part::Description if self.end == Part::Older => (Part::End, None),
@@ -361,15 +416,12 @@ fn extend<'a>(sample: &mut Sample<'a>, record: Stored<'a>) -> bool {
             sample.masked = has(kind::MASKED);
         }
         kind::STACK => {
-            let frames = slice_at(record.payload, 12);
-            sample.stack = Stack {
-                frames,
-                kernel_frames: frames.len().min(record.field(0) as u32 as usize),
-                link: has(kind::LINK).then(|| record.field(4)),
-                cut_short: has(kind::CUT_SHORT),
-                cause: CutCause::from_code((record.flags() >> kind::CAUSE_SHIFT).into()),
-                ..Stack::default()
-            };
+            let stack = &mut sample.stack;
+            stack.frames = slice_at(record.payload, 12);
+            stack.kernel_frames = stack.frames.len().min(record.field(0) as u32 as usize);
+            stack.link = has(kind::LINK).then(|| record.field(4));
+            stack.cut_short = has(kind::CUT_SHORT);
+            stack.cause = CutCause::from_code((record.flags() >> kind::CAUSE_SHIFT).into());
         }
         kind::STACK_TOP => {
             let link = has(kind::LINK).then(|| record.field(0));
@@ -395,6 +447,7 @@ fn fields(note: Stored<'_>) -> Option<&[u8]> {
 }
 
 /// The rate that a description gives `event`, or 0.
+#[inline(never)]
 fn rate_of(description: &[u8], event: EventId) -> u64 {
     let mut notes = Segment::whole(description, 0);
     while let Some(note) = notes.take() {
@@ -421,19 +474,36 @@ impl<'a> Iterator for Records<'a> {
 impl<'a> Records<'a> {
     #[inline(never)]
     fn next_record(&mut self) -> Option<Result<Record<'a>, DecodeError>> {
-        let mut sample = Sample::default();
-        let data = loop {
-            break match self.next_entry(&mut sample)? {
-                Ok(Entry::Sample) => sample.into(),
-                Ok(Entry::Count(count)) => count.into(),
-                Ok(Entry::Value(value)) => value.into(),
-                Ok(Entry::Total(total)) => total.into(),
-                Ok(Entry::Loss(loss)) => loss.into(),
-                Ok(Entry::Switch(switch)) => switch.into(),
-                Ok(Entry::TaskCount(count)) => count.into(),
-                Ok(Entry::Packed(note)) => match note.unpack() {
-                    Ok(Some(data)) => data,
-                    Ok(None) => continue,
+        let mut record = Record::new(None, 0, Sample::default());
+        Some(self.read(&mut record)?.map(|()| record))
+    }
+
+    /// Passes on the records that are sound. Unlike the iterator, it has one on the stack at a time.
+    #[inline(never)]
+    pub(crate) fn for_each_sound(&mut self, each: &mut dyn FnMut(&Record<'a>)) {
+        let mut record = Record::new(None, 0, Sample::default());
+        while let Some(result) = self.read(&mut record) {
+            result.into_iter().for_each(|()| each(&record));
+        }
+    }
+
+    #[inline(always)]
+    fn read(&mut self, record: &mut Record<'a>) -> Option<Result<(), DecodeError>> {
+        loop {
+            let data = &mut record.data;
+            *data = Data::Sample(Sample::default());
+            let Data::Sample(sample) = data else { return None };
+            match self.next_entry(sample)? {
+                Ok(Entry::Sample) => {}
+                Ok(Entry::Count(count)) => *data = Data::Count(count),
+                Ok(Entry::Value(value)) => *data = Data::Value(value),
+                Ok(Entry::Total(total)) => *data = Data::Total(total),
+                Ok(Entry::Loss(loss)) => *data = Data::Loss(loss),
+                Ok(Entry::Switch(switch)) => *data = Data::Switch(switch),
+                Ok(Entry::TaskCount(count)) => *data = Data::TaskCount(count),
+                Ok(Entry::Packed(note)) => match note.unpack(data) {
+                    Ok(true) => {}
+                    Ok(false) => continue,
                     Err(what) => {
                         let size = size::note(note.fields.len()) * 4;
                         let offset = self.current.offset.saturating_sub(size);
@@ -441,8 +511,9 @@ impl<'a> Records<'a> {
                     }
                 },
                 Err(error) => return Some(Err(error)),
-            };
-        };
-        Some(Ok(Record { cpu: self.buffer.cpu, time: self.time, data }))
+            }
+            (record.cpu, record.time) = (self.buffer.cpu, self.time);
+            return Some(Ok(()));
+        }
     }
 }

@@ -150,6 +150,7 @@ impl<'a> Segment<'a> {
     }
 
     /// Gives up on whatever could not be taken, so that loops end, and says what is wrong with it.
+    #[inline(never)]
     pub fn finish(&mut self) -> Option<DecodeError> {
         let (Self { bytes, offset, cut }, (_, words)) = (*self, self.measure());
         (self.bytes, self.cut) = (&[], false);

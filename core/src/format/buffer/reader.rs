@@ -7,7 +7,7 @@ use super::decode::{Packed, Records};
 use super::raw::Segment;
 use super::view::Buffer;
 use crate::format::error::DecodeError;
-use crate::format::record::{Data, EventInfo, Properties, Record};
+use crate::format::record::{Data, EventInfo, Properties, Record, Sample};
 
 /// A live catalog, whose entries cannot be borrowed as one run of bytes.
 pub(crate) trait Names: Sync + RefUnwindSafe {
@@ -118,8 +118,8 @@ impl<'a, C: AsRef<[Cursor<'a>]> + AsMut<[Cursor<'a>]>> Reader<'a, C> {
         let mut found = None;
         self.names?.for_each_after(self.last_name, &mut |name| {
             self.last_name = name.serial;
-            found =
-                name.note.unpack().ok().flatten().map(|data| Record::new(None, name.time, data));
+            let mut record = Record::new(None, name.time, Sample::default());
+            found = (name.note.unpack(&mut record.data) == Ok(true)).then_some(record);
             found.is_none()
         });
         self.names = self.names.filter(|_| found.is_some());

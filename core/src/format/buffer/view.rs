@@ -19,15 +19,37 @@ const HEADER_BYTES: usize = header::WORDS * 4;
 #[derive(Clone, Copy, Debug)]
 pub struct Buffer<'a> {
     pub(crate) cpu: Option<u32>,
-    pub(crate) arch: Arch,
-    pub(crate) flags: u32,
-    pub(crate) ticks_per_second: u64,
+    pub(crate) header: Header,
     pub(crate) description: &'a [u8],
     pub(crate) segments: [Segment<'a>; 2],
     pub(crate) started_at: u64,
     pub(crate) before: Gap,
     pub(crate) after: Gap,
     pub(crate) stop: Option<Stop<'a>>,
+}
+
+/// What Fuchsia's header says.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Header {
+    arch: Arch,
+    flags: u32,
+    ticks_per_second: u64,
+}
+
+impl Header {
+    /// `word` reads it by index.
+    pub fn read(word: impl Fn(usize) -> u32) -> Self {
+        let rate = header::TICKS_PER_SECOND;
+        Self {
+            arch: Arch::from_code((word(header::VERSION_AND_ARCH) >> 16).into()),
+            flags: word(header::FLAGS),
+            ticks_per_second: u64::from(word(rate)) | u64::from(word(rate + 1)) << 32,
+        }
+    }
+
+    fn of(bytes: &[u8]) -> Self {
+        Self::read(|index| u32_at(bytes, index * 4))
+    }
 }
 
 /// What the last stop left in the descriptor.
@@ -59,9 +81,7 @@ impl<'a> Buffer<'a> {
     pub(crate) fn of_records(records: Segment<'a>) -> Self {
         Self {
             cpu: None,
-            arch: Arch::Unknown,
-            flags: 0,
-            ticks_per_second: 0,
+            header: Header::default(),
             description: &[],
             segments: [records, Segment::default()],
             started_at: 0,
@@ -78,7 +98,7 @@ impl<'a> Buffer<'a> {
     pub fn from_fuchsia(cpu: u32, bytes: &'a [u8]) -> Result<Self, DecodeError> {
         let end = capture_end(bytes)?;
         let records = segment(bytes, HEADER_BYTES, end);
-        Ok(Self { cpu: Some(cpu), ..Self::of_records(records) }.with_header(|at| u32_at(bytes, at)))
+        Ok(Self { cpu: Some(cpu), header: Header::of(bytes), ..Self::of_records(records) })
     }
 
     /// Reads a copy of a kernel's memory that starts with [`DESCRIPTOR_MAGIC`] or
@@ -123,12 +143,20 @@ impl<'a> Buffer<'a> {
         };
         let segments = ranges.map(|range| segment(bytes, range.start * 4, range.end * 4));
         let stopped = descriptor.status.get() == layout::status::STOPPED;
-        let buffer = Self::described(descriptor, tail, description.as_bytes(), segments, stopped);
-        Ok(buffer.with_header(|at| u32_at(bytes, at)))
+        Ok(Self::described(
+            descriptor,
+            Header::of(bytes),
+            tail,
+            description.as_bytes(),
+            segments,
+            stopped,
+        ))
     }
 
+    #[inline]
     pub(crate) fn described<W: Load + Sync + RefUnwindSafe>(
         descriptor: &'a Descriptor<W>,
+        header: Header,
         tail: u32,
         description: &'a [u8],
         segments: [Segment<'a>; 2],
@@ -136,6 +164,7 @@ impl<'a> Buffer<'a> {
     ) -> Self {
         Self {
             cpu: Some(descriptor.cpu.load()),
+            header,
             description,
             segments,
             started_at: load_pair(&descriptor.started_at),
@@ -143,7 +172,6 @@ impl<'a> Buffer<'a> {
             after: descriptor.lost.load(),
             stop: stopped
                 .then(|| Stop { time: load_pair(&descriptor.stopped_at), totals: descriptor }),
-            ..Self::of_records(Segment::default())
         }
     }
 
@@ -154,18 +182,6 @@ impl<'a> Buffer<'a> {
         Self { description, ..self }
     }
 
-    /// Fills in what Fuchsia's header says. `word_at` reads it by byte offset.
-    pub(crate) fn with_header(self, word_at: impl Fn(usize) -> u32) -> Self {
-        let word = |index: usize| word_at(index * 4);
-        let rate = header::TICKS_PER_SECOND;
-        Self {
-            arch: Arch::from_code((word(header::VERSION_AND_ARCH) >> 16).into()),
-            flags: word(header::FLAGS),
-            ticks_per_second: u64::from(word(rate)) | u64::from(word(rate + 1)) << 32,
-            ..self
-        }
-    }
-
     /// The CPU, or `None` for the catalog.
     pub fn cpu(&self) -> Option<u32> {
         self.cpu
@@ -173,17 +189,17 @@ impl<'a> Buffer<'a> {
 
     /// The architecture that the header gives.
     pub fn arch(&self) -> Arch {
-        self.arch
+        self.header.arch
     }
 
     /// The clock rate that the header gives. It may be 0.
     pub fn ticks_per_second(&self) -> u64 {
-        self.ticks_per_second
+        self.header.ticks_per_second
     }
 
     /// Whether a record was ever dropped for lack of room.
     pub fn filled_up(&self) -> bool {
-        self.flags & header::FLAG_FULL != 0
+        self.header.flags & header::FLAG_FULL != 0
     }
 
     /// Whether the CPU had stopped collecting, so that the records end with its totals.

@@ -40,9 +40,12 @@ macro_rules! notes {
                     Self { $($field,)* $($($later: <$later_type>::ZERO,)*)? }
                 }
 
-                pub(crate) fn unpack(fields: &$($life)? [u8]) -> Result<Self, &'static str> {
+                /// In place, because a kernel's stack has no room for copies.
+                pub(crate) fn read(&mut self, fields: &$($life)? [u8]) -> Result<(), &'static str> {
                     let input = &mut Unpacker(fields);
-                    Ok(Self { $($field: next_field(input)?,)* $($($later: next_field(input)?,)*)? })
+                    $(self.$field = next_field(input)?;)*
+                    $($(self.$later = next_field(input)?;)*)?
+                    Ok(())
                 }
             }
 
@@ -107,12 +110,17 @@ macro_rules! notes {
                 }
             }
 
-            /// `Ok(None)` is a note that a newer writer added.
-            pub(crate) fn unpack(tag: u8, fields: &'a [u8]) -> Result<Option<Self>, &'static str> {
-                Ok(match tag {
-                    $($tag => Some(Self::$name($name::unpack(fields)?)),)*
-                    _ => None,
-                })
+            /// Becomes the note with these `fields`. `Ok(false)` is one that a newer writer added.
+            #[inline(never)]
+            pub(crate) fn read_note(&mut self, tag: u8, fields: &'a [u8]) -> Result<bool, &'static str> {
+                match tag {
+                    $($tag => *self = Self::$name($name::default()),)*
+                    _ => return Ok(false),
+                }
+                match self {
+                    Self::Sample(_) => Ok(false),
+                    $(Self::$name(note) => note.read(fields).map(|()| true),)*
+                }
             }
         }
     };
@@ -388,7 +396,13 @@ impl<'a> From<Sample<'a>> for Data<'a> {
     }
 }
 
-impl Data<'_> {
+impl<'a> Data<'a> {
+    /// `Ok(None)` is a note that a newer writer added.
+    pub(crate) fn unpack(tag: u8, fields: &'a [u8]) -> Result<Option<Self>, &'static str> {
+        let mut data = Self::Idle(Idle::default());
+        Ok(data.read_note(tag, fields)?.then_some(data))
+    }
+
     /// Whether the record describes the trace (its events, images and names) and is not data.
     pub fn is_description(&self) -> bool {
         self.with_note(|tag, _| tag < FIRST_DATA_TAG).unwrap_or(false)

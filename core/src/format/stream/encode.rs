@@ -90,18 +90,25 @@ impl<B: AsMut<[u8]>, const DEPTH: usize> Encoder<B, DEPTH> {
         if let crate::format::record::Data::Sample(sample) = data {
             return self.push_sample(*cpu, *time, sample);
         }
-        data.with_note(|tag, fields| self.push_note(*cpu, *time, tag, fields)).unwrap_or(Ok(()))
+        let push = |tag, fields: &dyn Fn(&mut Packer<'_>)| {
+            self.push_note(*cpu, *time, |out| {
+                fields(out);
+                tag
+            })
+        };
+        data.with_note(push).unwrap_or(Ok(()))
     }
 
+    /// `fields` packs the note, and returns its tag.
+    #[inline]
     pub(super) fn push_note(
         &mut self,
         cpu: Option<u32>,
         time: u64,
-        tag: u8,
-        fields: &dyn Fn(&mut Packer<'_>),
+        fields: impl Fn(&mut Packer<'_>) -> u8,
     ) -> Result<(), PacketFull> {
         let mut measure = Packer::new(&mut []);
-        fields(&mut measure);
+        let tag = fields(&mut measure);
         self.append(cpu, |out, last, _| {
             out.byte(tag);
             out.delta(&mut last.time, time);
@@ -112,6 +119,7 @@ impl<B: AsMut<[u8]>, const DEPTH: usize> Encoder<B, DEPTH> {
         Ok(())
     }
 
+    #[inline(never)]
     pub(super) fn push_sample(
         &mut self,
         cpu: Option<u32>,
@@ -131,6 +139,7 @@ impl<B: AsMut<[u8]>, const DEPTH: usize> Encoder<B, DEPTH> {
         Ok(())
     }
 
+    #[inline]
     fn append(
         &mut self,
         cpu: Option<u32>,
@@ -194,6 +203,7 @@ impl<B: AsMut<[u8]>, const DEPTH: usize> Encoder<B, DEPTH> {
 }
 
 /// Packs a sample after a blank first byte, and returns that byte.
+#[inline(always)]
 fn pack_sample(
     out: &mut Packer<'_>,
     last: &mut Last,
@@ -209,9 +219,9 @@ fn pack_sample(
     first |= pack_change(out, last.pc(), sample.pc, changed::PC);
     first |= pack_stack(out, last, outermost, &sample.stack);
     first |= pack_change(out, &mut last.link, sample.stack.link, changed::LINK);
-    for (last, top) in last.tops.iter_mut().zip([sample.stack.top, sample.stack.user_top]) {
-        last.iter_mut().zip(top).for_each(|(last, word)| out.delta(last, word.get()));
-    }
+    let [top, user_top] = &mut last.tops;
+    pack_words(out, top, sample.stack.top);
+    pack_words(out, user_top, sample.stack.user_top);
     sample.stack.user_link.into_iter().for_each(|link| out.delta(&mut last.user_link, link));
     if sample.branches.is_empty() && sample.payload.is_empty() {
         return first;
@@ -226,6 +236,11 @@ fn pack_sample(
     }
     out.bytes(sample.payload);
     first | changed::EXTRA
+}
+
+#[inline(never)]
+fn pack_words(out: &mut Packer<'_>, last: &mut [u64], words: &[Address]) {
+    last.iter_mut().zip(words).for_each(|(last, word)| out.delta(last, word.get()));
 }
 
 #[inline(never)]
@@ -268,6 +283,7 @@ fn pack_context(out: &mut Packer<'_>, last: &mut Last, sample: &Sample<'_>) -> u
 }
 
 /// Packs how many frames of the last stack have returned, and the new ones, outermost first.
+#[inline(always)]
 fn pack_stack(out: &mut Packer<'_>, last: &mut Last, outermost: &mut [u64], new: &Stack<'_>) -> u8 {
     let (depth, frames) = (new.frames.len(), new.frames.iter().rev().map(|frame| frame.get()));
     let remembered = outermost.iter().take(last.depth);
@@ -296,7 +312,9 @@ fn pack_frames(out: &mut Packer<'_>, frames: &[Address], mut left: usize, pc: u6
         let (distance, len) = longest_repeat(frames, left);
         // A delta of 0 is what announces a repeat, so a frame that equals its caller has to be one.
         if len > 1 || caller == Some(frame) {
-            [0, distance - 1, len].into_iter().for_each(|number| out.number(number as u64));
+            out.number(0);
+            out.number(distance as u64 - 1);
+            out.number(len as u64);
             left -= len;
         } else {
             out.delta(&mut caller.unwrap_or(pc), frame);

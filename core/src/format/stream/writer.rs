@@ -4,11 +4,10 @@ use base64ct::{Base64, Encoding};
 
 use super::encode::{Encoder, Level, PacketFull};
 use super::packet::LINE_PREFIX;
-use crate::format::buffer::decode::{Entry, Packed, Records};
+use crate::format::buffer::decode::{Entries, Entry};
 use crate::format::buffer::layout::Gap;
 use crate::format::buffer::reader::Names;
 use crate::format::pack::Packer;
-use crate::format::record::{Note, Sample};
 
 /// How a stream is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,11 +34,13 @@ pub(crate) struct PacketWriter {
     /// What is left to send of the sealed packet or line.
     unsent: core::ops::Range<usize>,
     sealed: [u8; LINE_BYTES],
+    filled: Filled,
     encoder: Encoder<[u8; PACKET_BYTES], REMEMBERED_FRAMES>,
 }
 
 /// How far [`PacketWriter::fill_groups`] got.
 pub(crate) struct Filled {
+    level: Level,
     /// The word after the last record taken, and the task and epoch there.
     pub position: usize,
     pub in_force: Gap,
@@ -53,6 +54,13 @@ impl PacketWriter {
         format: Format::Binary,
         unsent: 0..0,
         sealed: [0; LINE_BYTES],
+        filled: Filled {
+            level: Level::EMPTY,
+            position: 0,
+            in_force: Gap { task: 0, ..Gap::NONE },
+            bytes: 0,
+            more: false,
+        },
         encoder: Encoder::new([0; PACKET_BYTES], 0),
     };
 
@@ -62,28 +70,15 @@ impl PacketWriter {
         self.encoder.restart(run);
     }
 
-    /// Moves the next of `records` into the open packet. `None` if there is none: a live buffer is
-    /// never corrupt, so an error just ends its run of records.
-    fn push_next(&mut self, records: &mut Records<'_>) -> Option<Result<(), PacketFull>> {
-        fn packed<N: Note>(note: N, scratch: &mut [u8]) -> (u8, &[u8]) {
-            (N::TAG, Packer::pack(scratch, |out| note.pack(out)).unwrap_or_default())
-        }
-        let sample = &mut Sample::default();
-        let entry = records.next_entry(sample)?.ok()?;
-        let (cpu, time) = (records.buffer().cpu(), records.time());
-        // No note that is not packed already has more than four numbers.
-        let scratch = &mut [0; 40];
-        let (tag, fields) = match entry {
-            Entry::Sample => return Some(self.encoder.push_sample(cpu, time, sample)),
-            Entry::Count(count) => packed(count, scratch),
-            Entry::Value(value) => packed(value, scratch),
-            Entry::Total(total) => packed(total, scratch),
-            Entry::Loss(loss) => packed(loss, scratch),
-            Entry::Switch(switch) => packed(switch, scratch),
-            Entry::TaskCount(count) => packed(count, scratch),
-            Entry::Packed(note) => return Some(self.push_note(cpu, time, &note)),
-        };
-        Some(self.push_note(cpu, time, &Packed { tag, fields, lifetime: None }))
+    /// Moves the next of `entries` into the open packet. `None` if there is none.
+    #[inline(always)]
+    fn push_next(&mut self, entries: &mut Entries<'_>) -> Option<Result<(), PacketFull>> {
+        let entry = entries.next();
+        let (cpu, time) = (entries.records.buffer().cpu(), entries.records.time());
+        Some(match entry.as_ref()? {
+            Entry::Sample => self.encoder.push_sample(cpu, time, &entries.sample),
+            note => self.push_note(cpu, time, note),
+        })
     }
 
     #[inline(never)]
@@ -91,20 +86,18 @@ impl PacketWriter {
         &mut self,
         cpu: Option<u32>,
         time: u64,
-        note: &Packed<'_>,
+        note: &Entry<'_>,
     ) -> Result<(), PacketFull> {
-        self.encoder.push_note(cpu, time, note.tag, &|out| {
-            out.raw(note.fields);
-            note.epochs().into_iter().flatten().for_each(|epoch| out.option(epoch));
-        })
+        self.encoder.push_note(cpu, time, |out| note.pack(out))
     }
 
     /// Fills the open packet with the names after the serial number `sent`, which it moves on.
     /// Says whether there were any.
+    #[inline(never)]
     pub fn fill_names(&mut self, names: &dyn Names, sent: &mut u32) -> bool {
         names.for_each_after(*sent, &mut |name| {
             *sent = name.serial;
-            self.push_note(None, name.time, &name.note).is_ok() && !self.is_filled()
+            self.push_note(None, name.time, &Entry::Packed(name.note)).is_ok() && !self.is_filled()
         });
         !self.encoder.is_empty()
     }
@@ -114,39 +107,38 @@ impl PacketWriter {
         self.encoder.level.len >= FILL_BYTES
     }
 
-    /// Fills the open packet from `records`, and says whether they may hold more.
-    pub fn fill(&mut self, records: &mut Records<'_>) -> bool {
+    /// Fills the open packet from `entries`, and says whether they may hold more.
+    pub fn fill(&mut self, entries: &mut Entries<'_>) -> bool {
         while !self.is_filled() {
-            if self.push_next(records).is_none() {
+            if self.push_next(entries).is_none() {
                 return false;
             }
         }
         true
     }
 
-    /// Puts all of `records` into the open packet. They are no more than a description or totals.
-    pub fn fill_all(&mut self, records: &mut Records<'_>) {
-        while self.push_next(records).is_some() {}
+    /// Puts all of `entries` into the open packet. They are no more than a description or totals.
+    pub fn fill_all(&mut self, entries: &mut Entries<'_>) {
+        while self.push_next(entries).is_some() {}
     }
 
     /// Fills the open packet with whole groups of records, if there are any.
-    pub fn fill_groups(&mut self, records: &mut Records<'_>) -> Option<Filled> {
-        let before = records.unread_bytes();
-        let mut whole: Option<(Level, Filled)> = None;
-        while let Some(Ok(())) = self.push_next(records) {
-            if let Some((position, in_force)) = records.boundary() {
-                let unread = records.unread_bytes();
-                let filled =
-                    Filled { position, in_force, bytes: before - unread, more: unread != 0 };
-                whole = Some((self.encoder.level, filled));
+    #[inline]
+    pub fn fill_groups(&mut self, entries: &mut Entries<'_>) -> Option<&Filled> {
+        let before = entries.records.unread_bytes();
+        self.filled.level = Level::EMPTY;
+        while let Some(Ok(())) = self.push_next(entries) {
+            if let Some((position, in_force)) = entries.records.boundary() {
+                let unread = entries.records.unread_bytes();
+                let (bytes, more) = (before - unread, unread != 0);
+                self.filled = Filled { level: self.encoder.level, position, in_force, bytes, more };
                 if self.is_filled() {
                     break;
                 }
             }
         }
-        let (level, filled) = whole.unzip();
-        self.encoder.level = level.unwrap_or(Level::EMPTY);
-        filled
+        self.encoder.level = self.filled.level;
+        (!self.encoder.is_empty()).then_some(&self.filled)
     }
 
     /// Forgets the records of the open packet.
