@@ -16,7 +16,7 @@ use super::threads::Threads;
 use crate::formats::perf::attr::{Attr, branch, flag, pmu, sample};
 use crate::formats::perf::tracepoint::{self, Format};
 use crate::formats::perf::{Header, MAX_EVENTS, context, kind, misc, names};
-use crate::symbols::{Binary, Origin, Symbolizer};
+use crate::symbols::{Binary, Callers, Origin, Symbolizer};
 use crate::trace::description::{Layout, Mapping, Moment, Task};
 
 /// Takes a record's CPU and bytes.
@@ -31,7 +31,7 @@ pub struct Synth<'a, 'd> {
     threads: Threads<'d>,
     mapped: HashSet<(u32, Layout)>,
     named: HashSet<(u32, Task)>,
-    places: Vec<usize>,
+    callers: Callers,
     words: Vec<u64>,
 }
 
@@ -70,9 +70,9 @@ fn put(
 
 impl<'a, 'd> Synth<'a, 'd> {
     pub fn new(symbolizer: &'a mut Symbolizer<'d>, tracepoints: bool) -> Self {
-        let (attrs, mapped, named, places, words) = Default::default();
+        let (attrs, mapped, named, callers, words) = Default::default();
         let threads = Threads::new(symbolizer.description());
-        Self { symbolizer, attrs, tracepoints, threads, mapped, named, places, words }
+        Self { symbolizer, attrs, tracepoints, threads, mapped, named, callers, words }
     }
 
     /// An event gets its attribute from its description and its first sample.
@@ -226,18 +226,10 @@ impl<'a, 'd> Synth<'a, 'd> {
     fn put_chain(&mut self, sample: &Sample<'_>, origin: Origin, in_kernel: bool) {
         let (stack, pc, count_at) = (&sample.stack, sample.pc.unwrap_or(0), self.words.len());
         self.words.extend([0, if in_kernel { context::KERNEL } else { context::USER }, pc]);
-        if stack.link.is_some() {
-            self.symbolizer.stack(origin, pc, stack, &mut self.places);
-            let callers = stack.frames.iter().filter(|frame| frame.get() != 0).count();
-            self.words.extend(stack.link.filter(|_| self.places.len() > callers + 1));
-        }
-        for (index, frame) in stack.frames.iter().enumerate() {
-            self.words.extend(
-                (in_kernel && index == stack.kernel_frames)
-                    .then_some(context::USER)
-                    .into_iter()
-                    .chain([frame.get()]),
-            );
+        self.symbolizer.settle(origin, pc, stack, &mut self.callers);
+        for (inner, outer) in self.callers.calls.iter().zip(&self.callers.calls[1..]) {
+            self.words.extend((outer.privilege != inner.privilege).then_some(context::USER));
+            self.words.push(outer.address);
         }
         self.words[count_at] = (self.words.len() - count_at - 1) as u64;
     }

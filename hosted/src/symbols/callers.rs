@@ -16,6 +16,7 @@ const ADDRESS_BITS: [u32; 2] = [48, 39];
 pub struct Call {
     /// The PC or the return address, as it ran.
     pub address: u64,
+    pub privilege: Privilege,
     /// An index into [`Symbolizer::places`].
     pub place: usize,
     /// The next in the stack is not its caller, but lies further out.
@@ -287,7 +288,7 @@ impl Symbolizer<'_> {
 
     fn call_at(&mut self, origin: Origin, address: u64, instruction: u64) -> Call {
         let place = self.place(origin, instruction);
-        Call { address, place, misses_caller: false }
+        Call { address, privilege: origin.privilege, place, misses_caller: false }
     }
 
     /// A return address lies after its call, perhaps in the next function.

@@ -17,7 +17,7 @@ use proto::{
 use super::threads::Threads;
 use crate::input::Trace;
 use crate::profile::{Filter, filter};
-use crate::symbols::{Origin, Symbolizer};
+use crate::symbols::{Callers, Origin, Symbolizer};
 use crate::text::{clean, counted};
 use crate::trace::description::{Moment, Task};
 use crate::trace::{Damage, Pass};
@@ -43,7 +43,9 @@ struct Timeline<'a, 'd> {
     running: HashMap<Option<u32>, (u64, Task)>,
     /// The epoch in which each CPU's last turn ended, and so that of the switch that follows.
     epochs: HashMap<Option<u32>, u64>,
-    places: Vec<usize>,
+    callers: Callers,
+    /// The functions of `callers`.
+    path: Vec<usize>,
     /// In nanoseconds.
     time: u64,
 }
@@ -56,7 +58,7 @@ pub fn write(
 ) -> Result<Option<Damage>> {
     let description = symbolizer.description();
     let filter = Filter::new(filter, description, trace)?;
-    let (tracks, stacks, functions, modules, counts, running, places) = Default::default();
+    let (tracks, stacks, functions, modules, counts, running, callers, path) = Default::default();
     let mut timeline = Timeline {
         symbolizer,
         out,
@@ -68,7 +70,8 @@ pub fn write(
         counts,
         running,
         epochs: HashMap::new(),
-        places,
+        callers,
+        path,
         time: 0,
     };
     timeline.put(Packet { flags: proto::STATE_CLEARED, ..Packet::default() })?;
@@ -203,11 +206,10 @@ impl Timeline<'_, '_> {
             layout: description.spaces.layout(sample.space, Moment::of(record)),
             privilege: sample.privilege,
         };
-        self.symbolizer.stack(origin, pc, &sample.stack, &mut self.places);
-        let frames =
-            self.places.iter().rev().flat_map(|place| self.symbolizer.frames(*place).iter().rev());
-        let (index, new) =
-            self.stacks.insert_full(frames.map(|frame| frame.function as u64 + 1).collect());
+        self.symbolizer.settle(origin, pc, &sample.stack, &mut self.callers);
+        self.symbolizer.functions_of(&self.callers, &mut self.path);
+        let path = self.path.iter().rev().map(|function| *function as u64 + 1);
+        let (index, new) = self.stacks.insert_full(path.collect());
 
         let count = self.counts.entry((sample.event, record.cpu)).or_default();
         *count = count.saturating_add(sample.weight);
