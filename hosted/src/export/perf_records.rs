@@ -2,7 +2,11 @@
 //!
 //! A bare-metal kernel is written as a program that every process has mapped. That way perf reads
 //! its file, demangles its names and annotates it, with no `--vmlinux`.
+//!
+//! A mapping is written when a sample first needs it. To write all that a process has whenever one
+//! of them changes would be quadratic.
 
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
@@ -29,7 +33,9 @@ pub struct Synth<'a, 'd> {
     /// Whether the output can hold tracepoints' formats.
     tracepoints: bool,
     threads: Threads<'d>,
-    mapped: HashSet<(u32, Layout)>,
+    processes: HashSet<u32>,
+    /// The parts of mappings that are written: each one's process, layout, time and start.
+    mapped: HashSet<(u32, Layout, u64, u64)>,
     named: HashSet<(u32, Task)>,
     callers: Callers,
     words: Vec<u64>,
@@ -70,9 +76,9 @@ fn put(
 
 impl<'a, 'd> Synth<'a, 'd> {
     pub fn new(symbolizer: &'a mut Symbolizer<'d>, tracepoints: bool) -> Self {
-        let (attrs, mapped, named, callers, words) = Default::default();
+        let (attrs, processes, mapped, named, callers, words) = Default::default();
         let threads = Threads::new(symbolizer.description());
-        Self { symbolizer, attrs, tracepoints, threads, mapped, named, callers, words }
+        Self { symbolizer, attrs, tracepoints, threads, processes, mapped, named, callers, words }
     }
 
     /// An event gets its attribute from its description and its first sample.
@@ -178,12 +184,15 @@ impl<'a, 'd> Synth<'a, 'd> {
                 emit,
             )?;
         }
-        if self.mapped.insert((process, layout)) {
-            let time = since(description.spaces.layout_since(sample.space, record.time));
-            self.write_mappings(layout, Stamp { time, ..stamp }, emit)?;
-        }
-
         let Some((index, _, &attr)) = self.attrs.get_full(&sample.event) else { return Ok(()) };
+        if self.processes.insert(process) {
+            self.write_kernel(layout, Stamp { time: 0, ..stamp }, emit)?;
+        }
+        let origin = Origin { layout, privilege: sample.privilege };
+        self.symbolizer.settle(origin, sample.pc.unwrap_or(0), &sample.stack, &mut self.callers);
+        let time = since(description.spaces.layout_since(sample.space, record.time));
+        self.write_needed_mappings(sample, process, layout, Stamp { time, ..stamp }, emit)?;
+
         let in_kernel = description.is_from_linux() && sample.privilege == Privilege::Kernel;
         let pc = sample.pc.unwrap_or(0);
         self.words.clear();
@@ -191,7 +200,7 @@ impl<'a, 'd> Synth<'a, 'd> {
         self.words.extend(attr.samples(sample::IP).then_some(pc));
         self.words.extend([stamp.ids, stamp.time, stamp.cpu.into(), sample.weight]);
         if attr.samples(sample::CALLCHAIN) {
-            self.put_chain(sample, Origin { layout, privilege: sample.privilege }, in_kernel);
+            self.put_chain(pc, in_kernel);
         }
         if attr.samples(sample::RAW) {
             let payload = &sample.payload[..sample.payload.len().min(16 << 10)];
@@ -223,10 +232,9 @@ impl<'a, 'd> Synth<'a, 'd> {
         emit(stamp.cpu, self.words.as_bytes())
     }
 
-    fn put_chain(&mut self, sample: &Sample<'_>, origin: Origin, in_kernel: bool) {
-        let (stack, pc, count_at) = (&sample.stack, sample.pc.unwrap_or(0), self.words.len());
+    fn put_chain(&mut self, pc: u64, in_kernel: bool) {
+        let count_at = self.words.len();
         self.words.extend([0, if in_kernel { context::KERNEL } else { context::USER }, pc]);
-        self.symbolizer.settle(origin, pc, stack, &mut self.callers);
         for (inner, outer) in self.callers.calls.iter().zip(&self.callers.calls[1..]) {
             self.words.extend((outer.privilege != inner.privilege).then_some(context::USER));
             self.words.push(outer.address);
@@ -234,48 +242,60 @@ impl<'a, 'd> Synth<'a, 'd> {
         self.words[count_at] = (self.words.len() - count_at - 1) as u64;
     }
 
-    fn write_mappings(&mut self, layout: Layout, stamp: Stamp, emit: Emit<'_>) -> Result<()> {
+    /// Writes what a new process has, whatever its samples are.
+    fn write_kernel(&mut self, layout: Layout, stamp: Stamp, emit: Emit<'_>) -> Result<()> {
         let description = self.symbolizer.description();
-        let mut shared: Vec<Mapping> =
-            description.spaces.kernel_mappings(layout).copied().collect();
         if description.is_from_linux() {
-            let stamp = Stamp { ids: pair(u32::MAX, 0), time: 0, ..stamp };
-            let first = self.mapped.len() == 1;
-            shared
-                .drain(..)
-                .filter(|_| first)
-                .try_for_each(|mapping| self.write_mapping(&mapping, misc::KERNEL, stamp, emit))?;
-        } else {
-            let programs = self.symbolizer.unplaced().into_iter().map(|program| (program, 0));
-            let kernel = self.symbolizer.kernel();
-            (programs.filter(|_| !layout.rest_is_unknown).chain(kernel.clone()))
-                .try_for_each(|(binary, bias)| write_segments(&binary, bias, stamp, emit))?;
-            if let Some((kernel, _)) = kernel {
-                (description.spaces.aliases())
-                    .try_for_each(|alias| write_alias(&kernel, alias, stamp, emit))?;
-            }
+            let stamp = Stamp { ids: pair(u32::MAX, 0), ..stamp };
+            let is_first = self.processes.len() == 1;
+            let mut mappings = description.spaces.linux_mappings().take_while(|_| is_first);
+            return mappings.try_for_each(|mapping| {
+                self.write_mapping(mapping, mapping.start..mapping.end, misc::KERNEL, stamp, emit)
+            });
         }
-        shared
-            .into_iter()
-            .chain(description.spaces.user_mappings(layout))
-            .try_for_each(|mapping| self.write_mapping(&mapping, misc::USER, stamp, emit))
+        let programs = self.symbolizer.unplaced().into_iter().map(|program| (program, 0));
+        let kernel = self.symbolizer.kernel();
+        (programs.filter(|_| !layout.rest_is_unknown).chain(kernel.clone()))
+            .try_for_each(|(file, bias)| write_segments(&file, bias, 0..u64::MAX, stamp, emit))?;
+        let Some((kernel, _)) = kernel else { return Ok(()) };
+        description.spaces.aliases().try_for_each(|alias| write_alias(&kernel, alias, stamp, emit))
+    }
+
+    /// Writes the mappings of the sample's callers and branches, unless they are written.
+    fn write_needed_mappings(
+        &mut self,
+        sample: &Sample<'_>,
+        process: u32,
+        layout: Layout,
+        stamp: Stamp,
+        emit: Emit<'_>,
+    ) -> Result<()> {
+        let description = self.symbolizer.description();
+        let spaces = &description.spaces;
+        let calls = self.callers.calls.iter().map(|it| self.symbolizer.places[it.place].address);
+        let branches = sample.branches.iter().flat_map(|branch| [branch.from(), branch.to()]);
+        let needed: Vec<_> = (calls.chain(branches))
+            .filter(|at| !description.is_from_linux() || spaces.in_user(layout, *at).is_some())
+            .filter_map(|address| spaces.part_at(layout, address))
+            .filter(|(part, _)| self.mapped.insert((process, layout, stamp.time, part.start)))
+            .collect();
+        needed.into_iter().try_for_each(|(part, mapping)| {
+            self.write_mapping(mapping, part, misc::USER, stamp, emit)
+        })
     }
 
     fn write_mapping(
         &mut self,
         mapping: &Mapping,
+        part: Range<u64>,
         mode: u16,
         stamp: Stamp,
         emit: Emit<'_>,
     ) -> Result<()> {
         let binary = (mode == misc::USER).then(|| self.symbolizer.binary_of(mapping)).flatten();
         if let (None, Some(binary)) = (mapping.file_offset, &binary) {
-            return write_segments(
-                binary,
-                mapping.start.wrapping_sub(binary.lowest_address()),
-                stamp,
-                emit,
-            );
+            let bias = mapping.start.wrapping_sub(binary.lowest_address());
+            return write_segments(binary, bias, part, stamp, emit);
         }
         let found = binary.map(|binary| std::path::absolute(&binary.path)).transpose()?;
         let name = found
@@ -283,19 +303,9 @@ impl<'a, 'd> Synth<'a, 'd> {
             .map_or(&self.symbolizer.description().spaces.files[mapping.file].name[..], |path| {
                 path.as_os_str().as_bytes()
             });
-        put(
-            kind::MMAP,
-            mode,
-            &[
-                stamp.ids,
-                mapping.start,
-                mapping.end - mapping.start,
-                mapping.file_offset.unwrap_or(0),
-            ],
-            Some(name),
-            stamp,
-            emit,
-        )
+        let offset = mapping.file_offset.unwrap_or(0).wrapping_add(part.start - mapping.start);
+        let words = [stamp.ids, part.start, part.end - part.start, offset];
+        put(kind::MMAP, mode, &words, Some(name), stamp, emit)
     }
 }
 
@@ -306,10 +316,24 @@ fn write_alias(kernel: &Binary, alias: &Alias, stamp: Stamp, emit: Emit<'_>) -> 
     put(kind::MMAP, misc::USER, &words, Some(path.as_os_str().as_bytes()), stamp, emit)
 }
 
-fn write_segments(binary: &Binary, bias: u64, stamp: Stamp, emit: Emit<'_>) -> Result<()> {
+/// Writes as much of the file's code as lies `within` these addresses.
+fn write_segments(
+    binary: &Binary,
+    bias: u64,
+    within: Range<u64>,
+    stamp: Stamp,
+    emit: Emit<'_>,
+) -> Result<()> {
     let path = std::path::absolute(&binary.path)?;
-    binary.segments.iter().filter(|segment| segment.executable).try_for_each(|segment| {
-        let words = [stamp.ids, segment.address.wrapping_add(bias), segment.size, segment.offset];
-        put(kind::MMAP, misc::USER, &words, Some(path.as_os_str().as_bytes()), stamp, emit)
-    })
+    for segment in binary.segments.iter().filter(|segment| segment.executable) {
+        let address = segment.address.wrapping_add(bias);
+        let start = address.max(within.start);
+        let end = address.saturating_add(segment.size).min(within.end);
+        if start < end {
+            let words =
+                [stamp.ids, start, end - start, segment.offset.wrapping_add(start - address)];
+            put(kind::MMAP, misc::USER, &words, Some(path.as_os_str().as_bytes()), stamp, emit)?;
+        }
+    }
+    Ok(())
 }

@@ -81,8 +81,13 @@ impl Layouts {
     }
 
     pub fn find(&self, id: PartsId, address: u64) -> Option<&Mapping> {
-        let (_, (end, mapping)) = self.parts(id).range(..=address).next_back()?;
-        (address < *end).then_some(mapping)
+        self.part_at(id, address).map(|(_, mapping)| mapping)
+    }
+
+    /// The mapping at `address`, with the addresses around it that no later one covers.
+    pub fn part_at(&self, id: PartsId, address: u64) -> Option<(Range<u64>, &Mapping)> {
+        let (start, (end, mapping)) = self.parts(id).range(..=address).next_back()?;
+        (address < *end).then_some((*start..*end, mapping))
     }
 
     fn push(&mut self, parts: Parts, has_holes: bool) -> PartsId {

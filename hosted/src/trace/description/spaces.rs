@@ -113,16 +113,15 @@ impl Spaces {
         self.user.since(space, time)
     }
 
-    /// Each mapping, cut to the part that no later one covers.
-    pub fn user_mappings(&self, layout: Layout) -> impl Iterator<Item = Mapping> {
-        self.layouts.parts(layout.user).iter().map(|(start, (end, whole))| {
-            let file_offset =
-                whole.file_offset.map(|offset| offset.wrapping_add(start - whole.start));
-            if file_offset.is_some() {
-                Mapping { start: *start, end: *end, file_offset, ..*whole }
-            } else {
-                *whole
-            }
+    /// The user's mapping at `address` or else the kernel's, with the addresses around it that no
+    /// other one covers.
+    pub fn part_at(&self, layout: Layout, address: u64) -> Option<(Range<u64>, &Mapping)> {
+        self.layouts.part_at(layout.user, address).or_else(|| {
+            let (part, mapping) = self.layouts.part_at(layout.kernel, address)?;
+            let user = self.layouts.parts(layout.user);
+            let below = user.range(..address).next_back().map_or(0, |(_, (end, _))| *end);
+            let above = user.range(address..).next().map_or(u64::MAX, |(start, _)| *start);
+            Some((part.start.max(below)..part.end.min(above), mapping))
         })
     }
 
