@@ -21,6 +21,7 @@ use crate::formats::perf::attr::{Attr, branch, flag, pmu, sample};
 use crate::formats::perf::tracepoint::{self, Format};
 use crate::formats::perf::{Header, MAX_EVENTS, context, kind, misc, names};
 use crate::symbols::{Binary, Callers, Origin, Symbolizer};
+use crate::text::clean;
 use crate::trace::description::{Layout, Mapping, Moment, Task};
 
 /// Takes a record's CPU and bytes.
@@ -63,6 +64,9 @@ fn put(
 ) -> Result<()> {
     let mut body = words.as_bytes().to_vec();
     if let Some(text) = text {
+        // perf prints names as they are. A harmless one keeps its bytes, as it may be a path.
+        let cleaned = clean(text);
+        let text = if cleaned == String::from_utf8_lossy(text) { text } else { cleaned.as_bytes() };
         body.extend(text.iter().take(4095).chain(&[0]));
         body.resize(body.len().next_multiple_of(8), 0);
     }
@@ -103,11 +107,13 @@ impl<'a, 'd> Synth<'a, 'd> {
         let branches = event.flags.contains(Flags::LAST_BRANCH) || !first.branches.is_empty();
         let only =
             |level| event.flags & (Flags::OS | Flags::USER) == level && description.is_from_linux();
+        // A bare-metal kernel is written as a program, and perf must not look for Linux's map.
+        let has_no_kernel = only(Flags::USER) || !description.is_from_linux();
         Attr {
             period: event.rate.max(1),
             flags: flag::SAMPLE_ID_ALL
                 | bits_if(event.rate == 0, flag::FREQUENCY)
-                | bits_if(only(Flags::USER), flag::EXCLUDE_KERNEL)
+                | bits_if(has_no_kernel, flag::EXCLUDE_KERNEL)
                 | bits_if(only(Flags::OS), flag::EXCLUDE_USER),
             sample_type: sample::IDENTIFIER
                 | sample::TID
