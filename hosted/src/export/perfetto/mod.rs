@@ -1,18 +1,18 @@
 //! A Perfetto timeline: samples by thread, each CPU's tasks and markers, and counter tracks.
 
 mod proto;
+mod samples;
 
 use std::io::Write;
 
 use anyhow::Result;
-use hashbrown::{HashMap, HashSet};
-use indexmap::IndexSet;
+use hashbrown::HashMap;
+use indexmap::{IndexMap, IndexSet};
 use perfmon_core::EventId;
 use perfmon_core::record::{Data, Privilege, Record, Sample};
 use prost::Message;
-use proto::{
-    Callstack, Frame, Interned, Mapping, Packet, PerfSample, Text, Thread, Track, TrackEvent,
-};
+use proto::{Packet, PerfSample, Thread, Track, TrackEvent};
+use samples::Sequence;
 
 use super::threads::Threads;
 use crate::input::Trace;
@@ -21,6 +21,9 @@ use crate::symbols::{Callers, Origin, Symbolizer};
 use crate::text::{clean, counted};
 use crate::trace::description::{Moment, Task};
 use crate::trace::{Damage, Pass};
+
+/// The sequence of all packets but the samples.
+const TRACKS: u32 = 1;
 
 #[derive(PartialEq, Eq, Hash)]
 enum TrackKey {
@@ -34,11 +37,7 @@ struct Timeline<'a, 'd> {
     out: &'a mut dyn Write,
     threads: Threads<'d>,
     tracks: IndexSet<TrackKey>,
-    stacks: IndexSet<Vec<u64>>,
-    functions: HashSet<usize>,
-    modules: HashSet<usize>,
-    /// What each event's samples on each CPU weigh so far.
-    counts: HashMap<(EventId, Option<u32>), u64>,
+    sequences: IndexMap<EventId, Sequence>,
     /// Each CPU's track and task, while the task's slice is open.
     running: HashMap<Option<u32>, (u64, Task)>,
     /// The epoch in which each CPU's last turn ended, and so that of the switch that follows.
@@ -58,23 +57,20 @@ pub fn write(
 ) -> Result<Option<Damage>> {
     let description = symbolizer.description();
     let filter = Filter::new(filter, description, trace)?;
-    let (tracks, stacks, functions, modules, counts, running, callers, path) = Default::default();
+    let (tracks, sequences, running, callers, path) = Default::default();
     let mut timeline = Timeline {
         symbolizer,
         out,
         threads: Threads::new(description),
         tracks,
-        stacks,
-        functions,
-        modules,
-        counts,
+        sequences,
         running,
         epochs: HashMap::new(),
         callers,
         path,
         time: 0,
     };
-    timeline.put(Packet { flags: proto::STATE_CLEARED, ..Packet::default() })?;
+    timeline.put(TRACKS, Packet { flags: proto::STATE_CLEARED, ..Packet::default() })?;
     let mut end = 0;
     let damage = trace.read(Pass::Data, &mut |record| {
         if let Data::TaskCount(count) = record.data {
@@ -95,8 +91,8 @@ pub fn write(
 }
 
 impl Timeline<'_, '_> {
-    fn put(&mut self, packet: Packet) -> Result<()> {
-        let packet = Some(Packet { sequence: 1, timestamp: Some(self.time), ..packet });
+    fn put(&mut self, sequence: u32, packet: Packet) -> Result<()> {
+        let packet = Some(Packet { sequence, timestamp: Some(self.time), ..packet });
         Ok(self.out.write_all(&proto::Trace { packet }.encode_to_vec())?)
     }
 
@@ -107,10 +103,10 @@ impl Timeline<'_, '_> {
         name: Option<String>,
         value: Option<i64>,
     ) -> Result<()> {
-        self.put(Packet {
-            event: Some(TrackEvent { kind, track, name, value }),
-            ..Packet::default()
-        })
+        self.put(
+            TRACKS,
+            Packet { event: Some(TrackEvent { kind, track, name, value }), ..Packet::default() },
+        )
     }
 
     /// The track's id, after its description if it is new.
@@ -132,7 +128,7 @@ impl Timeline<'_, '_> {
                     Track { name: Some(name.clone()), counter: Some(()), ..Track::default() }
                 }
             };
-            self.put(Packet { track: Some(Track { id, ..track }), ..Packet::default() })?;
+            self.put(TRACKS, Packet { track: Some(Track { id, ..track }), ..Packet::default() })?;
         }
         Ok(id)
     }
@@ -208,47 +204,17 @@ impl Timeline<'_, '_> {
         };
         self.symbolizer.settle(origin, pc, &sample.stack, &mut self.callers);
         self.symbolizer.functions_of(&self.callers, &mut self.path);
-        let path = self.path.iter().rev().map(|function| *function as u64 + 1);
-        let (index, new) = self.stacks.insert_full(path.collect());
 
-        let count = self.counts.entry((sample.event, record.cpu)).or_default();
-        *count = count.saturating_add(sample.weight);
-        let mode = if sample.privilege == Privilege::User { 2 } else { 1 };
-        let sample = PerfSample {
-            cpu: record.cpu.unwrap_or(0),
-            process,
-            thread,
-            stack: index as u64 + 1,
-            mode,
-            count: *count,
-        };
-        let interned = new.then(|| self.intern(index));
-        self.put(Packet {
-            sample: Some(sample),
-            interned,
-            flags: proto::NEEDS_STATE,
-            ..Packet::default()
-        })
-    }
-
-    /// The stack at `index`, with the functions and modules that no earlier one had.
-    fn intern(&mut self, index: usize) -> Interned {
-        let frames = self.stacks[index].clone();
-        let mut interned = Interned::default();
-        for &id in frames.iter().filter(|id| self.functions.insert(**id as usize)) {
-            let function = &self.symbolizer.functions[id as usize - 1];
-            let mapping = function.module as u64 + 1;
-            interned.function_names.push(Text { id, text: function.name.clone() });
-            interned.frames.push(Frame { id, name: id, mapping });
-            if self.modules.insert(function.module) {
-                interned.paths.push(Text {
-                    id: mapping,
-                    text: self.symbolizer.modules[function.module].trim_start_matches('/').into(),
-                });
-                interned.mappings.push(Mapping { id: mapping, path: mapping });
-            }
+        let entry = self.sequences.entry(sample.event);
+        let (index, is_new) = (entry.index(), matches!(entry, indexmap::map::Entry::Vacant(_)));
+        let (id, sequence) = (TRACKS + 1 + index as u32, entry.or_default());
+        let (stack, interned) = sequence.intern(&self.path, self.symbolizer);
+        let (cpu, count) = (record.cpu.unwrap_or(0), sequence.count(record.cpu, sample.weight));
+        if is_new {
+            self.put(id, Sequence::opening(&description.event(sample.event).name))?;
         }
-        interned.stacks.push(Callstack { id: index as u64 + 1, frames });
-        interned
+        let mode = if sample.privilege == Privilege::User { 2 } else { 1 };
+        let sample = Some(PerfSample { cpu, process, thread, stack, mode, count });
+        self.put(id, Packet { sample, interned, flags: proto::NEEDS_STATE, ..Packet::default() })
     }
 }

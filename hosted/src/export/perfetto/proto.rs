@@ -29,10 +29,32 @@ pub struct Packet {
     pub interned: Option<Interned>,
     #[prost(uint32, tag = 13)]
     pub flags: u32,
+    #[prost(message, optional, tag = 59)]
+    pub defaults: Option<Defaults>,
     #[prost(message, optional, tag = 60)]
     pub track: Option<Track>,
     #[prost(message, optional, tag = 66)]
     pub sample: Option<PerfSample>,
+}
+
+/// What holds for the rest of a sequence.
+#[derive(Message)]
+pub struct Defaults {
+    #[prost(message, required, tag = 12)]
+    pub samples: SampleDefaults,
+}
+
+#[derive(Message)]
+pub struct SampleDefaults {
+    #[prost(message, required, tag = 1)]
+    pub timebase: Timebase,
+}
+
+/// The event that is sampled.
+#[derive(Message)]
+pub struct Timebase {
+    #[prost(string, tag = 10)]
+    pub name: String,
 }
 
 #[derive(Message)]
