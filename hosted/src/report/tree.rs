@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
+use std::ops::Range;
 
-use hashbrown::HashMap;
 use serde::Serialize;
 
 use super::contents::Report;
@@ -23,17 +23,29 @@ pub enum Direction {
     Up,
 }
 
-#[derive(Default)]
-struct Node {
-    function: usize,
-    total: Tally,
-    /// Samples that were taken in the function itself.
-    own: Tally,
-    children: Vec<usize>,
+/// One stack, from the root of the tree outwards.
+struct Path {
+    /// Indices into [`Tree::functions`].
+    functions: Range<usize>,
+    tally: Tally,
 }
 
-/// The first node is the root, which is no function.
-pub struct Tree(Vec<Node>);
+/// A function at one place in the tree.
+struct Node {
+    function: usize,
+    depth: usize,
+    /// The paths that lead through it.
+    paths: Range<usize>,
+    total: Tally,
+}
+
+/// Deep stacks make millions of nodes, of which few are shown. So the tree is kept as its paths,
+/// and only a node that is shown is split into its children.
+pub struct Tree {
+    direction: Direction,
+    paths: Vec<Path>,
+    functions: Vec<u32>,
+}
 
 #[derive(Serialize)]
 pub struct Line {
@@ -48,61 +60,77 @@ pub struct Line {
 
 impl Tree {
     pub fn new(report: &Report<'_>, symbolizer: &mut Symbolizer<'_>, direction: Direction) -> Self {
-        let (mut nodes, mut children, mut path) =
-            (vec![Node::default()], HashMap::new(), Vec::new());
+        let (mut paths, mut functions, mut path) = (Vec::new(), Vec::new(), Vec::new());
         report.profile.for_each_settled(
             symbolizer,
             report.event,
             |symbolizer, _, entry, callers| {
                 symbolizer.functions_of(callers, &mut path);
-                let sampled = if direction == Direction::Down { path.len() - 1 } else { 0 };
                 if direction == Direction::Down {
                     path.reverse();
                 }
-                nodes[0].total += entry.tally;
-                let mut node = 0;
-                for (depth, &function) in path.iter().enumerate() {
-                    node = *children.entry((node, function)).or_insert_with(|| {
-                        let child = nodes.len();
-                        nodes[node].children.push(child);
-                        nodes.push(Node { function, ..Node::default() });
-                        child
-                    });
-                    nodes[node].total += entry.tally;
-                    nodes[node].own +=
-                        if depth == sampled { entry.tally } else { Tally::default() };
-                }
+                let start = functions.len();
+                functions.extend(path.iter().map(|function| *function as u32));
+                paths.push(Path { functions: start..functions.len(), tally: entry.tally });
             },
         );
-        Self(nodes)
+        Self { direction, paths, functions }
+    }
+
+    /// Sorts the paths `within` by their function at `depth`, and gives a node for each function.
+    fn split(&mut self, within: Range<usize>, depth: usize) -> Vec<Node> {
+        let function_of = |path: &Path| self.functions[path.functions.clone()].get(depth).copied();
+        let (mut start, paths) = (within.start, &mut self.paths[within]);
+        paths.sort_unstable_by_key(function_of);
+        let groups = paths.chunk_by(|one, other| function_of(one) == function_of(other));
+        let nodes = groups.filter_map(|group| {
+            let paths = start..start + group.len();
+            start = paths.end;
+            let function = function_of(&group[0])? as usize;
+            Some(Node { function, depth, paths, total: sum(group) })
+        });
+        nodes.collect()
+    }
+
+    /// The samples that were taken in the node's function itself.
+    fn own(&self, node: &Node) -> Tally {
+        let is_sampled = |path: &&Path| match self.direction {
+            Direction::Down => node.depth == path.functions.len() - 1,
+            Direction::Up => node.depth == 0,
+        };
+        sum(self.paths[node.paths.clone()].iter().filter(is_sampled))
     }
 
     /// Depth first, with the heaviest child first.
-    pub fn lines(&self, symbolizer: &Symbolizer<'_>, min_percent: f64) -> Vec<Line> {
-        let name = |node: usize| &symbolizer.functions[self.0[node].function].name;
-        let of_all = |tally: Tally| percent(tally.weight, self.0[0].total.weight);
-        let (mut lines, mut pending) = (Vec::new(), vec![(0, 0)]);
-        while let Some((index, depth)) = pending.pop() {
-            let Node { total, own, children, .. } = &self.0[index];
-            if index != 0 {
-                lines.push(Line {
-                    depth: depth - 1,
-                    name: name(index).clone(),
-                    total: total.samples,
-                    own: own.samples,
-                    percentages: [of_all(*total), of_all(*own)],
-                });
-            }
-            let mut shown: Vec<_> = children
-                .iter()
-                .copied()
-                .filter(|child| of_all(self.0[*child].total) >= min_percent)
-                .collect();
-            shown.sort_by_key(|child| (self.0[*child].total.weight, Reverse(name(*child))));
-            pending.extend(shown.into_iter().map(|child| (child, depth + 1)));
+    pub fn lines(mut self, symbolizer: &Symbolizer<'_>, min_percent: f64) -> Vec<Line> {
+        let name = |node: &Node| &symbolizer.functions[node.function].name;
+        let all = sum(&self.paths);
+        let of_all = |tally: Tally| percent(tally.weight, all.weight);
+        let shown = |mut nodes: Vec<Node>| {
+            nodes.retain(|node| of_all(node.total) >= min_percent);
+            nodes.sort_by_key(|node| (node.total.weight, Reverse(name(node))));
+            nodes
+        };
+        let (mut lines, mut pending) = (Vec::new(), shown(self.split(0..self.paths.len(), 0)));
+        while let Some(node) = pending.pop() {
+            let own = self.own(&node);
+            lines.push(Line {
+                depth: node.depth,
+                name: name(&node).clone(),
+                total: node.total.samples,
+                own: own.samples,
+                percentages: [of_all(node.total), of_all(own)],
+            });
+            pending.extend(shown(self.split(node.paths, node.depth + 1)));
         }
         lines
     }
+}
+
+fn sum<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Tally {
+    let mut sum = Tally::default();
+    paths.into_iter().for_each(|path| sum += path.tally);
+    sum
 }
 
 pub fn print(lines: &[Line], out: &mut dyn Write) -> io::Result<()> {
