@@ -55,7 +55,7 @@ impl Analysis {
         show: impl FnOnce(&Profile, &mut Symbolizer<'_>, Option<EventId>, Option<&Damage>) -> Result<()>,
     ) -> Result<Option<Damage>> {
         self.with_symbols(lines, |trace, symbolizer| {
-            let (profile, event, damage) = self.profile(trace, symbolizer.description())?;
+            let (profile, event, damage) = self.profile(trace, symbolizer)?;
             show(&profile, symbolizer, event, damage.as_ref())?;
             Ok(damage)
         })
@@ -69,7 +69,7 @@ impl Analysis {
         self.with_symbols(false, |trace, symbolizer| {
             let (result, description) = (write(trace, symbolizer)?, symbolizer.description());
             if Timing::applies_to(description) || self.filter.masked {
-                let (profile, event, _) = self.profile(trace, description)?;
+                let (profile, event, _) = self.profile(trace, symbolizer)?;
                 warnings::find(&profile, symbolizer, event).iter().for_each(tell);
             }
             Ok(result)
@@ -79,9 +79,10 @@ impl Analysis {
     fn profile(
         &self,
         trace: &mut Trace,
-        description: &Description,
+        symbolizer: &mut Symbolizer<'_>,
     ) -> Result<(Profile, Option<EventId>, Option<Damage>)> {
-        let (profile, damage) = Profile::read(trace, description, &self.filter)?;
+        let description = symbolizer.description();
+        let (profile, damage) = Profile::read(trace, symbolizer, &self.filter)?;
         if self.filter.masked && profile.samples() == 0 {
             tell(why_none_is_masked(&profile, description));
         }

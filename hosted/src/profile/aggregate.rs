@@ -97,9 +97,10 @@ pub struct Profile {
 impl Profile {
     pub fn read(
         trace: &mut Trace,
-        description: &Description,
+        symbolizer: &mut Symbolizer<'_>,
         options: &filter::Options,
     ) -> Result<(Self, Option<Damage>)> {
+        let description = symbolizer.description();
         let (mut profile, filter) = (Self::default(), Filter::new(options, description, trace)?);
         profile.is_partial = filter.splits_cpus();
         profile.timing = Timing::new(description);
@@ -123,7 +124,7 @@ impl Profile {
                     if has_turns {
                         turns.add_sample(record.cpu, sample.event, task, sample.weight);
                     }
-                    let add = || profile.add_sample(record, sample, task, description);
+                    let add = || profile.add_sample(record, sample, task, symbolizer);
                     let stack = accepted.then(add).flatten();
                     if is_timed {
                         profile.timing.add_sample(record, sample, stack, description);
@@ -162,7 +163,7 @@ impl Profile {
         record: &Record<'_>,
         sample: &Sample<'_>,
         task: Task,
-        description: &Description,
+        symbolizer: &mut Symbolizer<'_>,
     ) -> Option<usize> {
         let cell = self.cells.entry((sample.event, record.cpu)).or_default();
         cell.tally += Tally::of(sample);
@@ -171,7 +172,7 @@ impl Profile {
             cell.masked += Tally::of(sample);
         }
         self.tasks.entry((sample.event, task)).or_default().tally += Tally::of(sample);
-        let layout = description.spaces.layout(sample.space, Moment::of(record));
+        let layout = symbolizer.description().spaces.layout(sample.space, Moment::of(record));
         self.branches += sample.branches.len() as u64;
         for branch in sample.branches {
             let edge =
@@ -181,7 +182,7 @@ impl Profile {
             edge.cycles += u64::from(branch.cycles());
             edge.timed += u64::from(branch.cycles() != 0);
         }
-        Some(self.stacks.add(sample, sample.pc?, layout, task.name))
+        Some(self.stacks.add(sample, sample.pc?, layout, task.name, symbolizer))
     }
 
     /// In a partial profile, a count is added only with a sample that it belongs to.

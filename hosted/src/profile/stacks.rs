@@ -9,7 +9,7 @@ use perfmon_core::record::{Address, CutCause, Privilege, Sample, Stack};
 use zerocopy::IntoBytes;
 
 use super::Tally;
-use crate::symbols::Origin;
+use crate::symbols::{Origin, Symbolizer};
 use crate::trace::description::{Layout, NameId};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -30,7 +30,7 @@ pub struct Key {
 pub struct Entry {
     pub key: Key,
     pub tally: Tally,
-    /// Its frames, then its `top`, then its `user_top`.
+    /// Its frames, then its `top` and `user_top` with zeros in place of data.
     words: Range<usize>,
     hash: u64,
 }
@@ -49,6 +49,8 @@ impl Entry {
 pub struct Stacks {
     pub entries: Vec<Entry>,
     words: Vec<Address>,
+    /// The sifted `top` and `user_top` of the sample in hand.
+    tops: Vec<Address>,
     index: HashTable<usize>,
     hasher: foldhash::fast::RandomState,
 }
@@ -62,6 +64,7 @@ impl Stacks {
         pc: u64,
         layout: Layout,
         task_name: Option<NameId>,
+        symbolizer: &mut Symbolizer<'_>,
     ) -> usize {
         let Stack { frames, link, user_link, top, user_top, .. } = sample.stack;
         let key = Key {
@@ -78,7 +81,12 @@ impl Stacks {
         };
         // The words go where a new entry would keep them, and are taken back if it is not new.
         let start = self.words.len();
-        [frames, top, user_top].iter().for_each(|part| self.words.extend_from_slice(part));
+        self.words.extend_from_slice(frames);
+        if key.top_lens != [0, 0] {
+            let origin = Origin { layout, privilege: sample.privilege };
+            symbolizer.sift_tops(origin, pc, &sample.stack, &mut self.tops);
+            self.words.extend_from_slice(&self.tops);
+        }
         let words = start..self.words.len();
         let bytes = |words: &Range<usize>| self.words[words.clone()].as_bytes();
         let hash = self.hasher.hash_one((key, bytes(&words)));

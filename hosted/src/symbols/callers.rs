@@ -120,6 +120,37 @@ impl Symbolizer<'_> {
         };
     }
 
+    /// Fills `words` with the stack's `top` and `user_top`, with zeros for all but a return address
+    /// that [`settle`](Self::settle) would take. The rest is any data, and tells no stacks apart.
+    pub fn sift_tops(
+        &mut self,
+        origin: Origin,
+        pc: u64,
+        stack: &Stack<'_>,
+        words: &mut Vec<Address>,
+    ) {
+        words.clear();
+        self.sift_top(&Part { origin, pc, link: stack.link, top: stack.top, frames: &[] }, words);
+        if let Some(entry) = stack.frames.get(stack.kernel_frames) {
+            let origin = Origin { privilege: Privilege::User, ..origin };
+            let (pc, link, top) = (entry.get(), stack.user_link, stack.user_top);
+            self.sift_top(&Part { origin, pc, link, top, frames: &[] }, words);
+        }
+        words.resize(stack.top.len() + stack.user_top.len(), Address::new(0));
+    }
+
+    fn sift_top(&mut self, part: &Part<'_>, words: &mut Vec<Address>) {
+        if part.top.is_empty() {
+            return;
+        }
+        let sampled = self.call_at(part.origin, part.pc, part.pc);
+        let layout = self.layout_at(sampled).filter(|layout| !layout.has_record);
+        let caller = layout.and_then(|layout| self.recorded_caller(part, sampled, &layout));
+        let address = caller.map_or(0, |caller| caller.address);
+        let sifted = part.top.iter().map(|word| if word.get() == address { address } else { 0 });
+        words.extend(sifted.map(Address::new));
+    }
+
     /// Fills `functions` with those of `callers`, with inlined ones and marks, innermost first.
     pub fn functions_of(&mut self, callers: &Callers, functions: &mut Vec<usize>) {
         functions.clear();
@@ -200,6 +231,11 @@ impl Symbolizer<'_> {
     ) -> Option<Call> {
         let top = |index: usize| part.top.get(index).map(|word| word.get());
         for address in layout.return_addresses(part.link, top).filter(|address| *address != 0) {
+            // Each address that is looked up is remembered, so data is turned away before that.
+            let is_trusted = Some(address) == part.link || layout.has_cfi() && layout.returns;
+            if !is_trusted && !self.may_be_code(part.origin, address - 1) {
+                continue;
+            }
             let caller = self.call_before(part, address);
             // After a call, the link register points into the function that made it.
             let is_stale = Some(address) == part.link
@@ -214,9 +250,23 @@ impl Symbolizer<'_> {
         }
         // Its place is not known, so only a call of this very function will do.
         part.top.iter().find_map(|word| {
+            if !self.may_be_code(part.origin, word.get().wrapping_sub(1)) {
+                return None;
+            }
             let caller = self.call_before(part, word.get());
             self.calls_directly(caller, sampled, layout).then_some(caller)
         })
+    }
+
+    /// Whether `address` is in an image, or among the bytes of a given file.
+    fn may_be_code(&self, origin: Origin, address: u64) -> bool {
+        let spaces = &self.description.spaces;
+        let kernel = self.files.kernel.iter().map(|(binary, bias)| (binary, *bias));
+        let mut files = kernel.chain(self.files.unplaced.iter().map(|binary| (binary, 0)));
+        spaces.part_at(origin.layout, address).is_some()
+            || spaces.unalias(address).is_some()
+            || files
+                .any(|(file, bias)| file.offset_of_address(address.wrapping_sub(bias)).is_some())
     }
 
     /// With no code to read, a link register that points into another function is the caller.
