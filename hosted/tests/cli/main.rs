@@ -1,8 +1,11 @@
 //! The `perfmon` command, run as users run it.
 
 mod callers;
+mod exports;
 mod fuchsia_corpus;
 mod gator_corpus;
+#[cfg(target_os = "linux")]
+mod growth;
 mod hints;
 mod hostile_text;
 mod inputs;
