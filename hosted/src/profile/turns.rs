@@ -7,7 +7,10 @@ use crate::trace::description::Task;
 
 /// For each CPU and event, the running task's names so far and what their samples weigh.
 #[derive(Default)]
-pub struct Turns(HashMap<(Option<u32>, EventId), Vec<(Task, u64)>>);
+pub struct Turns(HashMap<(Option<u32>, EventId), Weights>);
+
+/// Tasks, each with what its samples weigh.
+type Weights = Vec<(Task, u64)>;
 
 impl Turns {
     pub fn add_sample(&mut self, cpu: Option<u32>, event: EventId, task: Task, weight: u64) {
