@@ -98,3 +98,22 @@ fn the_check_finds_a_missing_caller() {
 fn x86_stacks_have_their_callers() -> Result<()> {
     check(Arch::X86_64, Clock::Instructions)
 }
+
+/// QEMU then interrupts only where a block of code starts, as each function does.
+#[test]
+#[ignore = "needs GCC for the guests"]
+fn x86_stacks_have_their_callers_in_real_time() -> Result<()> {
+    check(Arch::X86_64, Clock::Parallel)
+}
+
+#[test]
+#[ignore = "needs GCC for the guests"]
+fn arm_stacks_have_their_callers() -> Result<()> {
+    check(Arch::Aarch64, Clock::Instructions)
+}
+
+#[test]
+#[ignore = "needs GCC for the guests"]
+fn risc_v_stacks_have_their_callers() -> Result<()> {
+    check(Arch::Riscv64, Clock::Instructions)
+}
