@@ -16,7 +16,7 @@ pub struct FrameLayout {
     pub reuses_frame_pointer: bool,
     /// The link register may have changed since the function was called.
     pub link_may_be_stale: bool,
-    /// It has an instruction that returns, so something called it.
+    /// It has an instruction that returns and none that ends a trap, so something called it.
     pub returns: bool,
     /// It may go on into another function, as by a tail call.
     pub jumps_out: bool,
@@ -55,7 +55,7 @@ impl FrameLayout {
             (Some(exact), _) if !abi.has_link_register => exact,
             // GCC's leaves on RISC-V have a frame with no return address in it.
             (_, Some(state)) if makes_frame => {
-                state.has_frame && (state.link_saved || !abi.has_link_register || is_aarch64)
+                state.has_frame && (state.link_in_frame || !abi.has_link_register || is_aarch64)
             }
             (Some(true), _) => true,
             _ if makes_frame => return None,
@@ -66,7 +66,7 @@ impl FrameLayout {
             has_record,
             reuses_frame_pointer: saves_frame_pointer && !makes_frame && !has_record,
             link_may_be_stale: state.is_none_or(|state| state.link_saved) || !flow.returns,
-            returns: flow.returns,
+            returns: flow.returns && !flow.returns_from_trap,
             jumps_out: flow.jumps_out,
             is_outermost: function.contains(&entry_point)
                 || row.is_some_and(|row| row.return_address == Rule::Undefined),

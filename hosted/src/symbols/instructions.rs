@@ -17,6 +17,7 @@ pub enum Effect {
     Jump(Option<u64>),
     Call(Option<u64>),
     Return,
+    ReturnFromTrap,
 }
 
 /// The stack pointer is followed on x86 alone, where it leads to the return address.
@@ -143,9 +144,10 @@ fn x86(instruction: &iced_x86::Instruction) -> Effect {
         Mnemonic::Hlt | Mnemonic::Mwait | Mnemonic::Mwaitx => Effect::Wait,
         Mnemonic::Call => Effect::Call(target),
         Mnemonic::Ret => Effect::Return,
-        Mnemonic::Jmp | Mnemonic::Iretq | Mnemonic::Sysretq | Mnemonic::Ud2 | Mnemonic::Int3 => {
-            Effect::Jump(target)
+        Mnemonic::Iretd | Mnemonic::Iretq | Mnemonic::Sysretq | Mnemonic::Sysexit => {
+            Effect::ReturnFromTrap
         }
+        Mnemonic::Jmp | Mnemonic::Ud2 | Mnemonic::Int3 => Effect::Jump(target),
         _ => target.map_or(Effect::None, Effect::Branch),
     }
 }
@@ -175,6 +177,7 @@ fn aarch64(address: u64, word: u32) -> Effect {
     const TBZ_TBNZ: (u32, u32) = (0x7e00_0000, 0x3600_0000);
     const BLR: (u32, u32) = (0xfeff_f000, 0xd63f_0000);
     const RET: (u32, u32) = (0xffff_f000, 0xd65f_0000);
+    const ERET: (u32, u32) = (0xffff_f000, 0xd69f_0000);
     const BRANCH_TO_REGISTER: (u32, u32) = (0xfe00_0000, 0xd600_0000);
 
     let is = |(mask, value): (u32, u32)| word & mask == value;
@@ -189,6 +192,7 @@ fn aarch64(address: u64, word: u32) -> Effect {
         _ if is(TBZ_TBNZ) => Effect::Branch(target(5, 14)),
         _ if is(BLR) => Effect::Call(None),
         _ if is(RET) => Effect::Return,
+        _ if is(ERET) => Effect::ReturnFromTrap,
         _ if is(BRANCH_TO_REGISTER) => Effect::Jump(None),
         _ => Effect::None,
     }
@@ -256,6 +260,8 @@ const RISCV_RA: u32 = 1;
 fn riscv(address: u64, word: u32, previous: u32) -> Effect {
     const ECALL: u32 = 0x0000_0073;
     const WFI: u32 = 0x1050_0073;
+    const SRET: u32 = 0x1020_0073;
+    const MRET: u32 = 0x3020_0073;
     const AUIPC: u32 = 0x17;
     const BRANCH: u32 = 0x63;
     const JALR: u32 = 0x67;
@@ -273,6 +279,7 @@ fn riscv(address: u64, word: u32, previous: u32) -> Effect {
     match bits(word, 0, 7) {
         SYSTEM if word == ECALL => Effect::SystemCall,
         SYSTEM if word == WFI => Effect::Wait,
+        SYSTEM if matches!(word, SRET | MRET) => Effect::ReturnFromTrap,
         // With a source of zero it only reads, or clears every bit.
         SYSTEM
             if matches!(immediate, SSTATUS | MSTATUS)

@@ -15,6 +15,8 @@ pub struct State {
     pub has_frame: bool,
     /// The link register has been saved, so it may hold something else.
     pub link_saved: bool,
+    /// The link register has been stored, and its copy is there even after it is loaded again.
+    pub link_in_frame: bool,
     /// On x86, the bytes between the stack pointer and the return address.
     pub depth: Option<i32>,
     /// The depth without the frame.
@@ -31,7 +33,7 @@ impl State {
             StackEffect::SetFramePointer => {
                 (self.has_frame, self.outer_depth) = (true, grown(self.depth, -word_size));
             }
-            StackEffect::SaveLink => self.link_saved = true,
+            StackEffect::SaveLink => (self.link_saved, self.link_in_frame) = (true, true),
             StackEffect::Restore { frame_pointer, link } => {
                 self.link_saved &= !link;
                 if frame_pointer {
@@ -54,6 +56,7 @@ pub struct Flow {
     states: Vec<(u64, Option<State>)>,
     pub sets_frame_pointer: bool,
     pub returns: bool,
+    pub returns_from_trap: bool,
     /// It may go on into another function, as by a tail call.
     pub jumps_out: bool,
 }
@@ -75,6 +78,7 @@ impl Flow {
             let state = state.after(stack_effect, word_size.into());
             match effect {
                 Effect::Return => flow.returns = true,
+                Effect::ReturnFromTrap => flow.returns_from_trap = true,
                 // A call may never return, so any other way to the next instruction counts first.
                 Effect::Call(_) => pending.push_back((index + 1, state)),
                 Effect::Jump(None) => {

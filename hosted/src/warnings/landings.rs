@@ -134,6 +134,7 @@ impl<'a> Flow<'a> {
                         .cloned()
                         .unwrap_or_default()
                 }),
+                Effect::ReturnFromTrap => Vec::new(),
                 _ => vec![index + 1],
             };
             for next in next.into_iter().filter(|next| *next < self.code.len()) {
