@@ -32,7 +32,7 @@ board::kernel! { main: main, overflow: |_| {}, tick: on_tick, machine_tick: on_m
 
 fn on_tick(trap: Trap) {
     if SAMPLE_IN_SUPERVISOR.load(Relaxed) {
-        PROFILER.tick(board::cpu(), trap.context().stack(trap.frames(board::stacks(0))));
+        PROFILER.tick(board::cpu(), trap.context().stack(trap.call_stack()));
     } else {
         work::tick_work();
     }

@@ -34,6 +34,7 @@ global_asm!(
     "    each_saved sw",
     "    csrr a0, mepc",
     "    mv a1, s0",
+    "    mv a2, ra",
     "    call {trap}",
     "    each_saved lw",
     "    addi sp, sp, 64",
@@ -49,9 +50,9 @@ extern "C" fn boot() -> ! {
     exit(crate::main().is_ok())
 }
 
-extern "C" fn trap(pc: usize, frame_pointer: usize) {
+extern "C" fn trap(pc: usize, s0: usize, ra: usize) {
     set_alarm();
-    crate::on_tick(pc, frame_pointer);
+    crate::on_tick(pc, s0, ra);
 }
 
 pub fn now() -> u64 {

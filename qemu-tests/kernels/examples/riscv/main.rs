@@ -7,19 +7,18 @@ mod board;
 #[path = "../shared/mod.rs"]
 mod shared;
 
-use perfmon_core::unwind::{FramePointers, StackBounds, StackMemory};
+use perfmon_core::unwind::{CallStack, Memory, Registers, StackBounds};
 use perfmon_core::{Config, Context, Controller, Error, Event, Flags, Storage, Timer};
 
 const TIMER: Timer = Timer::new(board::now, || board::CLOCK_HZ).period(|| board::TICK_PERIOD);
 static STORAGE: Storage<Timer, 1, 64> = Storage::new();
 static PROFILER: Controller<Timer, 1, 64> = Controller::new(TIMER, &STORAGE);
 
-fn on_tick(pc: usize, frame_pointer: usize) {
+fn on_tick(pc: usize, s0: usize, ra: usize) {
     // SAFETY: every stack lies in this range, and all of it is mapped.
     let stacks = unsafe { StackBounds::new(board::stacks()) };
-    // RISC-V keeps a frame's record just below its frame pointer.
-    let memory = |frame: usize| stacks.frame(frame.wrapping_sub(2 * size_of::<usize>()));
-    PROFILER.tick(0, Context::new(pc as u64).stack(FramePointers::new(frame_pointer, memory)));
+    let stack = CallStack::new(Registers::riscv(s0, ra), Memory::Bounds(stacks));
+    PROFILER.tick(0, Context::new(pc as u64).stack(stack));
 }
 
 fn main() -> Result<(), Error> {
