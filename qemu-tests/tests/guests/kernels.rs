@@ -29,8 +29,11 @@ fn the_demos_see_their_masked_work_and_give_no_warning() -> Result<()> {
 fn the_demo_samples_four_cpus_with_stacks() -> Result<()> {
     for arch in Arch::ALL {
         // As `cargo xtask demo` runs them.
-        let clock = if arch == Arch::X86_64 { Clock::Parallel } else { Clock::Instructions };
-        let report = Machine::new(arch, "demo", "")?.cpus(4).clock(clock).run()?.report(&[])?;
+        let (clock, options) = match arch {
+            Arch::X86_64 => (Clock::Parallel, "ticks=200"),
+            _ => (Clock::Instructions, ""),
+        };
+        let report = Machine::new(arch, "demo", options)?.cpus(4).clock(clock).run()?.report(&[])?;
         assert_eq!(
             report.list("cpus").filter(|cpu| cpu.number("samples") >= 100).count(),
             4,

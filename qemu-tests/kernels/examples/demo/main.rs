@@ -1,13 +1,16 @@
 //! A small kernel that profiles itself. Everything that perfmon asks of a kernel is in this file.
 //!
 //! QEMU's `-append` line takes `cpus=N`, `pages=N`, `stacks=0` and `mode=linear|stream|flight`.
+//! With `ticks=N`, each CPU repeats its work until it has had as many: a busy host loses some.
 
 #![no_std]
 #![no_main]
 
 mod work;
 
-use board::{Source, Trap, Verdict, console, println};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use board::{MAX_CPUS, Source, Trap, Verdict, console, println};
 use perfmon_core::unwind::{CallStack, Memory, StackBounds};
 use perfmon_core::{BufferMode, Config, Drain, DrainStatus, Event, Flags, Format, Profiler};
 use spin::mutex::SpinMutex;
@@ -15,6 +18,7 @@ use spin::mutex::SpinMutex;
 static PROFILER: Profiler = Profiler::new();
 /// Only in stream mode.
 static DRAIN: SpinMutex<Option<Drain<'static>>> = SpinMutex::new(None);
+static TICKS: [AtomicUsize; MAX_CPUS] = [const { AtomicUsize::new(0) }; MAX_CPUS];
 
 board::kernel! { main: main, overflow: on_overflow, tick: on_tick }
 
@@ -25,6 +29,7 @@ fn on_overflow(trap: Trap) {
 /// Where there is no PMU, the NMI timer's samples are taken here.
 fn on_tick(trap: Trap) {
     PROFILER.tick(board::cpu(), trap.context().stack(call_stack(&trap)));
+    TICKS[board::cpu()].fetch_add(1, Relaxed);
 }
 
 fn call_stack(trap: &Trap) -> CallStack<'static> {
@@ -70,7 +75,10 @@ fn profile_work(cpu: usize) -> Verdict {
     // An FIQ on Arm and an NMI on x86, so that code which masks interrupts is sampled too.
     board::enable_unmaskable_sampling();
     PROFILER.start(cpu)?;
-    let checksum = work::run(cpu, drain_if_free);
+    let mut checksum = work::run(cpu, drain_if_free);
+    while TICKS[cpu].load(Relaxed) < board::number("ticks", 0) {
+        checksum = work::run(cpu, drain_if_free);
+    }
     PROFILER.stop(cpu);
     println!("demo: CPU {cpu} finished with checksum {checksum:08x}");
     Ok(())
