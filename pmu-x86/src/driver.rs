@@ -114,7 +114,13 @@ impl<R: Registers> Pmu for X86<R> {
     const IDLE: Cpu = Cpu::IDLE;
 
     fn probe(&self) -> Result<Cpu, Error> {
-        Cpu::probe(&self.registers, self.reserved, self.readable)
+        let mut cpu = Cpu::IDLE;
+        self.probe_into(&mut cpu).map(|()| cpu)
+    }
+
+    fn probe_into(&self, cpu: &mut Cpu) -> Result<(), Error> {
+        *cpu = Cpu::IDLE;
+        cpu.probe(&self.registers, self.reserved, self.readable)
     }
 
     fn properties(&self, cpu: &Cpu) -> Properties {

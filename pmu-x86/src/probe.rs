@@ -23,35 +23,37 @@ fn first(count: u32) -> u32 {
 }
 
 impl Cpu {
+    /// Fills in an idle state.
     pub(crate) fn probe(
+        &mut self,
         registers: &impl Registers,
         reserved: u64,
         readable: Option<fn(u32) -> bool>,
-    ) -> Result<Self, Error> {
+    ) -> Result<(), Error> {
         let identity = Identity::read(registers);
-        let mut cpu = Self { identity, min_period: 2, ..Self::IDLE };
+        (self.identity, self.min_period) = (identity, 2);
         let capabilities = match identity.vendor {
-            Vendor::Intel | Vendor::Zhaoxin => cpu.probe_intel(registers)?,
-            Vendor::Amd if identity.family >= family::K7 => cpu.probe_amd(registers),
+            Vendor::Intel | Vendor::Zhaoxin => self.probe_intel(registers)?,
+            Vendor::Amd if identity.family >= family::K7 => self.probe_amd(registers),
             _ => return Err(Error::NoPmu { reason: "the driver does not know this CPU's vendor" }),
         };
-        let present = u64::from(cpu.fixed.present) << FIRST_FIXED | u64::from(cpu.general.present);
-        let drivable = if cpu.status_msr == 0 { (1 << MAX_UNGROUPED) - 1 } else { u64::MAX };
+        let present = u64::from(self.fixed.present) << FIRST_FIXED | u64::from(self.general.present);
+        let drivable = if self.status_msr == 0 { (1 << MAX_UNGROUPED) - 1 } else { u64::MAX };
         let corrupted =
             identity.vendor == Vendor::Intel && Feature::TSX_FORCE_ABORT.is_present(registers);
-        cpu.owned = present & drivable & !reserved & !(u64::from(corrupted) << TSX_COUNTER);
-        cpu.shared = present & reserved != 0;
-        if cpu.owned == 0 {
+        self.owned = present & drivable & !reserved & !(u64::from(corrupted) << TSX_COUNTER);
+        self.shared = present & reserved != 0;
+        if self.owned == 0 {
             return Err(Error::NoPmu { reason: "it has no counter that is not reserved" });
         }
-        if !cpu.counters_hold_values(registers) {
+        if !self.counters_hold_values(registers) {
             return Err(Error::NoPmu {
                 reason: "CPUID shows counters, but they hold no value, as under an emulator",
             });
         }
-        cpu.x2apic = registers.read_msr(msr::APIC_BASE) & X2APIC_ENABLED != 0;
-        cpu.branches = Branches::probe(registers, &identity, cpu.version, capabilities, readable);
-        Ok(cpu)
+        self.x2apic = registers.read_msr(msr::APIC_BASE) & X2APIC_ENABLED != 0;
+        self.branches = Branches::probe(registers, &identity, self.version, capabilities, readable);
+        Ok(())
     }
 
     /// Returns `PERF_CAPABILITIES`, if there is one.

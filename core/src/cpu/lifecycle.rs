@@ -29,8 +29,7 @@ impl<P: Pmu> Session<P> {
 
     #[inline(never)]
     fn probe(&mut self, pmu: &P) -> Result<(), Error> {
-        // With `?` there would be more copies of it on the stack.
-        pmu.probe().map(|hardware| self.hardware = hardware)
+        pmu.probe_into(&mut self.hardware)
     }
 
     #[inline(never)]

@@ -107,6 +107,14 @@ pub trait Pmu {
     /// Finds out what this CPU has. It leaves no counter changed.
     fn probe(&self) -> Result<Self::Cpu, Error>;
 
+    /// The same in place, which keeps copies of a large state off a small stack. After an error,
+    /// `cpu` is not used until a probe succeeds.
+    #[doc(hidden)]
+    #[inline]
+    fn probe_into(&self, cpu: &mut Self::Cpu) -> Result<(), Error> {
+        self.probe().map(|probed| *cpu = probed)
+    }
+
     /// What the probe found. Start from `Properties::default()`.
     fn properties(&self, cpu: &Self::Cpu) -> Properties;
 

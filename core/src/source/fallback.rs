@@ -63,12 +63,14 @@ impl<P: Pmu> Pmu for OrTimer<P> {
     const IDLE: Self::Cpu = EitherCpu { uses_timer: false, pmu: P::IDLE, timer: Timer::IDLE };
 
     fn probe(&self) -> Result<Self::Cpu, Error> {
-        let probed = self.pmu.probe();
-        Ok(EitherCpu {
-            uses_timer: probed.is_err(),
-            pmu: probed.unwrap_or(P::IDLE),
-            timer: Timer::IDLE,
-        })
+        let mut cpu = Self::IDLE;
+        self.probe_into(&mut cpu).map(|()| cpu)
+    }
+
+    #[inline]
+    fn probe_into(&self, cpu: &mut Self::Cpu) -> Result<(), Error> {
+        (cpu.uses_timer, cpu.timer) = (self.pmu.probe_into(&mut cpu.pmu).is_err(), Timer::IDLE);
+        Ok(())
     }
 
     either! {
