@@ -43,7 +43,7 @@ impl<P: Pmu> Session<P> {
         if let AnyStack(Some(stack)) = context.stack.as_any()
             && depth != 0
         {
-            match U::IS_ERASED {
+            match U::IS_OUT_OF_LINE {
                 true => put_any_stack(&mut out, depth, context.user, stack),
                 false => {
                     put_stack(&mut out, depth, context.user, |frames| context.stack.walk(frames))

@@ -68,6 +68,8 @@ impl<'a> CallStack<'a> {
 }
 
 impl Unwind for CallStack<'_> {
+    const IS_OUT_OF_LINE: bool = true;
+
     #[inline(never)]
     fn walk(&self, frames: &mut Frames<'_>) {
         self.interrupted.walk(self.user.as_ref(), frames);

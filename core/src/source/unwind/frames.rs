@@ -15,9 +15,9 @@ pub trait Unwind {
     #[doc(hidden)]
     const WALKS: bool = true;
 
-    /// Whether it is reached through a pointer, so that inlining gains nothing.
+    /// Whether its walk is always a call, so that inlining what surrounds it gains nothing.
     #[doc(hidden)]
-    const IS_ERASED: bool = false;
+    const IS_OUT_OF_LINE: bool = false;
 
     #[doc(hidden)]
     #[inline(always)]
@@ -75,7 +75,7 @@ impl<U: Unwind> Walk for U {
 }
 
 impl Unwind for AnyStack<'_> {
-    const IS_ERASED: bool = true;
+    const IS_OUT_OF_LINE: bool = true;
 
     #[inline]
     fn as_any(&self) -> AnyStack<'_> {
