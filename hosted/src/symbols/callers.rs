@@ -179,16 +179,31 @@ impl Symbolizer<'_> {
         if self.description.is_from_linux() && part.origin.privilege == Privilege::Kernel {
             return End::Unknown;
         }
-        let walked = calls.get(first + 1).copied();
-        let found = match self.layout_at(sampled) {
+        let (walked, layout) = (calls.get(first + 1).copied(), self.layout_at(sampled));
+        let found = match &layout {
             Some(layout) if layout.has_record => None,
-            Some(layout) => self.recorded_caller(part, sampled, &layout),
+            Some(layout) => self.recorded_caller(part, sampled, layout),
             None => self.caller_by_names(part, sampled, walked),
         };
-        if let Some(caller) = found.filter(|caller| !self.repeats(*caller, sampled, walked)) {
-            calls.insert(first + 1, caller);
+        if let Some(caller) = found {
+            let is_unfinished = layout.is_some_and(|layout| layout.has_unfinished_record);
+            if is_unfinished && self.starts_with_old_word(&calls[first + 1..], caller) {
+                calls[first + 1] = caller;
+            } else if !self.repeats(caller, sampled, walked) {
+                calls.insert(first + 1, caller);
+            }
         }
         self.mark_gaps(calls, first, found.is_some())
+    }
+
+    /// Whether a walk from an unfinished record took what lay there for a return address. It has
+    /// not if the word looked like a frame pointer, and then it starts with a call of `caller`.
+    fn starts_with_old_word(&self, walked: &[Call], caller: Call) -> bool {
+        let ([first, rest @ ..], Some(layout)) = (walked, self.layout_at(caller)) else {
+            return !walked.is_empty();
+        };
+        !self.may_call(*first, caller, &layout)
+            || rest.first().is_some_and(|second| self.calls_directly(*second, caller, &layout))
     }
 
     /// Marks the gaps in the part that starts at `first`, and drops what follows the entry point.

@@ -12,6 +12,8 @@ pub struct FrameLayout {
     pub function: Range<u64>,
     /// The frame pointer leads to this function's return address, so a walk finds its caller.
     pub has_record: bool,
+    /// The frame pointer is set and the return address is not yet stored, so a walk reads an old word.
+    pub has_unfinished_record: bool,
     /// The function keeps other values in the frame pointer's register.
     pub reuses_frame_pointer: bool,
     /// The link register may have changed since the function was called.
@@ -64,6 +66,10 @@ impl FrameLayout {
         let saves_frame_pointer = row.is_some_and(|row| row.frame_pointer != Rule::Unchanged);
         Some(Self {
             has_record,
+            has_unfinished_record: makes_frame
+                && flow.saves_link
+                && !has_record
+                && state.is_some_and(|state| state.has_frame),
             reuses_frame_pointer: saves_frame_pointer && !makes_frame && !has_record,
             link_may_be_stale: state.is_none_or(|state| state.link_saved) || !flow.returns,
             returns: flow.returns && !flow.returns_from_trap,

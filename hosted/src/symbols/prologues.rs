@@ -55,6 +55,7 @@ pub struct Flow {
     /// Each holds from its address to the next. `None` is code that the entry does not lead to.
     states: Vec<(u64, Option<State>)>,
     pub sets_frame_pointer: bool,
+    pub saves_link: bool,
     pub returns: bool,
     pub returns_from_trap: bool,
     /// It may go on into another function, as by a tail call.
@@ -96,8 +97,9 @@ impl Flow {
                 }
             }
         }
-        flow.sets_frame_pointer =
-            code.iter().any(|it| it.stack_effect == StackEffect::SetFramePointer);
+        let has = |effect| code.iter().any(|it| it.stack_effect == effect);
+        flow.sets_frame_pointer = has(StackEffect::SetFramePointer);
+        flow.saves_link = has(StackEffect::SaveLink);
         flow.states = code.iter().map(|instruction| instruction.address).zip(states).collect();
         flow.states.dedup_by_key(|(_, state)| *state);
         flow.states.shrink_to_fit();
