@@ -21,7 +21,10 @@ impl Trap {
             return CallStack::new(self.registers(), user_memory);
         }
         let kernel = CallStack::new(self.registers(), Memory::Bounds(stacks(0)));
-        match system_caller() {
+        let caller = system_caller();
+        #[cfg(target_arch = "x86_64")]
+        let caller = caller.or_else(|| self.entering_user());
+        match caller {
             Some((pc, registers)) => kernel.then_user(pc, registers, user_memory),
             None => kernel,
         }

@@ -48,6 +48,13 @@ fn is_in_graph(path: &[&str]) -> bool {
     path.split_first().is_some_and(|(root, rest)| rest.iter().try_fold(*root, call).is_some())
 }
 
+/// Whether a whole stack ends in the loop that calls the roots, or on its way to user mode.
+fn is_in_main_loop(stack: &str) -> bool {
+    let stack = stack.replace("_[k]", "");
+    let in_loop = stack.strip_suffix(";enter_user").unwrap_or(&stack);
+    in_loop.ends_with(";kernel_main") && !in_loop.contains('[')
+}
+
 fn check(arch: Arch, clock: Clock) -> Result<()> {
     let build = ["build", "--release", "--example=callers", "--features=gcc"];
     let kernel = executable(guest_cargo().args(build).args(guest_target(arch)))?;
@@ -60,6 +67,8 @@ fn check(arch: Arch, clock: Clock) -> Result<()> {
         let stacks: Vec<(&str, u64)> = folded
             .lines()
             .filter_map(|line| line.rsplit_once(' '))
+            // The start and the stop are no part of the work, and take as long as the host likes.
+            .filter(|(stack, _)| !stack.contains("perfmon_core"))
             .map(|(stack, weight)| (stack, weight.parse().unwrap()))
             .collect();
         let percent = |is_meant: &dyn Fn(&str) -> bool| {
@@ -72,7 +81,7 @@ fn check(arch: Arch, clock: Clock) -> Result<()> {
         for function in ["kernel_thread", "service", "memcpy", "asm_leaf", "asm_saves", &bottom] {
             assert!(percent(&|stack| stack.contains(function)) > 0.0, "no {function}:\n{folded}");
         }
-        let is_wrong = |stack: &str| !is_in_graph(&path(stack));
+        let is_wrong = |stack: &str| !is_in_graph(&path(stack)) && !is_in_main_loop(stack);
         let wrong: Vec<_> = stacks.iter().filter(|(stack, _)| is_wrong(stack)).collect();
         let cut = boot.report(&[])?;
         let cut = 100.0 * cut.number("cut_stacks") as f64 / cut.number("samples") as f64;

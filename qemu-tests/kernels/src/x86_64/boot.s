@@ -86,6 +86,8 @@ interrupt nmi_entry, interrupt_nmi
 interrupt timer_entry, interrupt_timer, acknowledge=1
 interrupt call_entry, {call}, acknowledge=1
 interrupt system_call_entry, {system_call}, frame=0
+.global system_call_entry_end
+system_call_entry_end:
 
 // Calls rax, with interrupts masked. At either end it runs in ring 0 on the user's stack and GS.
 .global syscall_entry

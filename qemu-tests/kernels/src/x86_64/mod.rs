@@ -71,6 +71,20 @@ impl Trap {
         Registers::x86(self.rbp as usize, self.rsp as usize)
     }
 
+    /// In the entry code of a system call, the user's PC and registers. That code keeps RBP.
+    pub(crate) fn entering_user(&self) -> Option<(u64, Registers)> {
+        unsafe extern "C" {
+            fn system_call_entry();
+            fn system_call_entry_end();
+        }
+        let entry =
+            system_call_entry as *const () as u64..system_call_entry_end as *const () as u64;
+        entry.contains(&self.rip).then(|| {
+            let [rip, _, _, rsp, _] = per_cpu::user_interrupt_frame();
+            (rip, Registers::x86(self.rbp as usize, rsp as usize))
+        })
+    }
+
     /// The callers, by a walk that is compiled into the handler.
     #[inline(always)]
     pub fn frame_pointers(self, memory: impl StackMemory) -> FramePointers<impl StackMemory> {

@@ -33,6 +33,15 @@ unsafe extern "C" {
     fn syscall_entry();
 }
 
+/// What the CPU pushed when it last came from ring 3 through a gate: RIP, CS, RFLAGS, RSP and SS.
+pub(super) fn user_interrupt_frame() -> [u64; 5] {
+    // SAFETY: the task state is this CPU's own, and after `enter_user` it points into a stack.
+    unsafe {
+        let [top, ..] = CPUS[cpu() % MAX_CPUS].task_state.rsp;
+        ((top & !15) as *const [u64; 5]).sub(1).read_volatile()
+    }
+}
+
 pub(super) fn init() {
     let nmi_stack_top = &raw const STACKS as usize + cpu() * STACK_BYTES + NMI_STACK_BYTES;
     let descriptor = FIRST_TASK_DESCRIPTOR + 2 * cpu();
