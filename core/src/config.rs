@@ -123,7 +123,10 @@ impl Config {
 
     /// A configuration with one event. See [`add_event`](Self::add_event).
     pub fn with_event(event: Event, rate: u32, flags: Flags) -> Result<Self, Error> {
-        let events = heapless::Vec::from_array([EventConfig::new(event, rate, flags)?]);
+        let only = EventConfig::new(event, rate, flags)?;
+        let mut events = heapless::Vec::new();
+        // It is empty, so there is room.
+        let _ = events.push(only);
         Ok(Self { events, options: Options::DEFAULT })
     }
 

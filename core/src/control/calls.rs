@@ -247,7 +247,9 @@ macro_rules! calls {
             cpu: usize,
             masked: &mut dyn FnMut(&mut dyn FnMut()),
         ) -> Result<(), Fault> {
-            self.engine(cpu)?.self_test_masking(cpu, masked)
+            let engine = self.engine(cpu)?;
+            engine.self_test(cpu)?;
+            engine.self_test_masking(cpu, masked)
         }
     };
 }

@@ -118,6 +118,7 @@ impl Findings {
 }
 
 impl dyn Engine + '_ {
+    #[inline(never)]
     pub fn self_test(&self, cpu: usize) -> Result<(), Fault> {
         let (event, rate) = match self.properties(cpu)?.source {
             SourceKind::Timer => (Event::Timer, 1),
@@ -146,25 +147,37 @@ impl dyn Engine + '_ {
         }
     }
 
+    /// Runs the trace that `self_test` has set up again, with interrupts masked.
+    #[inline(never)]
     pub fn self_test_masking(
         &self,
         cpu: usize,
         with_interrupts_masked: &mut dyn FnMut(&mut dyn FnMut()),
     ) -> Result<(), Fault> {
-        self.self_test(cpu)?;
         self.start(cpu, false)?;
-        let (mut before, mut after) = Default::default();
-        with_interrupts_masked(&mut || {
-            before = self.findings(cpu);
-            let goal = before.samples + SAMPLES_TO_PASS;
-            after = self.spin_until(cpu, |found| found.samples >= goal);
-        });
+        let mut samples = 0;
+        with_interrupts_masked(&mut || samples = self.wait_for_samples(cpu));
         self.stop(cpu);
-        match after.samples - before.samples {
+        match samples {
             0 => Err(Fault::Blind),
-            samples if after.masked - before.masked != samples => Err(Fault::MaskNotReported),
+            _ if self.findings(cpu).masked < samples => Err(Fault::MaskNotReported),
             _ => Ok(()),
         }
+    }
+
+    /// Spins until the buffer has grown often enough, or the time is up, and says how often it
+    /// has. It decodes nothing, because the kernel's own frames are on the stack too.
+    fn wait_for_samples(&self, cpu: usize) -> u32 {
+        let (mut space, mut samples) = (self.buffers().space_available(cpu), 0);
+        for _ in 0..LOOKS {
+            spin_under(black_box(REPEATS + 1));
+            let before = core::mem::replace(&mut space, self.buffers().space_available(cpu));
+            samples += u32::from(space != before);
+            if samples == SAMPLES_TO_PASS {
+                break;
+            }
+        }
+        samples
     }
 
     /// Spins until the buffer shows `enough`, or the time is up.

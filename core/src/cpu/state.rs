@@ -187,6 +187,7 @@ impl<P: Pmu> PerCpu<P> {
     }
 
     /// Runs `work`, unless this has interrupted another call.
+    #[inline]
     pub fn with_session<T>(&self, pmu: &P, work: impl FnOnce(&mut Session<P>) -> T) -> Option<T> {
         let mut session = self.session.try_lock()?;
         let result = work(&mut session);
