@@ -89,9 +89,20 @@ pub fn image_bytes(handle: Handle) -> Result<[u64; 2]> {
     Ok([size(guest)?, size("bare")?])
 }
 
+/// Which of the core's two walkers a guest uses.
+#[derive(Clone, Copy, Debug)]
+pub enum Walker {
+    FramePointers,
+    CallStack,
+}
+
 /// The most stack that an Arm handler can use with every feature, beyond the kernel's trap frame.
-pub fn handler_stack(handle: Handle) -> Result<u64> {
-    let code = Code::of(&build::guest(Arch::Aarch64, "cost-everything")?)?;
+pub fn handler_stack(handle: Handle, walker: Walker) -> Result<u64> {
+    let guest = match walker {
+        Walker::FramePointers => "cost-frame-pointers",
+        Walker::CallStack => "cost-everything",
+    };
+    let code = Code::of(&build::guest(Arch::Aarch64, guest)?)?;
     let prefix = format!("{handle:?}").to_lowercase();
     let deepest = |call| code.deepest_stack(&format!("{prefix}_{call}"));
     Ok(deepest("interrupt")?.max(deepest("tick")?))

@@ -33,19 +33,25 @@ impl<'a> Packer<'a> {
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
     pub fn byte(&mut self, byte: u8) {
+        self.push(byte);
+    }
+
+    #[inline]
+    fn push(&mut self, byte: u8) {
         if let Some(slot) = self.bytes.get_mut(self.len) {
             *slot = byte;
         }
         self.len = self.len.saturating_add(1);
     }
 
+    /// It calls nothing, because it is the deepest call on an interrupt's stack.
     #[inline(never)]
     pub fn number(&mut self, mut value: u64) {
         while value >= 0x80 {
-            self.byte(value as u8 | 0x80);
+            self.push(value as u8 | 0x80);
             value >>= 7;
         }
-        self.byte(value as u8);
+        self.push(value as u8);
     }
 
     /// Writes `value` as its difference from `last`, which then becomes `value`.

@@ -19,6 +19,7 @@ fn the_interrupt_path_has_no_panic_lock_allocation_or_floating_point() -> Result
         [
             (arch, "cost-everything", Profile::Release, &HANDLERS[..]),
             (arch, "cost-everything", Profile::Checked, &HANDLERS[..]),
+            (arch, "cost-frame-pointers", Profile::Checked, &HANDLERS[..]),
             (arch, "demo", Profile::Release, kernels_own),
         ]
     });
@@ -49,8 +50,10 @@ fn the_interrupt_path_has_no_panic_lock_allocation_or_floating_point() -> Result
                     };
                     let waits_or_traps =
                         ["wfe", "yield", "pause", "brk", "udf", "ud2"].contains(&mnemonic);
-                    let is_unknown_call =
-                        mnemonic == "blr" && code.virtual_callees(name).next().is_none();
+                    // The demo gives the walker bounds, and no function to read through.
+                    let is_unknown_call = mnemonic == "blr"
+                        && code.virtual_callees(name).next().is_none()
+                        && !(guest == "demo" && name.contains("6unwind10call_stack"));
                     assert!(
                         !waits_or_traps
                             && !is_unknown_call

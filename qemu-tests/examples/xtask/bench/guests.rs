@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use perfmon_qemu_tests::build::Profile;
-use perfmon_qemu_tests::cost::Handle;
+use perfmon_qemu_tests::cost::{Handle, Walker};
 use perfmon_qemu_tests::setup::{self, Tool};
 use perfmon_qemu_tests::{cost, linux};
 
@@ -98,8 +98,12 @@ pub fn code_size() -> Result<()> {
 
 pub fn handler_stack() -> Result<()> {
     setup::tools(&[Tool("llvm-objdump", &["llvm", "llvm", "llvm"])])?;
-    row("handler-stack", cost::handler_stack(Handle::Controller)? as f64, "bytes");
-    row("handler-stack-profiler", cost::handler_stack(Handle::Profiler)? as f64, "bytes");
+    for (handle, name) in [(Handle::Controller, ""), (Handle::Profiler, "-profiler")] {
+        for (walker, suffix) in [(Walker::FramePointers, ""), (Walker::CallStack, "-call-stack")] {
+            let bytes = cost::handler_stack(handle, walker)?;
+            row(&format!("handler-stack{name}{suffix}"), bytes as f64, "bytes");
+        }
+    }
     Ok(())
 }
 

@@ -1,61 +1,13 @@
-//! Links every feature into the handlers, through both handles, for their disassembly.
+//! Handlers with every feature, and the ready walker, from the kernel into its user.
 
 #![no_std]
 #![no_main]
 
-use core::hint::black_box;
+mod handlers;
 
-use board::Trap;
-use perfmon_core::{Config, Controller, OrTimer, Profiler, Storage};
-
-#[cfg(target_arch = "aarch64")]
-mod driver {
-    pub type Driver = perfmon_pmu_arm::Arm;
-    // SAFETY: QEMU has no BRBE, and no firmware to trap it.
-    pub const DRIVER: Driver = unsafe { board::source().allow_last_branches() };
+#[inline(always)]
+fn callers(trap: &board::Trap) -> impl perfmon_core::unwind::Unwind {
+    trap.call_stack()
 }
 
-#[cfg(target_arch = "x86_64")]
-mod driver {
-    pub type Driver = perfmon_pmu_x86::X86;
-    pub const DRIVER: Driver = board::pmu();
-}
-
-use driver::{DRIVER, Driver};
-
-static STORAGE: Storage<OrTimer<Driver>, 4, 256> = Storage::new();
-static CONTROLLER: Controller<OrTimer<Driver>, 4, 256> =
-    Controller::new(OrTimer::new(DRIVER), &STORAGE);
-static PROFILER: Profiler = Profiler::new();
-
-/// Defines a handler that is linked, but never called.
-macro_rules! handlers {
-    ($($name:ident: $handle:ident.$call:ident,)*) => {
-        $(
-            #[unsafe(no_mangle)]
-            fn $name(trap: &Trap) {
-                $handle.$call(board::cpu(), trap.context().stack(trap.call_stack()));
-            }
-        )*
-        const HANDLERS: &[fn(&Trap)] = &[$($name),*];
-    };
-}
-
-handlers! {
-    controller_interrupt: CONTROLLER.interrupt,
-    controller_tick: CONTROLLER.tick,
-    profiler_interrupt: PROFILER.interrupt,
-    profiler_tick: PROFILER.tick,
-}
-
-fn main() -> board::Verdict {
-    let config = Config::new();
-    let (config, _) = black_box((&config, HANDLERS));
-    CONTROLLER.create(256, config)?;
-    CONTROLLER.start(0)?;
-    PROFILER.lend(OrTimer::new(DRIVER), 4, board::spare_memory())?;
-    PROFILER.create(config)?;
-    PROFILER.start(0)
-}
-
-board::kernel! { main: main, overflow: |_| {}, tick: |_| {} }
+board::kernel! { main: handlers::main, overflow: |_| {}, tick: |_| {} }
