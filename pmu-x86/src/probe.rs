@@ -37,7 +37,8 @@ impl Cpu {
             Vendor::Amd if identity.family >= family::K7 => self.probe_amd(registers),
             _ => return Err(Error::NoPmu { reason: "the driver does not know this CPU's vendor" }),
         };
-        let present = u64::from(self.fixed.present) << FIRST_FIXED | u64::from(self.general.present);
+        let present =
+            u64::from(self.fixed.present) << FIRST_FIXED | u64::from(self.general.present);
         let drivable = if self.status_msr == 0 { (1 << MAX_UNGROUPED) - 1 } else { u64::MAX };
         let corrupted =
             identity.vendor == Vendor::Intel && Feature::TSX_FORCE_ABORT.is_present(registers);

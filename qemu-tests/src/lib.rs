@@ -7,6 +7,7 @@ pub mod command;
 pub mod cost;
 pub mod disassembly;
 pub mod elf;
+pub mod kvm;
 pub mod linux;
 pub mod qemu;
 pub mod readers;

@@ -51,6 +51,7 @@ fn install_for_guests() -> Result<()> {
 fn install_for_all_tests() -> Result<()> {
     install_for_guests()?;
     setup::c_compilers()?;
+    perfmon_qemu_tests::kvm::prepare()?;
     perfmon_qemu_tests::linux::prepare()?;
     perfmon_qemu_tests::readers::prepare()?;
     setup::rust_targets(&[RISCV])?;

@@ -217,7 +217,7 @@ impl Chip {
         }
     }
 
-    pub(super) fn cpuid(&self, leaf: u32, subleaf: u32) -> [u32; 4] {
+    pub fn cpuid(&self, leaf: u32, subleaf: u32) -> [u32; 4] {
         let hybrid = self.lbr == Lbr::Architectural;
         let highest = match self.version {
             _ if self.is_amd() => 0x7,

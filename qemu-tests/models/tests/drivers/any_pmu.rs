@@ -200,7 +200,7 @@ fn the_next_owner_of_a_counter_finds_no_stale_overflow() {
         assert!(rig.model.is_quiet());
         rig.start(&config(&[(Event::Raw(0x40), 1000, Flags::PC)]));
         rig.run(9, 100);
-        assert_eq!(rig.finish(0).weights, []);
+        assert_eq!(rig.finish(0).weights, [0_u64; 0]);
     });
 }
 

@@ -95,6 +95,31 @@ pub struct Collected {
     pub markers: u64,
 }
 
+impl Collected {
+    /// What a stopped `profiler` has of its `index`th event.
+    pub fn of<P: Pmu, const N: usize>(profiler: &Controller<P, 1, N>, index: usize) -> Self {
+        let trace = profiler.trace();
+        let id = trace.reader().config(0).nth(index).unwrap().id;
+        let mut collected = Self::default();
+        for record in trace.reader() {
+            match record.unwrap().data {
+                Data::Sample(sample) if sample.event == id => {
+                    collected.weights.push(sample.weight);
+                    collected.branches.push(sample.branches.to_vec());
+                }
+                Data::Total(total) if total.event == id => {
+                    (collected.total, collected.estimate) = (total.count, total.estimate())
+                }
+                Data::Loss(loss) => collected.lost += loss.samples,
+                Data::Throttle(throttle) => collected.throttles.push(throttle.factor),
+                Data::Marker(_) => collected.markers += 1,
+                _ => {}
+            }
+        }
+        collected
+    }
+}
+
 impl<M: Model, P: Pmu> Rig<M, P> {
     fn new(model: &'static M, driver: P) -> &'static Self {
         let profiler = Controller::new(driver, leak(Storage::new()));
@@ -171,25 +196,7 @@ impl<M: Model, P: Pmu> Rig<M, P> {
         self.model.hook().set(None);
         self.model.return_from_exception();
         self.take_interrupts();
-        let trace = self.profiler.trace();
-        let id = trace.reader().config(0).nth(index).unwrap().id;
-        let mut collected = Collected::default();
-        for record in trace.reader() {
-            match record.unwrap().data {
-                Data::Sample(sample) if sample.event == id => {
-                    collected.weights.push(sample.weight);
-                    collected.branches.push(sample.branches.to_vec());
-                }
-                Data::Total(total) if total.event == id => {
-                    (collected.total, collected.estimate) = (total.count, total.estimate())
-                }
-                Data::Loss(loss) => collected.lost += loss.samples,
-                Data::Throttle(throttle) => collected.throttles.push(throttle.factor),
-                Data::Marker(_) => collected.markers += 1,
-                _ => {}
-            }
-        }
-        collected
+        Collected::of(&self.profiler, index)
     }
 
     #[track_caller]
