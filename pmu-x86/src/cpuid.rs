@@ -8,9 +8,13 @@ pub(crate) mod leaf {
     pub const EXTENDED_FEATURES: u32 = 7;
     pub const PERFMON: u32 = 0xa;
     pub const TSC: u32 = 0x15;
+    pub const FREQUENCIES: u32 = 0x16;
     pub const HYBRID: u32 = 0x1a;
     pub const ARCH_LBR: u32 = 0x1c;
     pub const PERFMON_EXTENDED: u32 = 0x23;
+    pub const FIRST_HYPERVISOR: u32 = 0x4000_0000;
+    pub const HYPERVISOR_TIMING: u32 = 0x4000_0010;
+    pub const LAST_HYPERVISOR: u32 = 0x4000_00ff;
     pub const FIRST_EXTENDED: u32 = 0x8000_0000;
     pub const AMD_FEATURES: u32 = 0x8000_0001;
     pub const AMD_PERFMON: u32 = 0x8000_0022;
@@ -79,4 +83,27 @@ pub(crate) mod core_type {
 pub(crate) fn core_type(registers: &impl Registers) -> u32 {
     let [eax, ..] = read(registers, leaf::HYBRID, 0);
     eax >> 24
+}
+
+/// The time stamp counter's ticks per second, or 0 if CPUID does not tell.
+pub(crate) fn tsc_rate(registers: &impl Registers) -> u64 {
+    // A hypervisor may scale the counter, so its word comes first.
+    if Feature::HYPERVISOR.is_present(registers)
+        && let [leaf::HYPERVISOR_TIMING..=leaf::LAST_HYPERVISOR, ..] =
+            registers.cpuid(leaf::FIRST_HYPERVISOR, 0)
+        && let [kilohertz @ (1..), ..] = registers.cpuid(leaf::HYPERVISOR_TIMING, 0)
+    {
+        return u64::from(kilohertz) * 1000;
+    }
+    match read(registers, leaf::TSC, 0).map(u64::from) {
+        [0, ..] | [_, 0, ..] => 0,
+        // Skylake and its successors name no crystal, and count at about the base frequency.
+        [_, _, 0, _] => {
+            let [megahertz, ..] = read(registers, leaf::FREQUENCIES, 0);
+            u64::from(megahertz & 0xffff) * 1_000_000
+        }
+        [denominator, numerator, crystal, _] => {
+            (crystal * numerator).checked_div(denominator).unwrap_or(0)
+        }
+    }
 }

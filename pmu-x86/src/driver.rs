@@ -7,7 +7,7 @@ use perfmon_core::{Error, EventConfig};
 use crate::branches::Kind;
 use crate::counters::has_wrapped;
 use crate::cpu::{Cpu, Unmask};
-use crate::cpuid::{self, leaf};
+use crate::cpuid;
 use crate::identity::Vendor;
 use crate::registers::{Hardware, Registers, debugctl, lvt, msr, select, update_msr};
 
@@ -63,8 +63,8 @@ impl<R> X86<R> {
         self
     }
 
-    /// Gives the time stamp counter's ticks per second. Without it the rate comes from CPUID leaf
-    /// 0x15, which AMD and emulators lack, and reports then show no durations.
+    /// Gives the time stamp counter's ticks per second. Without it the rate comes from CPUID.
+    /// AMD, emulators and many hypervisors do not give it, and reports then show no durations.
     #[must_use]
     pub const fn tsc_rate(mut self, ticks_per_second: fn() -> u64) -> Self {
         self.tsc_rate = Some(ticks_per_second);
@@ -307,12 +307,7 @@ impl<R: Registers> Pmu for X86<R> {
     }
 
     fn ticks_per_second(&self) -> u64 {
-        let from_cpuid = || {
-            let [denominator, numerator, crystal, _] =
-                cpuid::read(&self.registers, leaf::TSC, 0).map(u64::from);
-            (crystal * numerator).checked_div(denominator).unwrap_or(0)
-        };
-        self.tsc_rate.map_or_else(from_cpuid, |rate| rate())
+        self.tsc_rate.map_or_else(|| cpuid::tsc_rate(&self.registers), |rate| rate())
     }
 
     fn interrupts_masked(&self) -> bool {

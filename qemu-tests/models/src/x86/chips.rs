@@ -40,6 +40,8 @@ pub struct Chip {
     pub hypervisor: bool,
     /// The counters' registers ignore writes and read 0.
     pub hollow: bool,
+    /// CPUID leaves in place of the usual ones.
+    pub leaves: &'static [(u32, [u32; 4])],
 }
 
 const fn legacy(depth: u32, format: u32) -> Lbr {
@@ -64,6 +66,7 @@ pub const SKYLAKE: Chip = Chip {
     x2apic: false,
     hypervisor: false,
     hollow: false,
+    leaves: &[],
 };
 pub const CORE2: Chip = Chip {
     name: "Core 2",
@@ -218,6 +221,9 @@ impl Chip {
     }
 
     pub fn cpuid(&self, leaf: u32, subleaf: u32) -> [u32; 4] {
+        if let Some((_, registers)) = self.leaves.iter().find(|(number, _)| *number == leaf) {
+            return *registers;
+        }
         let hybrid = self.lbr == Lbr::Architectural;
         let highest = match self.version {
             _ if self.is_amd() => 0x7,

@@ -1,9 +1,11 @@
 //! What is particular to Intel's and AMD's counters.
 
+use perfmon_core::driver::Pmu;
 use perfmon_core::{Event, Flags};
 use perfmon_models::Model;
 use perfmon_models::x86::FIXED;
 use perfmon_models::x86::chips::{self, *};
+use perfmon_pmu_x86::X86;
 
 use crate::rig::{config, instructions, x86, x86_with};
 
@@ -295,4 +297,26 @@ fn branch_records_that_thaw_by_themselves_cost_only_their_reads() {
     rig.run(1, 1000);
     // The top of the stack, and the entry's three registers.
     assert_eq!(rig.model.hook().accesses() - before, 7 + 1 + 3);
+}
+
+#[test]
+fn the_clocks_rate_comes_from_the_hypervisor_the_crystal_or_the_base_frequency() {
+    const RATIO: (u32, [u32; 4]) = (0x15, [2, 284, 0, 0]);
+    const CRYSTAL: (u32, [u32; 4]) = (0x15, [2, 284, 24_000_000, 0]);
+    const BASE: (u32, [u32; 4]) = (0x16, [3400, 4000, 100, 0]);
+    const TIMING: (u32, [u32; 4]) = (0x4000_0010, [2_900_123, 1_000_000, 0, 0]);
+    const HAS_TIMING: (u32, [u32; 4]) = (0x4000_0000, [0x4000_0010, 0, 0, 0]);
+    const LACKS_TIMING: (u32, [u32; 4]) = (0x4000_0000, [0x4000_0001, 0, 0, 0]);
+    let rate = |chip, hypervisor, leaves| {
+        X86::with_registers(x86(Chip { hypervisor, leaves, ..chip }).model).ticks_per_second()
+    };
+    assert_eq!(rate(GOLDEN_COVE, false, &[CRYSTAL, BASE]), 3_408_000_000);
+    assert_eq!(rate(GOLDEN_COVE, false, &[RATIO, BASE]), 3_400_000_000);
+    assert_eq!(rate(GOLDEN_COVE, true, &[CRYSTAL, HAS_TIMING, TIMING]), 2_900_123_000);
+    assert_eq!(rate(ZEN4, true, &[HAS_TIMING, TIMING]), 2_900_123_000);
+    // Nothing ties the counter to the base frequency, or the leaf is not the hypervisor's.
+    assert_eq!(rate(GOLDEN_COVE, false, &[BASE]), 0);
+    assert_eq!(rate(ZEN4, false, &[HAS_TIMING, TIMING]), 0);
+    assert_eq!(rate(ZEN4, true, &[LACKS_TIMING, TIMING]), 0);
+    assert_eq!(rate(ZEN4, true, &[TIMING]), 0);
 }
