@@ -112,6 +112,7 @@ impl<R: Registers> Pmu for X86<R> {
     type Cpu = Cpu;
 
     const IDLE: Cpu = Cpu::IDLE;
+    const LEAST_TICKS_PER_SECOND: u64 = 1_000_000_000;
 
     fn probe(&self) -> Result<Cpu, Error> {
         let mut cpu = Cpu::IDLE;

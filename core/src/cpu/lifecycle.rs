@@ -148,7 +148,8 @@ impl<P: Pmu> Session<P> {
             slot.at_switch = slot.total;
         }
         let rate = pmu.ticks_per_second();
-        self.throttle = Throttle::new(config.options.max_sample_rate, rate, pmu.now());
+        let assumed = if rate == 0 { P::LEAST_TICKS_PER_SECOND } else { rate };
+        self.throttle = Throttle::new(config.options.max_sample_rate, assumed, pmu.now());
         if self.writer.streams() {
             self.commit_ticks = config.options.commit_ticks(rate);
             self.commit_at = pmu.now().saturating_add(self.commit_ticks);

@@ -74,20 +74,34 @@ impl<P: Pmu> Session<P> {
     /// Pauses the counters, and says whether any has overflowed.
     #[inline(never)]
     fn enter(&mut self, pmu: &P) -> bool {
-        if !core::mem::take(&mut self.interrupt.is_entered) {
+        let began = (!core::mem::take(&mut self.interrupt.is_entered)).then(|| pmu.now());
+        if began.is_some() {
             self.interrupt.unserved = pmu.enter(&mut self.hardware);
         }
-        self.interrupt.time = pmu.now();
-        self.count_interrupts(self.interrupt.unserved != 0);
-        self.interrupt.unserved != 0
+        let (time, ours) = (pmu.now(), self.interrupt.unserved != 0);
+        self.interrupt.time = time;
+        self.interrupt.entry_ticks = began.filter(|_| ours).map(|began| time.wrapping_sub(began));
+        self.count_interrupts(ours);
+        ours
     }
 
     /// Lets the counters run again, and says whether the interrupt was `ours` after all.
     #[inline(never)]
     fn leave(&mut self, pmu: &P, ring: Ring<'_>, ours: bool) -> bool {
-        self.open_fast_path(ring);
+        // If the fast path entered this one, the next is left to the slow path to be timed.
+        self.open_fast_path(ring, !ours || self.interrupt.entry_ticks.is_some());
+        let leaving = pmu.now();
         pmu.leave(&mut self.hardware);
-        ours || pmu.is_late(&mut self.hardware)
+        if let Some(entry) = self.interrupt.entry_ticks {
+            // The CPU's own way into the handler and out of it cannot be timed. It is slow where
+            // the driver's is, as under a hypervisor, so that counts twice.
+            let ways = entry.wrapping_add(pmu.now().wrapping_sub(leaving)).wrapping_mul(2);
+            self.throttle.add_cost(leaving.wrapping_sub(self.interrupt.time).wrapping_add(ways));
+        }
+        let late = !ours && pmu.is_late(&mut self.hardware);
+        // It has no sample, but takes nearly as much of the kernel's time.
+        self.throttle.count(late.into());
+        ours || late
     }
 
     /// Tells the throttle of this interrupt, and of those that the fast path has served.
@@ -98,10 +112,10 @@ impl<P: Pmu> Session<P> {
         self.throttle.count(fast.wrapping_add(ours.into()));
     }
 
-    /// Opens it for about one window of the throttle, if it fits.
-    fn open_fast_path(&mut self, ring: Ring<'_>) {
+    /// Opens it for about one window of the throttle, if it is `wanted` and fits.
+    fn open_fast_path(&mut self, ring: Ring<'_>, wanted: bool) {
         let [first, ..] = &self.slots.all;
-        let open = self.fits_fast_path && !self.throttle.is_on();
+        let open = wanted && self.fits_fast_path && !self.throttle.is_on();
         self.fast_path_opened_at = open.then_some(first.due);
         let samples = if open { WINDOW as usize } else { 0 };
         self.writer.open_fast_path(ring, samples * usize::from(first.sample_words));
@@ -109,7 +123,7 @@ impl<P: Pmu> Session<P> {
 
     #[inline(always)]
     fn review_throttle(&mut self, pmu: &P, ring: Ring<'_>) {
-        if let Some(factor) = self.throttle.review(self.interrupt.time, pmu.now()) {
+        if let Some(factor) = self.throttle.review(self.interrupt.time) {
             self.write_number(ring, self.interrupt.time, Throttle::TAG, factor);
         }
         if self.throttle.has_given_up() {

@@ -13,6 +13,8 @@ pub(super) struct Interrupt {
     pub time: u64,
     /// The fast path paused the counters before it gave up.
     pub is_entered: bool,
+    /// How long the driver took to enter, if the interrupt is ours and that was timed.
+    pub entry_ticks: Option<u64>,
     /// Bits of the counters that have overflowed and are still to be rearmed.
     pub unserved: u64,
 }
@@ -57,6 +59,7 @@ impl<P: Pmu> Session<P> {
                 context: Context::new(0),
                 time: 0,
                 is_entered: false,
+                entry_ticks: None,
                 unserved: 0,
             },
             sets: 0,

@@ -102,6 +102,10 @@ pub trait Pmu {
     /// up room in its image.
     const IDLE: Self::Cpu;
 
+    /// What the throttle assumes where [`ticks_per_second`](Self::ticks_per_second) is unknown.
+    #[doc(hidden)]
+    const LEAST_TICKS_PER_SECOND: u64 = 0;
+
     // Finding out.
 
     /// Finds out what this CPU has. It leaves no counter changed.

@@ -61,6 +61,7 @@ impl<P: Pmu> Pmu for OrTimer<P> {
     type Cpu = EitherCpu<P::Cpu>;
 
     const IDLE: Self::Cpu = EitherCpu { uses_timer: false, pmu: P::IDLE, timer: Timer::IDLE };
+    const LEAST_TICKS_PER_SECOND: u64 = P::LEAST_TICKS_PER_SECOND;
 
     fn probe(&self) -> Result<Self::Cpu, Error> {
         let mut cpu = Self::IDLE;

@@ -140,6 +140,24 @@ fn a_period_shorter_than_the_handler_is_throttled() {
 }
 
 #[test]
+fn slow_register_accesses_leave_the_work_a_third_of_the_time() {
+    const WORK: u64 = 20_000_000;
+    const ACCESS: u64 = 5000;
+    for rate in [100, 1000, 10_000] {
+        on_every_pmu!(|rig| {
+            let flags = Flags::PC | Flags::OS;
+            rig.start(&Config::with_event(Event::Instructions, rate, flags).unwrap());
+            // As in a trap to a hypervisor, time passes and the counter stands still.
+            rig.model.hook().set(Some(leak(|| rig.model.retire(ACCESS, true))));
+            rig.run(WORK / 2000, 2000);
+            let overhead = ACCESS * rig.model.hook().accesses();
+            assert!(overhead < 2 * WORK, "{overhead} ticks at a rate of {rate}");
+            assert_eq!(rig.finish(0).total, WORK);
+        });
+    }
+}
+
+#[test]
 fn a_stuck_flag_does_not_keep_the_handler() {
     let rig = rig::x86(chips::SKYLAKE);
     rig.start(&instructions(1000));

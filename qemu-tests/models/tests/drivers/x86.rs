@@ -1,7 +1,7 @@
 //! What is particular to Intel's and AMD's counters.
 
 use perfmon_core::driver::Pmu;
-use perfmon_core::{Event, Flags};
+use perfmon_core::{Config, Event, Flags};
 use perfmon_models::Model;
 use perfmon_models::x86::FIXED;
 use perfmon_models::x86::chips::{self, *};
@@ -319,4 +319,16 @@ fn the_clocks_rate_comes_from_the_hypervisor_the_crystal_or_the_base_frequency()
     assert_eq!(rate(ZEN4, false, &[HAS_TIMING, TIMING]), 0);
     assert_eq!(rate(ZEN4, true, &[LACKS_TIMING, TIMING]), 0);
     assert_eq!(rate(ZEN4, true, &[TIMING]), 0);
+}
+
+#[test]
+fn a_clock_of_unknown_rate_still_limits_the_interrupts() {
+    let rig = x86_with(ZEN2, |driver| driver.tsc_rate(|| 0));
+    rig.start(&Config::with_event(Event::Instructions, 100, Flags::PC).unwrap());
+    rig.run(10_000, 100);
+    let settled = rig.claims.borrow().len();
+    // 100,000 a second at 1 GHz would be 100.
+    rig.run(10_000, 100);
+    let interrupts = rig.claims.borrow().len() - settled;
+    assert!((25..=100).contains(&interrupts), "{interrupts}");
 }
