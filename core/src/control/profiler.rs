@@ -109,9 +109,10 @@ impl Profiler {
 
     /// Tells of a timer tick on `cpu`, which is the CPU that this runs on.
     ///
-    /// The timer source takes its samples here, multiplexed events take turns, and a stream's
-    /// commit deadline is checked. A kernel that uses none of these need not call it. It gives the
-    /// same guarantees as [`interrupt`](Self::interrupt).
+    /// The timer source takes its samples here, multiplexed events take turns, a stream's commit
+    /// deadline is checked, and a PMU whose interrupt was lost is made to send another. A kernel
+    /// that needs none of these need not call it. It gives the same guarantees as
+    /// [`interrupt`](Self::interrupt).
     #[inline(always)]
     pub fn tick<U: Unwind>(&self, cpu: usize, context: Context<U>) -> Outcome {
         self.serve_tick(cpu, &context.with_any_stack())

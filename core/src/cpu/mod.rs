@@ -11,6 +11,7 @@ mod sample;
 mod schedule;
 pub(crate) mod session;
 mod slot;
+mod stall;
 pub(crate) mod state;
 mod throttle;
 

@@ -42,6 +42,8 @@ pub(crate) struct Session<P: Pmu> {
     pub(super) accounted_at: u64,
     pub(super) commit_ticks: u64,
     pub(super) commit_at: u64,
+    /// The sum of the due points, if a sample was overdue at the last look.
+    pub(super) overdue_at: Option<u64>,
     pub(super) slots: Slots,
 }
 
@@ -68,6 +70,7 @@ impl<P: Pmu> Session<P> {
             accounted_at: 0,
             commit_ticks: 0,
             commit_at: 0,
+            overdue_at: None,
             slots: Slots::ZERO,
         }
     }

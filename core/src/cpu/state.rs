@@ -71,7 +71,15 @@ impl<P: Pmu> PerCpu<P> {
         if overflowed {
             return self.sample(pmu, session, context).or(outcome);
         }
+        self.end_stall(pmu, &mut session);
         self.unlock(pmu, session).or(outcome)
+    }
+
+    #[inline(never)]
+    fn end_stall(&self, pmu: &P, session: &mut Session<P>) {
+        if session.has_stalled(|slot, cpu| slot.current(pmu, cpu)) {
+            self.pending.while_clearing(|| session.raise_again(pmu));
+        }
     }
 
     /// Lets multiplexed events take turns, and checks a stream's deadline.
@@ -260,7 +268,13 @@ impl<P: Pmu> PerCpu<P> {
     }
 
     pub fn switch_task(&self, pmu: &P, task: u64) {
-        if self.with_session(pmu, |session| session.switch_task(pmu, self.ring(), task)).is_none() {
+        let switch = |session: &mut Session<P>| {
+            session.switch_task(pmu, self.ring(), task);
+            if session.has_stalled(|slot, _| slot.at_switch) {
+                self.pending.while_clearing(|| session.raise_again(pmu));
+            }
+        };
+        if self.with_session(pmu, switch).is_none() {
             self.pending.add_switch(task);
         }
     }

@@ -158,6 +158,65 @@ fn slow_register_accesses_leave_the_work_a_third_of_the_time() {
 }
 
 #[test]
+fn sampling_goes_on_after_a_lost_interrupt() {
+    for by_tick in [true, false] {
+        on_every_pmu!(|rig| {
+            rig.start(&instructions(1000));
+            rig.model.retire(1000, false);
+            assert!(rig.model.take_interrupt());
+            for task in 0..2 {
+                rig.model.retire(1000, false);
+                match by_tick {
+                    true => drop(rig.profiler.tick(0, Context::new(0))),
+                    false => rig.profiler.switch_task(0, task),
+                }
+                rig.model.return_from_exception();
+            }
+            // A level has to fall too, for a controller that sees only its edges.
+            assert!(!rig.model.take_interrupt());
+            rig.run(30, 100);
+            let collected = rig.finish(0);
+            assert_eq!((collected.weights, collected.total), (vec![3000, 1000, 1000, 1000], 6000));
+        });
+    }
+}
+
+#[test]
+fn sampling_goes_on_after_a_lost_interrupt_while_events_take_turns() {
+    let mut events = vec![(Event::Instructions, 1000, Flags::PC)];
+    events.extend((0x40..0x4c).map(|code| (Event::Raw(code), 0, Flags::empty())));
+    let mut config = config(&events);
+    config.set_multiplexing(true);
+    on_every_pmu!(|rig| {
+        rig.start(&config);
+        rig.model.retire(1000, false);
+        assert!(rig.model.take_interrupt());
+        for _ in 0..100 {
+            rig.profiler.tick(0, Context::new(0));
+            rig.model.return_from_exception();
+            rig.run(1, 1000);
+        }
+        let collected = rig.finish(0);
+        assert!(collected.total > 10_000);
+        assert_eq!(collected.weights.iter().sum::<u64>(), collected.total);
+    });
+}
+
+#[test]
+fn a_tick_leaves_an_interrupt_that_is_on_its_way_alone() {
+    on_every_pmu!(|rig| {
+        rig.start(&instructions(1000));
+        for _ in 0..5 {
+            rig.model.retire(1000, false);
+            rig.profiler.tick(0, Context::new(0));
+            rig.take_interrupts();
+        }
+        assert_eq!(rig.finish(0).weights, [1000; 5]);
+        assert_eq!(*rig.claims.borrow(), [true; 5]);
+    });
+}
+
+#[test]
 fn a_stuck_flag_does_not_keep_the_handler() {
     let rig = rig::x86(chips::SKYLAKE);
     rig.start(&instructions(1000));
