@@ -6,7 +6,6 @@ use crate::identity::Identity;
 /// When the handler unmasks the local APIC's entry, which Intel's cores mask at each interrupt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unmask {
-    Never,
     OnEntry,
     /// After the status is cleared, before the counters run.
     BeforeResuming,
@@ -87,7 +86,7 @@ impl Cpu {
         narrow_writes: false,
         clears_when_enabled: false,
         x2apic: false,
-        unmask: Unmask::Never,
+        unmask: Unmask::OnEntry,
         architectural: 0,
         min_period: 0,
         branches: Branches::NONE,

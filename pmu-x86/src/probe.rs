@@ -151,6 +151,10 @@ impl Cpu {
             _ if efficiency_core => Unmask::BeforeResuming,
             _ => Unmask::AfterResuming,
         };
+        // Any number of events can pass between two traps, and a masked entry drops the interrupt.
+        if virtualized && self.unmask == Unmask::AfterResuming {
+            self.unmask = Unmask::BeforeResuming;
+        }
         Ok(capabilities)
     }
 
@@ -164,10 +168,9 @@ impl Cpu {
         };
         if core_extensions && Feature::AMD_PERFMON_V2.is_present(registers) {
             (self.version, self.status_msr, counters) = (2, msr::AMD_GLOBAL_STATUS, sizes & 0xf);
-        } else {
-            // The hardware does not mask the entry, but some hypervisors do.
-            self.unmask = Unmask::OnEntry;
         }
+        // The hardware does not mask the entry, but some versions of KVM do.
+        self.unmask = Unmask::BeforeResuming;
         self.general = Bank { present: first(counters), width: 48, counter_msr };
         None
     }

@@ -257,7 +257,7 @@ fn a_hypervisors_branch_registers_are_touched_only_when_the_kernel_vouches_for_t
 
 #[test]
 fn a_sample_takes_few_register_accesses() {
-    for (chip, accesses) in [(SKYLAKE, 7), (SKYMONT, 7), (ZEN4, 6), (ZEN2, 5)] {
+    for (chip, accesses) in [(SKYLAKE, 7), (SKYMONT, 7), (ZEN4, 7), (ZEN2, 5)] {
         let rig = x86(chip);
         rig.start(&instructions(1000));
         rig.run(1, 1000);
@@ -331,4 +331,17 @@ fn a_clock_of_unknown_rate_still_limits_the_interrupts() {
     rig.run(10_000, 100);
     let interrupts = rig.claims.borrow().len() - settled;
     assert!((25..=100).contains(&interrupts), "{interrupts}");
+}
+
+#[test]
+fn under_a_hypervisor_an_overflow_at_any_access_finds_the_entry_unmasked() {
+    // Some versions of KVM mask it for AMD's guests too.
+    for chip in [SKYLAKE, TREMONT, ZEN2, ZEN4] {
+        let rig = x86(Chip { hypervisor: true, unmask: Some(Phase::ClearedAndPaused), ..chip });
+        rig.start(&instructions(2000));
+        rig.disturb(600);
+        rig.run(200, 100);
+        let collected = rig.finish(0);
+        assert!(collected.total - collected.weights.iter().sum::<u64>() < 4000, "{collected:?}");
+    }
 }
