@@ -12,6 +12,8 @@ const NARROW_LIMIT: u64 = i32::MAX as u64;
 const ERRATUM_PERIOD: u64 = 128;
 /// More events than pass between two register writes.
 const IMMINENT: u64 = 512;
+/// The counters that AMD's legacy MSRs reach.
+const AMD_LEGACY: u64 = 0b1111;
 
 /// The `RDPMC` index of `counter`.
 #[inline]
@@ -83,14 +85,28 @@ impl Cpu {
     /// use would lose its events in between, and undo the reload of an NMI that came then.
     pub(crate) fn counters_hold_values(&self, registers: &impl Registers) -> bool {
         const PATTERN: u64 = 0x2bad_cafe;
-        if bits(self.owned).any(|counter| self.has_been_used(registers, counter)) {
+        let seen = if self.identity.vendor == Vendor::Amd { AMD_LEGACY } else { self.owned };
+        if bits(seen).any(|counter| self.has_been_used(registers, counter)) {
             return true;
         }
-        let msr = self.counter_msr(self.owned.trailing_zeros());
+        let Some(counter) = bits(seen & self.owned).next() else {
+            // There is none to try, and only a hypervisor shows counters that are not there.
+            return !self.identity.virtualized;
+        };
+        let (_, msr) = self.probed_msrs(counter);
         registers.write_msr(msr, PATTERN);
         let held = registers.read_msr(msr) == PATTERN;
         registers.write_msr(msr, 0);
         held
+    }
+
+    /// The MSRs of a counter's event and count. With its PMU disabled, KVM may still show AMD's
+    /// PerfCtrCore and fault on those MSRs, but never on the legacy ones of the same counters.
+    fn probed_msrs(&self, counter: u32) -> (u32, u32) {
+        match self.identity.vendor {
+            Vendor::Amd => (msr::AMD_LEGACY_SELECT + counter, msr::AMD_LEGACY_COUNTER + counter),
+            _ => (self.select_msr + counter * self.stride, self.counter_msr(counter)),
+        }
     }
 
     /// A counter keeps its count when an NMI takes its event away, so the count is read last.
@@ -98,11 +114,12 @@ impl Cpu {
         // A register that is not there reads as all zeros or all ones.
         let read =
             |msr| Some(registers.read_msr(msr)).filter(|bits| *bits != u64::MAX).unwrap_or(0);
+        let (select_msr, counter_msr) = self.probed_msrs(counter);
         let event = match counter.checked_sub(FIRST_FIXED) {
             Some(fixed) => read(msr::FIXED_CTR_CTRL).wrapping_shr(4 * fixed) & 0xf,
-            None => read(self.select_msr + counter * self.stride),
+            None => read(select_msr),
         };
-        event != 0 || read(self.counter_msr(counter)) != 0
+        event != 0 || read(counter_msr) != 0
     }
 
     #[inline(always)]

@@ -61,16 +61,16 @@ impl Chip {
             _ => None,
         };
         let counters = || match (amd, self.family >= 0x15, self.version >= 6) {
-            (true, true, _) => {
-                nth(0xc001_0200, 2, general)
-                    .map(Msr::Select)
-                    .or(nth(0xc001_0201, 2, general).map(counter(0, false)))
-            }
-            (true, ..) => {
-                nth(0xc001_0000, 1, general)
-                    .map(Msr::Select)
-                    .or(nth(0xc001_0004, 1, general).map(counter(0, false)))
-            }
+            // Where the counters are hollow, a hypervisor keeps only the legacy MSRs.
+            (true, true, _) if msr >= 0xc001_0200 && !self.hollow => nth(0xc001_0200, 2, general)
+                .map(Msr::Select)
+                .or(nth(0xc001_0201, 2, general).map(counter(0, false))),
+            (true, ..) => nth(0xc001_0000, 1, general & 0xf).map(Msr::Select).or(nth(
+                0xc001_0004,
+                1,
+                general & 0xf,
+            )
+            .map(counter(0, false))),
             (_, _, true) => (nth(0x1901, 4, general).map(Msr::Select))
                 .or(nth(0x1900, 4, general).map(counter(0, false)))
                 .or(nth(0x1980, 4, self.fixed).map(counter(FIXED, false))),

@@ -97,3 +97,14 @@ fn an_nmi_at_any_access_of_a_probe_loses_no_sample_or_event() {
         }
     }
 }
+
+#[test]
+fn amds_counters_are_found_when_the_kernel_has_the_four_legacy_ones() {
+    for (hypervisor, in_use, found) in [(false, 0, true), (true, 1, true), (true, 0, false)] {
+        let chip = chips::Chip { hypervisor, ..chips::ZEN2 };
+        let rig = x86_with(chip, |driver| driver.reserve(0b1111));
+        rig.model.state.borrow_mut().selects[2] = in_use * 0x43_0076;
+        assert_eq!(rig.profiler.is_supported(0), found);
+        assert_eq!(rig.model.state.borrow().counters, [0; 48]);
+    }
+}
