@@ -2,7 +2,7 @@
 //! wrong number and no fault, so a rule here errs towards fewer counters.
 
 use crate::cpu::Cpu;
-use crate::identity::family;
+use crate::identity::{IntelCore, family};
 
 pub(crate) const ANY: u64 = u32::MAX as u64;
 
@@ -20,6 +20,25 @@ const INST_RETIRED: u64 = 0xc0;
 
 // AMD's.
 const RETIRED_SSE_AVX_FLOPS: u64 = 0x003;
+
+/// Whether another MSR says what the event counts. It would count whatever that was left at.
+pub(crate) fn needs_extra_msr(core: IntelCore, code: u64) -> bool {
+    use IntelCore::{GoldenCove, Nehalem, SandyBridge, Skylake, Small};
+    matches!(
+        (code & 0xffff, core),
+        // Offcore and snoop responses.
+        (0x01b7 | 0x01bb, Nehalem | SandyBridge | Skylake)
+            | (0x012a | 0x012b, GoldenCove)
+            | (0x01b7 | 0x02b7 | 0x0127 | 0x0227, Small)
+            // Loads above a latency.
+            | (0x100b, Nehalem)
+            | (0x01cd, SandyBridge | Skylake | GoldenCove)
+            | (0x05d0, Small)
+            // The front end.
+            | (0x01c6, Skylake | GoldenCove)
+            | (0x02c6 | 0x03c6 | 0x40ad | 0x04c2, GoldenCove)
+    )
+}
 
 impl Cpu {
     /// After the `Counter` field of Intel's event tables, without the events that need PEBS.

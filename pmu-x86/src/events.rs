@@ -3,7 +3,7 @@
 use perfmon_core::driver::Encoding;
 use perfmon_core::{Error, Event, EventConfig, EventId, Flags};
 
-use crate::constraints::ANY;
+use crate::constraints::{ANY, needs_extra_msr};
 use crate::cpu::Cpu;
 use crate::cpuid::has;
 use crate::identity::{AmdCore, Identity, Vendor, ZhaoxinCore, family};
@@ -186,6 +186,9 @@ impl Cpu {
 
     fn encode_intel(&self, event: Event) -> Result<Encoding, &'static str> {
         if let Event::Raw(code) = event {
+            if needs_extra_msr(self.identity.intel_core(), code) {
+                return Err("it needs an extra MSR, which the driver does not set up");
+            }
             return Ok(Encoding::new(checked(code, select::RAW)?, self.intel_counters(code)));
         }
         let named = Named::of(event)?;

@@ -43,6 +43,19 @@ pub(crate) enum AmdCore {
     Zen4OrLater,
 }
 
+/// Each lasts until the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum IntelCore {
+    /// With the first Atoms, and other vendors' cores.
+    BeforeNehalem,
+    Nehalem,
+    SandyBridge,
+    Skylake,
+    GoldenCove,
+    /// Atom from Silvermont on, efficiency cores and Xeon Phi.
+    Small,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ZhaoxinCore {
     ZxC,
@@ -126,6 +139,26 @@ impl Identity {
 
     pub fn is_xeon_phi(&self) -> bool {
         matches!(self.intel_model(), intel::KNIGHTS_LANDING | intel::KNIGHTS_MILL)
+    }
+
+    /// It goes by the model, because a hypervisor hides the PMU's version and the core's type.
+    pub fn intel_core(&self) -> IntelCore {
+        use intel::*;
+        match self.intel_model() {
+            _ if self.vendor != Vendor::Intel => IntelCore::BeforeNehalem,
+            _ if self.efficiency_core || self.is_xeon_phi() => IntelCore::Small,
+            _ if self.is_nehalem() || self.is_westmere() => IntelCore::Nehalem,
+            _ if self.is_sandy_bridge() || self.is_ivy_to_broadwell() => IntelCore::SandyBridge,
+            PENTIUM_PRO..=CEDARVIEW => IntelCore::BeforeNehalem,
+            BAY_TRAIL | MERRIFIELD | AVOTON | MOOREFIELD | CHERRY_TRAIL | LIGHTNING_MOUNTAIN
+            | APOLLO_LAKE | DENVERTON | GEMINI_LAKE | SNOW_RIDGE | ELKHART_LAKE | JASPER_LAKE
+            | ALDER_LAKE_N | SIERRA_FOREST | GRAND_RIDGE | CLEARWATER_FOREST => IntelCore::Small,
+            SKYLAKE_MOBILE | SKYLAKE | SKYLAKE_SERVER | KABY_LAKE_MOBILE | KABY_LAKE
+            | COMET_LAKE | COMET_LAKE_MOBILE | CANNON_LAKE | ICE_LAKE_SERVER | ICE_LAKE_DE
+            | ICE_LAKE | ICE_LAKE_MOBILE | TIGER_LAKE_MOBILE | TIGER_LAKE | ROCKET_LAKE
+            | LAKEFIELD => IntelCore::Skylake,
+            _ => IntelCore::GoldenCove,
+        }
     }
 
     pub fn amd_core(&self) -> AmdCore {

@@ -37,6 +37,7 @@ pub const KABY_LAKE: u32 = 0x9e;
 pub const COMET_LAKE: u32 = 0xa5;
 pub const COMET_LAKE_MOBILE: u32 = 0xa6;
 
+pub const CANNON_LAKE: u32 = 0x66;
 pub const ICE_LAKE_SERVER: u32 = 0x6a;
 pub const ICE_LAKE_DE: u32 = 0x6c;
 pub const ICE_LAKE: u32 = 0x7d;

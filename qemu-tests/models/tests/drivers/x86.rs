@@ -224,6 +224,32 @@ fn two_raw_intel_events_tied_to_one_counter_are_refused() {
 }
 
 #[test]
+fn a_raw_intel_event_that_needs_an_extra_msr_is_refused_on_the_cores_where_it_does() {
+    let guest = |model| Chip { model, version: 2, lbr: Lbr::None, hypervisor: true, ..SKYLAKE };
+    let (sapphire_rapids, sierra_forest) = (guest(0x8f), guest(0xaf));
+    let golden_cove = [0x012a, 0x012b, 0x01cd, 0x01c6, 0x02c6, 0x03c6, 0x40ad, 0x04c2];
+    let cases: [(Chip, &[u64], &[u64]); 10] = [
+        (CORE2, &[], &[0x01c6, 0x02c6, 0x04c2]),
+        (NEHALEM, &[0x01b7, 0x100b], &[0x0127, 0x04c2]),
+        (HASWELL, &[0x01b7, 0x01bb, 0x01cd], &[0x02cd]),
+        (SKYLAKE, &[0x01b7, 0x01bb, 0x01cd, 0x01c6, 0x100_01c6], &[0x04c2]),
+        (GOLDEN_COVE, &golden_cove, &[0x02c2, 0x02cd]),
+        (sapphire_rapids, &golden_cove, &[0x02b7]),
+        (GOLDMONT, &[0x01b7, 0x02b7], &[0x01cd]),
+        (GRACEMONT, &[0x01b7, 0x02b7, 0x05d0], &[0x01cd]),
+        (sierra_forest, &[0x02b7, 0x0127, 0x0227], &[0x02c6]),
+        (ZEN4, &[], &[0x01b7, 0x01cd]),
+    ];
+    for (chip, refused, counted) in cases {
+        for code in refused {
+            let refusal = x86(chip).refusal(Event::Raw(*code), 0, Flags::empty());
+            assert!(refusal.contains("an extra MSR"), "{code:#x}: {refusal}");
+        }
+        counted.iter().for_each(|code| assert_eq!(select_of(chip, Event::Raw(*code)).1, *code));
+    }
+}
+
+#[test]
 fn amd_events_get_their_generations_codes_and_counters() {
     assert_eq!(select_of(ZEN4, Event::Named("unhalted_reference_cycles")), (5, 0x1_0000_0120));
     assert_eq!(select_of(ZEN2, perfmon_pmu_x86::raw(0x18e, 0x1f).event()), (5, 0x1_0000_1f8e));
