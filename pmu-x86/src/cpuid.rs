@@ -49,6 +49,7 @@ pub(crate) struct Feature {
 impl Feature {
     pub const PERF_CAPABILITIES: Self = Self::new(leaf::SIGNATURE, Bit::Ecx(15));
     pub const HYPERVISOR: Self = Self::new(leaf::SIGNATURE, Bit::Ecx(31));
+    pub const RTM_ALWAYS_ABORT: Self = Self::new(leaf::EXTENDED_FEATURES, Bit::Edx(11));
     pub const TSX_FORCE_ABORT: Self = Self::new(leaf::EXTENDED_FEATURES, Bit::Edx(13));
     pub const HYBRID: Self = Self::new(leaf::EXTENDED_FEATURES, Bit::Edx(15));
     pub const ARCH_LBR: Self = Self::new(leaf::EXTENDED_FEATURES, Bit::Edx(19));

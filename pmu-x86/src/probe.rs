@@ -11,7 +11,7 @@ use crate::registers::{FIRST_FIXED, Registers, msr};
 
 /// The fixed control has four bits for each.
 const MAX_FIXED: u32 = 16;
-/// The counter that the microcode's TSX workaround corrupts.
+/// The counter that the microcode's TSX workaround corrupts, unless no transaction ever runs.
 const TSX_COUNTER: u32 = 3;
 /// In `APIC_BASE`.
 const X2APIC_ENABLED: u64 = 1 << 10;
@@ -40,8 +40,9 @@ impl Cpu {
         let present =
             u64::from(self.fixed.present) << FIRST_FIXED | u64::from(self.general.present);
         let drivable = if self.status_msr == 0 { (1 << MAX_UNGROUPED) - 1 } else { u64::MAX };
-        let corrupted =
-            identity.vendor == Vendor::Intel && Feature::TSX_FORCE_ABORT.is_present(registers);
+        let corrupted = identity.vendor == Vendor::Intel
+            && Feature::TSX_FORCE_ABORT.is_present(registers)
+            && !Feature::RTM_ALWAYS_ABORT.is_present(registers);
         self.owned = present & drivable & !reserved & !(u64::from(corrupted) << TSX_COUNTER);
         self.shared = present & reserved != 0;
         if self.owned == 0 {

@@ -250,6 +250,14 @@ fn a_raw_intel_event_that_needs_an_extra_msr_is_refused_on_the_cores_where_it_do
 }
 
 #[test]
+fn counter_3_is_given_up_only_while_a_transaction_can_corrupt_it() {
+    const FORCE_ABORT: (u32, [u32; 4]) = (7, [0, 0, 0, 1 << 13]);
+    const ALWAYS_ABORT: (u32, [u32; 4]) = (7, [0, 0, 0, 1 << 13 | 1 << 11]);
+    let counter = |leaves| select_of(Chip { leaves, ..SKYLAKE }, Event::Branches).0;
+    assert_eq!([counter(&[]), counter(&[FORCE_ABORT]), counter(&[ALWAYS_ABORT])], [3, 2, 3]);
+}
+
+#[test]
 fn amd_events_get_their_generations_codes_and_counters() {
     assert_eq!(select_of(ZEN4, Event::Named("unhalted_reference_cycles")), (5, 0x1_0000_0120));
     assert_eq!(select_of(ZEN2, perfmon_pmu_x86::raw(0x18e, 0x1f).event()), (5, 0x1_0000_1f8e));
