@@ -82,16 +82,33 @@ impl Cpu {
     }
 
     pub(crate) fn amd_counters(&self, code: u64) -> Result<u64, &'static str> {
-        Ok(match (self.identity.family, code & 0xff | code >> 24 & 0xf00) {
+        match (self.identity.family, code & 0xff | code >> 24 & 0xf00) {
             (family::ZEN_1_AND_2.., RETIRED_SSE_AVX_FLOPS) => {
-                return Err("it needs two merged counters, which the driver does not set up");
+                Err("it needs two merged counters, which the driver does not set up")
             }
-            (family::BULLDOZER, _) if self.general.present.count_ones() < 6 => ANY,
-            // Those of the floating-point unit, and then those of retirement.
-            (family::BULLDOZER, 0x000..=0x01f) => 0b11_1000,
-            (family::BULLDOZER, 0x0c0..=0x0cf) => ANY,
-            (family::BULLDOZER, _) => 0b111,
-            _ => ANY,
-        })
+            (family::BULLDOZER, event) if self.general.present.count_ones() >= 6 => {
+                bulldozer_counters(event, (code >> 8) as u8)
+            }
+            _ => Ok(ANY),
+        }
     }
+}
+
+fn bulldozer_counters(event: u64, unit_mask: u8) -> Result<u64, &'static str> {
+    let several_units = unit_mask.count_ones() > 1;
+    Ok(match event {
+        _ if event & 0xff >= 0xe0 => return Err("only the northbridge's counters count it"),
+        0x031 if several_units => return Err("it takes one bit of its unit mask at a time"),
+        // The floating-point unit's events.
+        0x000 if unit_mask & 0x0f != 0 && unit_mask & 0xf0 != 0 => 1 << 3,
+        0x004 if several_units => 1 << 3,
+        RETIRED_SSE_AVX_FLOPS | 0x00b | 0x00d => 1 << 3,
+        0x000..=0x01f | 0x1c0 => 0b11_1000,
+        // Those of the load-store unit, of fetching and decoding, and of retirement.
+        0x02d => 1 << 3,
+        0x02e => 1 << 3 | 1 << 0,
+        0x08f | 0x187 | 0x188 => 1 << 0,
+        0x0c0..=0x0cf => ANY,
+        _ => 0b111,
+    })
 }

@@ -258,6 +258,35 @@ fn counter_3_is_given_up_only_while_a_transaction_can_corrupt_it() {
 }
 
 #[test]
+fn family_15h_events_get_only_counters_that_can_count_them() {
+    for (number, unit_mask, able) in [
+        (0x000, 0x0f, 0b11_1000),
+        (0x000, 0x11, 0b00_1000),
+        (0x003, 0xff, 0b00_1000),
+        (0x004, 0x02, 0b11_1000),
+        (0x004, 0x03, 0b00_1000),
+        (0x00b, 0x00, 0b00_1000),
+        (0x00d, 0x00, 0b00_1000),
+        (0x02d, 0x00, 0b00_1000),
+        (0x02e, 0x00, 0b00_1001),
+        (0x031, 0x01, 0b00_0111),
+        (0x031, 0x03, 0),
+        (0x08f, 0x00, 0b00_0001),
+        (0x0c1, 0x00, 0b11_1111),
+        (0x0e0, 0x01, 0),
+        (0x187, 0x00, 0b00_0001),
+        (0x188, 0x00, 0b00_0001),
+        (0x1c0, 0x01, 0b11_1000),
+        (0x4e1, 0x01, 0),
+    ] {
+        let config = config(&[(perfmon_pmu_x86::raw(number, unit_mask).event(), 0, Flags::OS)]);
+        let starts = |bit: &u64| x86_with(BULLDOZER, |pmu| pmu.reserve(!bit)).try_start(&config);
+        let found: u64 = (0..6).map(|counter| 1 << counter).filter(|bit| starts(bit).is_ok()).sum();
+        assert_eq!(found, able, "event {number:#05x}, unit mask {unit_mask:#04x}");
+    }
+}
+
+#[test]
 fn amd_events_get_their_generations_codes_and_counters() {
     assert_eq!(select_of(ZEN4, Event::Named("unhalted_reference_cycles")), (5, 0x1_0000_0120));
     assert_eq!(select_of(ZEN2, perfmon_pmu_x86::raw(0x18e, 0x1f).event()), (5, 0x1_0000_1f8e));
