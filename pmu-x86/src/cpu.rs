@@ -72,6 +72,8 @@ pub struct Cpu {
     /// How many NMIs may still come for overflows that have been served, and since when.
     pub(crate) late_nmis: u32,
     pub(crate) late_since: u64,
+    /// Until when one more may come, if the NMI that last found an overflow was not ours.
+    pub(crate) doubtful_until: u64,
 }
 
 impl Cpu {
@@ -104,5 +106,6 @@ impl Cpu {
         paused_counts: None,
         late_nmis: 0,
         late_since: 0,
+        doubtful_until: 0,
     };
 }

@@ -13,6 +13,9 @@ use crate::registers::{Hardware, Registers, debugctl, lvt, msr, select, update_m
 
 /// For how long a late NMI is expected, in ticks: about 100 ms, as in Linux.
 const LATE_WINDOW: u64 = 1 << 28;
+/// For how long one is claimed that is only possible: about 100 µs, or twice the latency that Linux
+/// waits out. It is short because it follows every sample, and would swallow the kernel's own NMIs.
+const DOUBTFUL_WINDOW: u64 = 1 << 18;
 
 /// A token holds the planned counters in its low 48 bits, and these above them.
 mod token {
@@ -233,9 +236,13 @@ impl<R: Registers> Pmu for X86<R> {
             let flags = core::mem::take(&mut cpu.to_clear);
             cpu.clear_status(&self.registers, flags);
         }
-        // On AMD each overflow sends an NMI of its own, even if this one serves it.
-        if overflowed & overflowed.wrapping_sub(1) != 0 && cpu.identity.vendor == Vendor::Amd {
-            self.expect_late(cpu, overflowed.count_ones() - 1);
+        // On AMD each overflow sends an NMI of its own, even if this one serves it. It is slow to
+        // come, so this one may even be another source's.
+        if cpu.identity.vendor == Vendor::Amd && overflowed != 0 {
+            cpu.doubtful_until = self.now().wrapping_add(DOUBTFUL_WINDOW);
+            if overflowed & overflowed.wrapping_sub(1) != 0 {
+                self.expect_late(cpu, overflowed.count_ones() - 1);
+            }
         }
         overflowed
     }
@@ -262,6 +269,7 @@ impl<R: Registers> Pmu for X86<R> {
     fn is_late(&self, cpu: &mut Cpu) -> bool {
         let late = cpu.late_nmis != 0 && self.now().wrapping_sub(cpu.late_since) < LATE_WINDOW;
         cpu.late_nmis = if late { cpu.late_nmis - 1 } else { 0 };
+        let late = late || self.now() < core::mem::take(&mut cpu.doubtful_until);
         if late && cpu.shared {
             cpu.route(&self.registers, lvt::NMI);
         }

@@ -299,14 +299,16 @@ fn an_interrupt_that_is_not_ours_is_not_claimed() {
     on_every_pmu!(|rig| {
         assert!(!rig.interrupt());
         rig.start(&config(&[
-            (Event::Instructions, 1000, Flags::PC),
+            (Event::Instructions, 6_000_000, Flags::PC),
             (Event::Cycles, 0, Flags::empty()),
         ]));
+        // On AMD, one that comes just after a sample may be that sample's own.
+        rig.run(1, 300_000);
         for _ in 0..20 {
-            rig.run(1, 100);
+            rig.run(2, 300_000);
             assert!(!rig.interrupt());
         }
-        assert_eq!((rig.finish(0).weights, rig.finish(1).weights), (vec![1000; 2], vec![]));
+        assert_eq!((rig.finish(0).weights, rig.finish(1).weights), (vec![6_000_000; 2], vec![]));
         assert!(!rig.interrupt());
     });
 }

@@ -158,6 +158,7 @@ fn a_late_amd_nmi_is_claimed_once_and_not_for_ever() {
         ]));
         rig.run(1, 1000);
         assert_eq!(*rig.claims.borrow(), [true, true]);
+        rig.model.state.borrow_mut().clock += 300_000;
         assert!(!rig.interrupt());
 
         // Here the two NMIs merge into one, and a foreign one comes much later.
@@ -167,6 +168,20 @@ fn a_late_amd_nmi_is_claimed_once_and_not_for_ever() {
         rig.model.state.borrow_mut().clock += 1_000_000_000;
         assert!(!rig.interrupt());
         assert_eq!((rig.finish(0).weights.len(), rig.finish(1).weights.len()), (2, 2));
+    }
+}
+
+#[test]
+fn an_amd_nmi_whose_overflow_a_foreign_one_has_served_is_claimed() {
+    for chip in [K10, ZEN2, ZEN4] {
+        let rig = x86(chip);
+        rig.start(&instructions(1000));
+        rig.model.retire(1000, false);
+        rig.interrupt();
+        rig.take_interrupts();
+        rig.interrupt();
+        assert_eq!(*rig.claims.borrow(), [true, true, false]);
+        assert_eq!(rig.finish(0).weights, [1000]);
     }
 }
 
