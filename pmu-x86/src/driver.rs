@@ -228,8 +228,9 @@ impl<R: Registers> Pmu for X86<R> {
         if cpu.branches.recording && cpu.branches.stop_by_hand {
             cpu.branches.switch(&self.registers, false);
         }
-        self.unmask_if(cpu, Unmask::OnEntry);
         cpu.pause(&self.registers);
+        // Not before the pause, or another counter could send an NMI for what this one serves.
+        self.unmask_if(cpu, Unmask::OnEntry);
         let overflowed = cpu.overflows(&self.registers);
         if cpu.clears_when_enabled {
             // Before the reload, so that the moment of counting cannot overflow anything.

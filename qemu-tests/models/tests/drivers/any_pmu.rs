@@ -107,17 +107,20 @@ fn simultaneous_overflows_are_each_served_once() {
 
 #[test]
 fn an_overflow_on_the_way_into_the_handler_is_served_too() {
-    on_every_pmu!(|rig| {
-        rig.start(&config(&[
-            (Event::Instructions, 1000, Flags::PC),
-            (Event::Cycles, 2002, Flags::PC),
-        ]));
-        rig.disturb(1);
-        rig.run(40, 100);
-        let cycles = rig.finish(1);
-        assert_eq!(cycles.weights, vec![2002; (cycles.total / 2002) as usize]);
-        assert_eq!(rig.finish(0).weights, [1000; 4]);
-    });
+    for rate in [2002, 2004] {
+        on_every_pmu!(|rig| {
+            rig.start(&config(&[
+                (Event::Instructions, 1000, Flags::PC),
+                (Event::Cycles, rate, Flags::PC),
+            ]));
+            rig.disturb(1);
+            rig.run(40, 100);
+            let (cycles, rate) = (rig.finish(1), u64::from(rate));
+            assert_eq!(cycles.weights, vec![rate; (cycles.total / rate) as usize]);
+            assert_eq!(rig.finish(0).weights, [1000; 4]);
+            rig.assert_every_interrupt_was_claimed();
+        });
+    }
 }
 
 #[test]
