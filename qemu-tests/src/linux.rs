@@ -10,7 +10,8 @@ use anyhow::{Context, Result, ensure};
 use crate::arch::Arch;
 use crate::build::ARM_LINUX;
 use crate::command::{DEADLINE, ending, output_within, text};
-use crate::setup::{self, Tool, announce_and_run};
+use crate::debian::{self, Origin};
+use crate::setup::{self, Tool};
 use crate::{elf, root, target};
 
 const PACKAGES: [&str; 3] = ["linux-image-cloud-arm64", "busybox-static", "linux-perf"];
@@ -40,47 +41,7 @@ pub fn prepare() -> Result<()> {
     setup::guests(&[Arch::Aarch64])?;
     setup::rust_targets(&[ARM_LINUX])?;
     setup::tools(&[Tool("cpio", &["cpio"]), Tool("readelf", &["binutils"])])?;
-    if unpacked().is_dir() {
-        return Ok(());
-    }
-    which::which("apt-get")
-        .context("the Linux guest is built from Debian's packages, which takes apt-get")?;
-    fs::create_dir_all(target().join("linux-guest"))?;
-    let work = tempfile::tempdir_in(target().join("linux-guest"))?;
-    let folder = work.path();
-    for name in ["lists/partial", "cache/archives/partial", "root"] {
-        fs::create_dir_all(folder.join(name))?;
-    }
-    fs::write(folder.join("status"), "")?;
-    let apt = || {
-        let mut apt = Command::new("apt-get");
-        apt.args([
-            "-qq",
-            "-oAPT::Architecture=arm64",
-            "-oAPT::Architectures=arm64",
-            "-oAPT::Sandbox::User=root",
-            "-oDebug::NoLocking=1",
-        ]);
-        for (setting, name) in
-            [("State::Lists", "lists"), ("State::status", "status"), ("Cache", "cache")]
-        {
-            apt.arg(format!("-oDir::{setting}={}", folder.join(name).display()));
-        }
-        apt
-    };
-    announce_and_run(apt().arg("update"))?;
-    announce_and_run(
-        apt()
-            .args(["install", "--yes", "--download-only", "--no-install-recommends"])
-            .args(PACKAGES),
-    )?;
-    for entry in folder.join("cache/archives").read_dir()? {
-        let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "deb") {
-            text(Command::new("dpkg-deb").arg("-x").arg(path).arg(folder.join("root")))?;
-        }
-    }
-    Ok(fs::rename(folder.join("root"), unpacked())?)
+    debian::unpack(Origin::Foreign { architecture: "arm64" }, &PACKAGES, &unpacked())
 }
 
 /// Compiles one of `programs/` for the guest.

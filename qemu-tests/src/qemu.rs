@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
 pub use crate::arch::Arch;
-use crate::build;
 use crate::command::{ending, output_within, spelled};
 use crate::report::Report;
+use crate::{build, qemu10};
 
 pub const DEADLINE: Duration = Duration::from_secs(180);
 
@@ -35,6 +35,7 @@ pub struct Machine {
     clock: Clock,
     options: String,
     memory_mib: usize,
+    on_qemu_10: bool,
 }
 
 impl Machine {
@@ -59,7 +60,13 @@ impl Machine {
             clock: Clock::Instructions,
             options: options.into(),
             memory_mib: 128,
+            on_qemu_10: qemu10::is_default_for(arch),
         }
+    }
+
+    /// Another machine than the usual one, such as `raspi3b`.
+    pub fn machine(self, name: &str) -> Self {
+        Self { board: name.into(), ..self }
     }
 
     /// Adds a property of the machine, such as `gic-version=3`.
@@ -83,9 +90,17 @@ impl Machine {
         Self { clock, ..self }
     }
 
+    /// Runs on QEMU 10, which only the full tests have, in place of the machine's own.
+    pub fn on_qemu_10(self) -> Self {
+        Self { on_qemu_10: true, ..self }
+    }
+
     /// QEMU, with the console on `serial`.
     pub fn command_with_serial(&self, serial: &str) -> Command {
-        let mut qemu = Command::new(self.arch.emulator());
+        let mut qemu = match self.on_qemu_10 {
+            true => qemu10::command(self.arch),
+            false => Command::new(self.arch.emulator()),
+        };
         qemu.args([
             "-M",
             &self.board,

@@ -53,6 +53,7 @@ fn install_for_all_tests() -> Result<()> {
     setup::c_compilers()?;
     perfmon_qemu_tests::kvm::prepare()?;
     perfmon_qemu_tests::linux::prepare()?;
+    perfmon_qemu_tests::qemu10::prepare()?;
     perfmon_qemu_tests::readers::prepare()?;
     setup::rust_targets(&[RISCV])?;
     setup::tools(&[Tool("qemu-system-riscv32", &["qemu-system-misc"])])

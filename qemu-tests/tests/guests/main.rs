@@ -17,6 +17,7 @@ mod masked_riscv;
 mod masked_x86;
 mod portable;
 mod processes;
+mod qemu10;
 mod releases;
 mod stack_use;
 mod x86;

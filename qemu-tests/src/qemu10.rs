@@ -1,0 +1,60 @@
+//! QEMU 10 and OpenSBI from Debian's backports, unpacked beside the machine's own QEMU.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::arch::Arch;
+use crate::command::text;
+use crate::debian::{self, Origin};
+use crate::target;
+
+const PACKAGES: [&str; 8] = [
+    "qemu-system-arm",
+    "qemu-system-riscv",
+    "qemu-system-x86",
+    "qemu-system-common",
+    "qemu-system-data",
+    "opensbi",
+    "seabios",
+    // The minus keeps apt from downloading 40 MB to upgrade it along with the rest.
+    "qemu-system-misc-",
+];
+
+/// Names an architecture whose guests all run on QEMU 10.
+const VARIABLE: &str = "PERFMON_QEMU_10";
+
+fn unpacked() -> PathBuf {
+    target().join("tools/qemu-10")
+}
+
+/// Fetches it, with the libraries that this machine lacks.
+pub fn prepare() -> Result<()> {
+    debian::unpack(Origin::Backports { release: "bookworm" }, &PACKAGES, &unpacked())?;
+    for arch in [Arch::Aarch64, Arch::Riscv64, Arch::X86_64] {
+        let version = text(command(arch).arg("--version"))?;
+        ensure!(version.contains("version 10."), "this is not QEMU 10: {version}");
+    }
+    Ok(())
+}
+
+/// The emulator, with no machine chosen yet.
+pub fn command(arch: Arch) -> Command {
+    let libraries = unpacked().join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
+    let mut qemu = Command::new(unpacked().join("usr/bin").join(arch.emulator()));
+    qemu.env("QEMU_MODULE_DIR", libraries.join("qemu")).env("LD_LIBRARY_PATH", libraries);
+    for firmware in ["usr/share/qemu", "usr/share/seabios"] {
+        qemu.arg("-L").arg(unpacked().join(firmware));
+    }
+    qemu
+}
+
+/// OpenSBI for 64-bit RISC-V, to pass as `-bios`.
+pub fn opensbi() -> PathBuf {
+    unpacked().join("usr/lib/riscv64-linux-gnu/opensbi/generic/fw_dynamic.bin")
+}
+
+pub(crate) fn is_default_for(arch: Arch) -> bool {
+    std::env::var_os(VARIABLE).is_some_and(|name| name == arch.name())
+}
