@@ -108,18 +108,20 @@ impl Cpu {
         if code == CHAIN {
             return Err("counters need no chaining: every total has 64 bits");
         }
-        if flags.contains(Flags::LAST_BRANCH) && self.branch_depth == 0 {
+        let branches = flags.contains(Flags::LAST_BRANCH);
+        if branches && self.branch_depth == 0 {
             return Err("this CPU has no BRBE, or the driver is not allowed to use it");
         }
         let cycle_counter = 1 << CYCLE_COUNTER;
-        let counters = match (cycles, self.has_event(code)) {
+        let on_event_counter = self.event_counters != 0 && self.has_event(code);
+        // The cycle counter's overflow does not freeze the branch records.
+        let counters = match (cycles && !branches, on_event_counter) {
             (true, true) => u64::MAX,
             (true, false) => cycle_counter,
-            (false, _) if self.event_counters == 0 => {
-                return Err("this PMU counts only cycles");
-            }
             (false, true) => !cycle_counter,
-            (false, false) => return Err("this CPU does not implement the event"),
+            _ if cycles => return Err("last branches need an event counter that counts cycles"),
+            _ if self.event_counters == 0 => return Err("this PMU counts only cycles"),
+            _ => return Err("this CPU does not implement the event"),
         };
         let mut encoding =
             Encoding::new(code | self.filter(flags), counters & u64::from(self.owned));

@@ -26,7 +26,8 @@
 //!
 //! An ordinary IRQ cannot sample code that masks IRQs. `Gic` routes the interrupt so that it can.
 //!
-//! [`Event::Cycles`](perfmon_core::Event::Cycles) uses the cycle counter unless that is reserved.
+//! [`Event::Cycles`](perfmon_core::Event::Cycles) uses the cycle counter, unless that is reserved or
+//! the samples have last branches, which only an event counter's overflow freezes.
 //! At EL2, [`Flags::USER`](perfmon_core::Flags::USER) covers EL1 and EL0. Samples are dated by the
 //! generic timer's virtual count.
 

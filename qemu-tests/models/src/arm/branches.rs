@@ -7,11 +7,13 @@ const PAUSED: u64 = 1 << 7;
 const FREEZE: u64 = 1 << 8;
 
 impl ArmModel {
-    /// Recording pauses for as long as an overflow is flagged, by the control of its counter.
+    /// Recording pauses for as long as an overflow is flagged, by the control of its counter. That
+    /// of the cycle counter does not pause it.
     pub(super) fn freeze_branches(&self, state: &mut State) {
-        let upper = u64::MAX << (state.effective.mdcr & 0x1f) & !(1 << super::CYCLES);
+        let upper = u64::MAX << (state.effective.mdcr & 0x1f) & crate::mask(31);
+        let overflowed = state.overflowed & !(1 << super::CYCLES);
         let frozen =
-            |control: u64, counters: u64| control & FREEZE != 0 && state.overflowed & counters != 0;
+            |control: u64, counters: u64| control & FREEZE != 0 && overflowed & counters != 0;
         if frozen(state.effective.brbcr_el1, !upper) || frozen(state.effective.brbcr_el2, upper) {
             state.effective.brbfcr |= PAUSED;
             state.written.brbfcr |= PAUSED;

@@ -183,6 +183,35 @@ fn brbes_half_valid_records_are_dropped_and_long_times_saturate() {
 }
 
 #[test]
+fn brbe_freezes_when_cycles_overflow() {
+    use perfmon_models::arm::{BRBE, EL2, EL2_HOST};
+    for core in [BRBE, EL2, EL2_HOST] {
+        for event in [Event::Cycles, Event::Named("cycle_counter"), Event::Named("cpu_cycles")] {
+            let rig = rig::arm(core);
+            rig.start(&config(&[(event, 1000, Flags::PC | Flags::LAST_BRANCH)]));
+            let taken = rig.branch(KERNEL, false);
+            rig.model.retire(500, false);
+            // On the way from the vector to the driver.
+            rig.branch(0xbad, false);
+            rig.take_interrupts();
+            assert_eq!(ends(&rig.finish(0).branches[0]), newest(&[taken], 1));
+        }
+    }
+}
+
+#[test]
+fn brbe_is_refused_where_only_the_cycle_counter_is_free() {
+    use perfmon_models::arm::{BRBE, Core};
+    let flags = Flags::PC | Flags::LAST_BRANCH;
+    for core in [Core { counters: 0, ..BRBE }, Core { events: [0, 0], ..BRBE }] {
+        let refusal = rig::arm(core).refusal(Event::Cycles, 1000, flags);
+        assert!(refusal.contains("last branches need an event counter"), "{refusal}");
+    }
+    let refusal = rig::arm_reserving(BRBE, u32::MAX >> 1).refusal(Event::Cycles, 1000, flags);
+    assert!(refusal.contains("is reserved"), "{refusal}");
+}
+
+#[test]
 fn the_newer_formats_all_filter_by_privilege() {
     for chip in [chips::NEHALEM, chips::SKYLAKE, chips::GOLDEN_COVE, chips::ZEN4] {
         assert_eq!(start(rig::x86(chip), Flags::USER, 4), Some(4));
