@@ -160,6 +160,11 @@ impl<R: Registers> Pmu for Arm<R> {
         self.registers.read(Register::Counter(counter))
     }
 
+    #[inline(always)]
+    fn synchronize(&self) {
+        self.registers.isb();
+    }
+
     #[inline]
     fn pause(&self, cpu: &mut Cpu) {
         // Not PMCR.E, which would stop the reserved counters too.

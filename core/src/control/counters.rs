@@ -56,6 +56,7 @@ impl<P: Pmu, const N: usize> Counters<P, N> {
     /// The totals since the start, in the order of the events.
     #[inline(always)]
     pub fn read(&mut self) -> [u64; N] {
+        self.pmu.synchronize();
         // Not `map`, which is not always inlined.
         let mut totals = [0; N];
         for (index, counter) in self.counters.iter_mut().enumerate() {

@@ -32,6 +32,7 @@ impl<P: Pmu> Session<P> {
     #[inline(never)]
     pub(super) fn write_turn(&mut self, pmu: &P, ring: Ring<'_>, next: Option<u64>) {
         if self.running {
+            pmu.synchronize();
             let time = pmu.now();
             // With no room the counts are dropped, because the next task must not get them.
             let mut out = self.writer.reserve(ring, self.switch_words(), time);

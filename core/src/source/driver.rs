@@ -57,6 +57,7 @@ pub struct Plan {
 /// | At the start | [`program`] and [`load`] for each counter, then [`resume`] | [`begin`] before them |
 /// | In an interrupt | [`enter`], then [`read`] and [`load`] for each overflow | [`leave`] after them, [`is_late`] |
 /// | At the stop | [`pause`], then [`release`] for each counter | [`end`] after them |
+/// | Before it reads counters that run | | [`synchronize`] |
 /// | For the time | [`now`] | [`ticks_per_second`] |
 /// | In an interrupt that lands inside another call | | [`token`], [`hold`], [`unhold`] |
 /// | For last branches | | [`branches`], [`forget_branches`] |
@@ -84,6 +85,7 @@ pub struct Plan {
 /// [`pause`]: Self::pause
 /// [`release`]: Self::release
 /// [`end`]: Self::end
+/// [`synchronize`]: Self::synchronize
 /// [`now`]: Self::now
 /// [`ticks_per_second`]: Self::ticks_per_second
 /// [`token`]: Self::token
@@ -172,6 +174,9 @@ pub trait Pmu {
 
     /// The counter's value. Bits above its width are ignored.
     fn read(&self, cpu: &Self::Cpu, counter: u32) -> u64;
+
+    /// Keeps the next [`read`](Self::read) of a running counter from overtaking earlier code.
+    fn synchronize(&self) {}
 
     /// Ends an interrupt: resumes, ready for the next one.
     fn leave(&self, cpu: &mut Self::Cpu) {

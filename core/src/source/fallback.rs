@@ -110,6 +110,11 @@ impl<P: Pmu> Pmu for OrTimer<P> {
         }
     }
 
+    #[inline(always)]
+    fn synchronize(&self) {
+        self.pmu.synchronize();
+    }
+
     fn interrupts_masked(&self) -> bool {
         self.pmu.interrupts_masked()
     }

@@ -1,7 +1,8 @@
 //! Arm's PMUv3 and BRBE.
 //!
 //! It is as awkward as the architecture allows: a write to a control takes effect only at the next
-//! ISB or exception return, while enabling a counter and writing its value take effect at once.
+//! ISB or exception return, while enabling a counter and writing its value take effect at once. A
+//! counter is read as early as it may be, so the read misses all events since the last of those.
 
 mod branches;
 
@@ -61,6 +62,8 @@ pub struct State {
     pub written: Controls,
     pub effective: Controls,
     pub counters: [u64; 32],
+    /// What a read of each counter gives.
+    readings: [u64; 32],
     pub overflowed: u64,
     /// Flags that no write clears.
     pub stuck: u64,
@@ -87,6 +90,7 @@ impl ArmModel {
             written: controls,
             effective: controls,
             counters: [0; 32],
+            readings: [0; 32],
             overflowed: 0,
             stuck: 0,
             records: [[0; 3]; 64],
@@ -148,7 +152,7 @@ impl ArmModel {
 
     fn synchronise(&self) {
         let state = &mut *self.state.borrow_mut();
-        state.effective = state.written;
+        (state.effective, state.readings) = (state.written, state.counters);
     }
 }
 
@@ -244,7 +248,7 @@ impl Registers for &ArmModel {
             Register::PmcntenSet | Register::PmcntenClr => state.written.enabled,
             Register::PmintenSet | Register::PmintenClr => state.written.interrupts,
             Register::PmovsClr => state.overflowed | state.stuck,
-            Register::Counter(index) => state.counters[index as usize],
+            Register::Counter(index) => state.readings[index as usize],
             Register::Type(index) => state.written.types[index as usize],
             Register::Brbidr0 => 5 << 12 | core.branch_records as u64,
             other => panic!("the real backend cannot read {other:?}"),
@@ -277,6 +281,7 @@ impl Registers for &ArmModel {
             Register::Counter(index) => {
                 let wide = index as usize == CYCLES || self.core.version >= 6;
                 state.counters[index as usize] = if wide { value } else { value & mask(32) };
+                state.readings[index as usize] = state.counters[index as usize];
             }
             Register::Type(index) => {
                 assert_eq!(

@@ -1,7 +1,8 @@
 //! What is particular to Arm's counters.
 
 use perfmon_core::driver::Pmu;
-use perfmon_core::{Counters, Event, Flags};
+use perfmon_core::record::Data;
+use perfmon_core::{Counters, Event, Flags, OrTimer};
 use perfmon_models::Model;
 use perfmon_models::arm::{A53, ArmModel, BRBE, CYCLES, Core, EL2, V3P5};
 use perfmon_pmu_arm::Arm;
@@ -76,6 +77,34 @@ fn chaining_is_refused_because_a_carry_at_any_read_is_handled_without_it() {
     assert_eq!(counters.measure(|| model.retire(7, false)).1, [7, 14]);
     drop(counters);
     assert!(model.is_quiet());
+}
+
+#[test]
+fn a_running_counter_is_read_after_the_work_before_it() {
+    let model = &ArmModel::new(A53);
+    let (driver, events) = (OrTimer::new(Arm::with_registers(model)), [Event::Instructions]);
+    let mut counters = Counters::start(driver, events, Flags::OS).unwrap();
+    model.retire(100, false);
+    assert_eq!(counters.measure(|| model.retire(7, false)).1, [7]);
+}
+
+#[test]
+fn a_task_is_charged_with_its_last_instructions() {
+    let rig = arm(A53);
+    rig.start(&instructions(0));
+    for (task, instructions) in [(1, 100), (2, 20), (3, 3)] {
+        rig.profiler.switch_task(0, task);
+        rig.model.retire(instructions, false);
+    }
+    rig.finish(0);
+    let mut counts = Vec::new();
+    for record in rig.profiler.trace().reader() {
+        if let Data::TaskCount(turn) = record.unwrap().data {
+            counts.push(turn.count);
+        }
+    }
+    counts.retain(|count| *count != 0);
+    assert_eq!(counts, [100, 20, 3]);
 }
 
 #[test]
