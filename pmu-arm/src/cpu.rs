@@ -11,7 +11,7 @@ pub struct Cpu {
     /// Counters that overflow at 64 bits.
     pub(crate) wide: u32,
     /// Counters that exist and are not reserved.
-    pub(crate) owned: u32,
+    pub(crate) owned: u64,
     pub(crate) planned: u32,
     pub(crate) version: u32,
     pub(crate) event_counters: u32,
@@ -19,6 +19,8 @@ pub struct Cpu {
     /// PMCEID0 and PMCEID1.
     pub(crate) listed_events: [u64; 2],
     pub(crate) at_el2: bool,
+    /// A counter that exists is reserved.
+    pub(crate) shared: bool,
     pub(crate) interrupts: bool,
     pub(crate) found: Controls,
     pub(crate) wanted: Controls,
@@ -43,6 +45,7 @@ impl Cpu {
         branch_depth: 0,
         listed_events: [0; 2],
         at_el2: false,
+        shared: false,
         interrupts: false,
         found: Controls { pmcr: 0, mdcr: 0, user_access: 0 },
         wanted: Controls { pmcr: 0, mdcr: 0, user_access: 0 },

@@ -6,13 +6,15 @@ use perfmon_core::{Error, EventConfig, Flags};
 
 use crate::branches;
 use crate::cpu::Cpu;
-use crate::registers::{CYCLE_COUNTER, Hardware, IRQ_MASK, Register, Registers};
+use crate::registers::{
+    CYCLE_COUNTER, Hardware, INSTRUCTION_COUNTER, IRQ_MASK, Register, Registers,
+};
 
 /// The PMUv3 of whichever CPU a call runs on.
 #[derive(Debug)]
 pub struct Arm<R = Hardware> {
     registers: R,
-    reserved: u32,
+    reserved: u64,
     brbe: bool,
 }
 
@@ -43,7 +45,15 @@ impl<R> Arm<R> {
     /// [`CYCLE_COUNTER`](Arm::CYCLE_COUNTER). Their registers and flags are never touched.
     #[must_use]
     pub const fn reserve(mut self, counters: u32) -> Self {
-        self.reserved |= counters;
+        self.reserved |= counters as u64;
+        self
+    }
+
+    /// Leaves the fixed instruction counter to the kernel, on CPUs that have one. The driver counts
+    /// nothing on it, and otherwise turns it off.
+    #[must_use]
+    pub const fn reserve_instruction_counter(mut self) -> Self {
+        self.reserved |= 1 << INSTRUCTION_COUNTER;
         self
     }
 
@@ -77,7 +87,7 @@ impl<R: Registers> Pmu for Arm<R> {
 
     #[inline]
     fn cycle_counter(&self) -> Option<u32> {
-        (self.reserved >> CYCLE_COUNTER == 0).then_some(CYCLE_COUNTER)
+        (self.reserved >> CYCLE_COUNTER & 1 == 0).then_some(CYCLE_COUNTER)
     }
 
     fn probe(&self) -> Result<Cpu, Error> {
@@ -106,8 +116,8 @@ impl<R: Registers> Pmu for Arm<R> {
     fn begin(&self, cpu: &mut Cpu, plan: Plan) {
         (cpu.planned, cpu.interrupts) = (plan.counters as u32, plan.interrupts);
         // Enables and flags are unknown at reset.
-        self.registers.write(Register::PmcntenClr, cpu.owned.into());
-        self.quiet(cpu.owned.into());
+        self.registers.write(Register::PmcntenClr, cpu.owned);
+        self.quiet(cpu.owned);
         cpu.set_controls(&self.registers);
         if self.brbe && !plan.branches.is_empty() {
             cpu.record_branches(&self.registers, plan.branches);

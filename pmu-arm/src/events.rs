@@ -112,11 +112,11 @@ impl Cpu {
         if branches && self.branch_depth == 0 {
             return Err("this CPU has no BRBE, or the driver is not allowed to use it");
         }
-        let cycle_counter = 1 << CYCLE_COUNTER;
+        let cycle_counter = 1_u32 << CYCLE_COUNTER;
         let on_event_counter = self.event_counters != 0 && self.has_event(code);
         // The cycle counter's overflow does not freeze the branch records.
         let counters = match (cycles && !branches, on_event_counter) {
-            (true, true) => u64::MAX,
+            (true, true) => u32::MAX,
             (true, false) => cycle_counter,
             (false, true) => !cycle_counter,
             _ if cycles => return Err("last branches need an event counter that counts cycles"),
@@ -124,7 +124,7 @@ impl Cpu {
             _ => return Err("this CPU does not implement the event"),
         };
         let mut encoding =
-            Encoding::new(code | self.filter(flags), counters & u64::from(self.owned));
+            Encoding::new(code | self.filter(flags), u64::from(counters) & self.owned);
         encoding.id = match code {
             _ if cycles => Some(EventId::fixed(1)),
             ..=LAST_IN_FUCHSIA => Some(EventId::architectural(code as u16 + 1)),

@@ -80,6 +80,7 @@ impl Registers for Hardware {
             Register::Cntvct => CNTVCT_EL0.get(),
             Register::Cntfrq => CNTFRQ_EL0.get(),
             Register::IdAa64Dfr0 => mrs!("id_aa64dfr0_el1"),
+            Register::IdAa64Dfr1 => mrs!("id_aa64dfr1_el1"),
             Register::MdcrEl2 => mrs!("mdcr_el2"),
             Register::Pmcr => mrs!("pmcr_el0"),
             Register::Pmceid0 => mrs!("pmceid0_el0"),

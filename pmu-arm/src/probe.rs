@@ -4,7 +4,7 @@ use perfmon_core::Error;
 
 use crate::branches;
 use crate::cpu::{Controls, Cpu};
-use crate::registers::{CYCLE_COUNTER, Register, Registers, mdcr, pmcr};
+use crate::registers::{CYCLE_COUNTER, INSTRUCTION_COUNTER, Register, Registers, mdcr, pmcr};
 
 /// The first version with 64-bit event counters.
 const V3P5: u32 = 6;
@@ -12,7 +12,7 @@ const V3P5: u32 = 6;
 impl Cpu {
     pub(crate) fn probe(
         registers: &impl Registers,
-        reserved: u32,
+        reserved: u64,
         brbe: bool,
     ) -> Result<Self, Error> {
         let features = registers.read(Register::IdAa64Dfr0);
@@ -30,7 +30,10 @@ impl Cpu {
             user_access: registers.read(Register::Pmuserenr),
         };
         let event_counters = found.pmcr as u32 >> 11 & 0x1f;
-        let present = ((1 << event_counters) - 1) | 1 << CYCLE_COUNTER;
+        let fixed_instructions = registers.read(Register::IdAa64Dfr1) >> 36 & 0xf != 0;
+        let present = ((1 << event_counters) - 1)
+            | 1 << CYCLE_COUNTER
+            | u64::from(fixed_instructions) << INSTRUCTION_COUNTER;
         let mut cpu = Self {
             owned: present & !reserved,
             version,
@@ -38,6 +41,7 @@ impl Cpu {
             branch_depth: if brbe { branches::depth(registers, features) } else { 0 },
             listed_events: [registers.read(Register::Pmceid0), registers.read(Register::Pmceid1)],
             at_el2,
+            shared: present & reserved != 0,
             found,
             wanted: found,
             ..Self::IDLE
@@ -47,15 +51,15 @@ impl Cpu {
     }
 
     /// A control that also governs a `reserved` counter stays as the kernel has set it.
-    fn choose_controls(&mut self, reserved: u32) {
+    fn choose_controls(&mut self, reserved: u64) {
         let Controls { pmcr, mdcr, user_access } = &mut self.wanted;
         let cycle = 1 << CYCLE_COUNTER;
         // At EL2, the counters from HPMN up have controls of their own.
-        let upper = if self.at_el2 { u32::MAX << (*mdcr & mdcr::HPMN) & !cycle } else { 0 };
+        let upper = if self.at_el2 { u64::MAX << (*mdcr & mdcr::HPMN) & (cycle - 1) } else { 0 };
         let lower = !upper & !cycle;
         let long = |bit| if self.version >= V3P5 { bit } else { 0 };
 
-        if self.owned & !upper != 0 {
+        if self.owned & !upper & !(1 << INSTRUCTION_COUNTER) != 0 {
             *pmcr |= pmcr::E;
         }
         if reserved & cycle == 0 {
@@ -76,9 +80,9 @@ impl Cpu {
             *user_access = 0;
         }
         let wide_if = |set: u64, counters| if set != 0 { counters } else { 0 };
-        self.wide = cycle
+        self.wide = (cycle
             | wide_if(*pmcr & long(pmcr::LP), lower)
-            | wide_if(*mdcr & long(mdcr::HLP), upper);
+            | wide_if(*mdcr & long(mdcr::HLP), upper)) as u32;
     }
 
     pub(crate) fn set_controls(&self, registers: &impl Registers) {
@@ -87,7 +91,7 @@ impl Cpu {
 
     /// A kernel with counters of its own may have changed the controls since, so they are then left.
     pub(crate) fn restore_controls(&self, registers: &impl Registers) {
-        if self.owned.count_ones() == self.event_counters.wrapping_add(1) {
+        if !self.shared {
             self.write_controls(registers, &self.found);
         }
     }

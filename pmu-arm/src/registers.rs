@@ -8,6 +8,7 @@ pub enum Register {
     CurrentEl,
     Daif,
     IdAa64Dfr0,
+    IdAa64Dfr1,
     HcrEl2,
     MdcrEl2,
     Cntvct,
@@ -47,6 +48,8 @@ pub trait Registers {
 pub struct Hardware(pub(crate) ());
 
 pub(crate) const CYCLE_COUNTER: u32 = 31;
+/// The fixed one of FEAT_PMUv3_ICNTR. It gets no event, because firmware may trap its registers.
+pub(crate) const INSTRUCTION_COUNTER: u32 = 32;
 
 /// The bit that masks IRQs, in `DAIF` and in `SPSR`.
 pub(crate) const IRQ_MASK: u64 = 1 << 7;

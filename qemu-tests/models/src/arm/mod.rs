@@ -13,12 +13,15 @@ use perfmon_pmu_arm::registers::{Register, Registers};
 use crate::{Hook, Model, Taken, mask, other_events};
 
 pub const CYCLES: usize = 31;
+/// The fixed instruction counter. Only its enables and its flag are modelled.
+pub const INSTRUCTIONS: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Core {
     pub name: &'static str,
     pub version: u64,
     pub counters: u32,
+    pub instruction_counter: bool,
     /// PMCEID0 and PMCEID1.
     pub events: [u64; 2],
     pub branch_records: usize,
@@ -31,6 +34,7 @@ pub const A53: Core = Core {
     name: "Cortex-A53",
     version: 1,
     counters: 6,
+    instruction_counter: false,
     events: [0x67ff_bfff, 0],
     branch_records: 0,
     at_el2: false,
@@ -41,7 +45,8 @@ pub const BRBE: Core =
     Core { name: "PMUv3p7 with BRBE", version: 7, counters: 31, branch_records: 64, ..V3P5 };
 pub const EL2: Core = Core { name: "EL2", at_el2: true, counters: 8, branch_records: 32, ..BRBE };
 pub const EL2_HOST: Core = Core { name: "EL2 with E2H", host_extensions: true, ..EL2 };
-pub const ALL: [Core; 5] = [A53, V3P5, BRBE, EL2, EL2_HOST];
+pub const V3P9: Core = Core { name: "PMUv3p9", version: 9, instruction_counter: true, ..BRBE };
+pub const ALL: [Core; 6] = [A53, V3P5, BRBE, EL2, EL2_HOST, V3P9];
 
 /// The registers whose writes need synchronising.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
@@ -101,7 +106,8 @@ impl ArmModel {
     }
 
     fn present(&self) -> u64 {
-        (1 << self.core.counters) - 1 | 1 << CYCLES
+        let fixed = 1 << CYCLES | u64::from(self.core.instruction_counter) << INSTRUCTIONS;
+        (1 << self.core.counters) - 1 | fixed
     }
 
     /// Panics if an access to `register` is undefined.
@@ -112,6 +118,7 @@ impl ArmModel {
             Register::CurrentEl
             | Register::Daif
             | Register::IdAa64Dfr0
+            | Register::IdAa64Dfr1
             | Register::Cntvct
             | Register::Cntfrq => true,
             Register::HcrEl2 | Register::MdcrEl2 => at_el2,
@@ -131,6 +138,7 @@ impl ArmModel {
         let long = self.core.version >= 6;
         match index {
             CYCLES => (pmcr & 1 != 0, pmcr >> 6 & 1 != 0),
+            INSTRUCTIONS => (pmcr & 1 != 0, true),
             _ if index as u64 >= mdcr & 0x1f => (mdcr >> 7 & 1 != 0, long && mdcr >> 26 & 1 != 0),
             _ => (pmcr & 1 != 0, long && pmcr >> 7 & 1 != 0),
         }
@@ -190,7 +198,8 @@ impl Model for ArmModel {
     fn take_interrupt(&self) -> bool {
         let state = self.state.borrow();
         let raised = (state.overflowed | state.stuck) & state.effective.interrupts;
-        (0..32).any(|index| raised >> index & 1 != 0 && self.governing(&state.effective, index).0)
+        (0..=INSTRUCTIONS)
+            .any(|index| raised >> index & 1 != 0 && self.governing(&state.effective, index).0)
     }
 
     fn counted_instructions(&self) -> u64 {
@@ -237,6 +246,7 @@ impl Registers for &ArmModel {
             Register::CurrentEl => (1 + u64::from(core.at_el2)) << 2,
             Register::Daif => 0,
             Register::IdAa64Dfr0 => core.version << 8 | u64::from(core.branch_records != 0) << 52,
+            Register::IdAa64Dfr1 => u64::from(core.instruction_counter) << 36,
             Register::HcrEl2 => u64::from(core.host_extensions) << 34,
             Register::MdcrEl2 => state.written.mdcr,
             Register::Cntvct => state.clock,

@@ -4,7 +4,7 @@ use perfmon_core::driver::Pmu;
 use perfmon_core::record::Data;
 use perfmon_core::{Counters, Event, Flags, OrTimer};
 use perfmon_models::Model;
-use perfmon_models::arm::{A53, ArmModel, BRBE, CYCLES, Core, EL2, V3P5};
+use perfmon_models::arm::{A53, ArmModel, BRBE, CYCLES, Core, EL2, INSTRUCTIONS, V3P5, V3P9};
 use perfmon_pmu_arm::Arm;
 
 use crate::rig::{arm, arm_reserving, config, instructions};
@@ -144,6 +144,38 @@ fn reserved_counters_keep_running_with_their_flags_and_their_32_bit_overflow() {
     assert_eq!(
         (state.effective.pmcr, state.effective.enabled, state.overflowed),
         (1, reserved.into(), 1)
+    );
+}
+
+#[test]
+fn an_instruction_counter_that_reset_left_overflowed_does_not_interrupt() {
+    let rig = arm(V3P9);
+    rig.model.soil();
+    rig.start(&instructions(1000));
+    rig.run(30, 100);
+    assert_eq!(rig.finish(0).weights, [1000; 3]);
+    assert_eq!(*rig.claims.borrow(), [true; 3]);
+    assert!(rig.model.is_quiet());
+}
+
+#[test]
+fn a_reserved_instruction_counter_keeps_running() {
+    let (model, bit) = (&ArmModel::new(V3P9), 1 << INSTRUCTIONS);
+    {
+        let state = &mut *model.state.borrow_mut();
+        (state.written.pmcr, state.written.enabled, state.written.user_access) = (1, bit, 1);
+        (state.effective, state.overflowed) = (state.written, bit);
+    }
+    let driver = Arm::with_registers(model).reserve_instruction_counter();
+    assert_eq!(driver.cycle_counter(), Some(CYCLES as u32));
+    let mut counters = Counters::start(driver, [Event::Instructions], Flags::OS).unwrap();
+    assert_eq!(counters.measure(|| model.retire(7, false)).1, [7]);
+    assert_eq!(model.state.borrow().effective.user_access, 1);
+    drop(counters);
+    let state = model.state.borrow();
+    assert_eq!(
+        (state.effective.pmcr & 1, state.effective.enabled, state.overflowed),
+        (1, bit, bit)
     );
 }
 
