@@ -46,6 +46,8 @@ pub const BRBE: Core =
 pub const EL2: Core = Core { name: "EL2", at_el2: true, counters: 8, branch_records: 32, ..BRBE };
 pub const EL2_HOST: Core = Core { name: "EL2 with E2H", host_extensions: true, ..EL2 };
 pub const V3P9: Core = Core { name: "PMUv3p9", version: 9, instruction_counter: true, ..BRBE };
+/// What Apple's hypervisor is said to emulate. It is not in `ALL`, whose tests count instructions.
+pub const CYCLES_ALONE: Core = Core { name: "cycles alone", counters: 0, events: [0, 0], ..A53 };
 pub const ALL: [Core; 6] = [A53, V3P5, BRBE, EL2, EL2_HOST, V3P9];
 
 /// The registers whose writes need synchronising.

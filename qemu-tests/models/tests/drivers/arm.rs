@@ -4,7 +4,9 @@ use perfmon_core::driver::Pmu;
 use perfmon_core::record::Data;
 use perfmon_core::{Counters, Event, Flags, OrTimer};
 use perfmon_models::Model;
-use perfmon_models::arm::{A53, ArmModel, BRBE, CYCLES, Core, EL2, INSTRUCTIONS, V3P5, V3P9};
+use perfmon_models::arm::{
+    A53, ArmModel, BRBE, CYCLES, CYCLES_ALONE, Core, EL2, INSTRUCTIONS, V3P5, V3P9,
+};
 use perfmon_pmu_arm::Arm;
 
 use crate::rig::{arm, arm_reserving, config, instructions};
@@ -24,13 +26,28 @@ fn a_pmu_that_is_absent_or_not_v3_is_refused_without_a_fault() {
 }
 
 #[test]
-fn no_event_counter_and_31_of_them_both_work() {
-    let rig = arm(Core { counters: 0, ..A53 });
-    assert!(rig.refusal(Event::Instructions, 0, Flags::empty()).contains("counts only cycles"));
-    rig.start(&config(&[(Event::Cycles, 1000, Flags::PC)]));
-    rig.run(2, 500);
-    assert_eq!(rig.finish(0).weights, [1000; 2]);
+fn with_no_event_counter_cycles_are_sampled_and_counted_and_the_rest_is_refused() {
+    let at_el2 = Core { at_el2: true, ..CYCLES_ALONE };
+    for core in [CYCLES_ALONE, at_el2, Core { counters: 0, ..A53 }] {
+        let rig = arm(core);
+        rig.model.soil();
+        for event in [Event::Instructions, Event::Branches, Event::Raw(0xc0)] {
+            assert!(rig.refusal(event, 0, Flags::empty()).contains("counts only cycles"));
+        }
+        rig.start(&config(&[(Event::Cycles, 1000, Flags::PC)]));
+        rig.run(21, 50);
+        let collected = rig.finish(0);
+        assert_eq!((collected.weights, collected.total), (vec![1000; 2], 2100));
 
+        // It is a PMU all the same, so the timer does not stand in for it.
+        let driver = OrTimer::new(Arm::with_registers(rig.model));
+        let mut counters = Counters::start(driver, [Event::Cycles], Flags::OS).unwrap();
+        assert_eq!(counters.measure(|| rig.model.retire(7, false)).1, [14]);
+    }
+}
+
+#[test]
+fn all_of_31_event_counters_work() {
     let (rig, mut events) = (arm(BRBE), vec![(Event::Cycles, 0, Flags::empty())]);
     events.extend((0..31).map(|index| (Event::Raw(0x40 + 4 * index), 0, Flags::empty())));
     rig.start(&config(&events));
