@@ -62,6 +62,7 @@ fn route() -> Verdict {
     Ok(match (option("wiring").unwrap_or("fiq"), intid) {
         ("fiq", None) => board::route_overflow_interrupt(Wiring::Fiq),
         ("priority", None) => board::route_overflow_interrupt(Wiring::Priority),
+        ("nmi", None) => board::route_overflow_interrupt(Wiring::Nmi),
         ("irq", None) => board::route_overflow_interrupt(Wiring::Irq),
         ("none", None) => Ok(()),
         ("fiq", Some(intid)) => gic.route_as_fiq(intid),

@@ -59,6 +59,25 @@ fn masked_code_is_sampled_at_el2() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs QEMU 10"]
+fn masked_code_is_sampled_by_an_nmi() -> Result<()> {
+    let with_nmi = |options| anyhow::Ok(guest(options)?.on_qemu_10().cpu("max").board(GICS[1]));
+    reads_what_was_planted(with_nmi("wiring=nmi")?, 1)?;
+    reads_what_was_planted(with_nmi("wiring=nmi")?, 4)?;
+    reads_what_was_planted(with_nmi("wiring=nmi calls=0")?.board("virtualization=on"), 1)?;
+    for (options, verdict) in
+        [("wiring=nmi run=self-test", "passed"), ("wiring=irq run=self-test", "Blind")]
+    {
+        let console = with_nmi(options)?.run()?.console;
+        assert!(console.contains(&format!("self-test: {verdict}")), "{options}: {console}");
+    }
+    // The CPU has the feature, and a GICv2 does not.
+    let verdict = guest("wiring=nmi")?.on_qemu_10().cpu("max").board(GICS[0]).boot()?.verdict;
+    assert!(verdict.contains("no FEAT_NMI"), "{verdict}");
+    Ok(())
+}
+
+#[test]
 fn under_firmware_the_fiq_is_refused_and_priority_works() -> Result<()> {
     for gic in GICS {
         let verdict = guest("wiring=fiq")?.board(gic).board("secure=on").boot()?.verdict;

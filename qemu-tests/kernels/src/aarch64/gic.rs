@@ -105,6 +105,10 @@ pub(super) fn acknowledge() -> u32 {
     read_interface!("icc_iar1_el1", 0xc)
 }
 
+pub(super) fn acknowledge_nmi() -> u32 {
+    read_interface!("s3_0_c12_c9_5", 0xc) // ICC_NMIAR1_EL1.
+}
+
 pub(super) fn end(interrupt: u32) {
     write_interface!("icc_eoir1_el1", 0x10, interrupt);
 }

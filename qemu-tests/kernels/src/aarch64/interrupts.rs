@@ -17,11 +17,14 @@ pub enum Wiring {
     Fiq,
     /// The kernel then masks with the GIC's priority mask.
     Priority,
+    /// With FEAT_NMI.
+    Nmi,
     /// Blind to masked code.
     Irq,
 }
 
 static BY_PRIORITY: AtomicBool = AtomicBool::new(false);
+static AS_NMI: AtomicBool = AtomicBool::new(false);
 
 /// Routes the PMU's interrupt to this CPU, so that it samples masked code too.
 pub fn enable_overflow_interrupt() {
@@ -38,6 +41,10 @@ pub fn route_overflow_interrupt(wiring: Wiring) -> Result<(), RouteError> {
         Wiring::Priority => {
             gic().route_by_priority(PMU)?;
             BY_PRIORITY.store(true, Relaxed);
+        }
+        Wiring::Nmi => {
+            gic().route_as_nmi(PMU)?;
+            AS_NMI.store(true, Relaxed);
         }
         Wiring::Irq => gic::enable(PMU),
     }
@@ -60,7 +67,16 @@ pub fn unmask_interrupts() {
 /// Masks the PMU's interrupt too.
 pub fn mask_all_interrupts() {
     // SAFETY: it only delays interrupts.
-    unsafe { asm!("msr daifset, #3", options(nostack)) }
+    unsafe { asm!("msr daifset, #3", options(nostack)) };
+    set_nmi_mask(true);
+}
+
+/// Writes `PSTATE.ALLINT`, if the PMU's interrupt is an NMI.
+pub(super) fn set_nmi_mask(masked: bool) {
+    if AS_NMI.load(Relaxed) {
+        // SAFETY: the CPU has the register, and the vectors are in place.
+        unsafe { asm!("msr s3_0_c4_c3_0, {}", in(reg) u64::from(masked) << 13, options(nostack)) }
+    }
 }
 
 pub(super) fn unmask_irqs() {
@@ -85,7 +101,11 @@ pub(super) fn sampled(handler: impl FnOnce()) {
         mask_all_interrupts();
         gic::set_priority_mask(mask);
     } else {
-        unmask_fiqs();
+        if AS_NMI.load(Relaxed) {
+            set_nmi_mask(false)
+        } else {
+            unmask_fiqs()
+        }
         handler();
         mask_all_interrupts();
     }
@@ -144,6 +164,19 @@ pub fn fiq_trap(x29: u64, x30: u64) -> Trap {
     Trap { x29, x30, context: perfmon_pmu_arm::interrupted() }
 }
 
+/// Where IRQs were masked only an NMI can have come, and no other interrupt may be served.
+fn acknowledge() -> u32 {
+    const IRQ_MASK: u64 = 1 << 7;
+    const IS_AN_NMI: u32 = 1022;
+    if AS_NMI.load(Relaxed) && exception_return().1 & IRQ_MASK != 0 {
+        return gic::acknowledge_nmi();
+    }
+    match gic::acknowledge() {
+        IS_AN_NMI if AS_NMI.load(Relaxed) => gic::acknowledge_nmi(),
+        interrupt => interrupt,
+    }
+}
+
 #[doc(hidden)]
 #[inline(always)]
 pub fn serve_irq(x29: u64, x30: u64, overflow: impl Fn(Trap), tick: impl Fn(Trap)) {
@@ -151,7 +184,7 @@ pub fn serve_irq(x29: u64, x30: u64, overflow: impl Fn(Trap), tick: impl Fn(Trap
     if BY_PRIORITY.load(Relaxed) {
         context = context.masked(gic::priority_mask() <= Gic::PRIORITY_MASK);
     }
-    let (trap, interrupt) = (Trap { x29, x30, context }, gic::acknowledge());
+    let (trap, interrupt) = (Trap { x29, x30, context }, acknowledge());
     match interrupt {
         PMU => overflow(trap),
         TIMER => sampled(|| {

@@ -8,7 +8,7 @@ use aarch64_cpu::registers::{
 };
 
 use super::cpu;
-use super::interrupts::{mask_all_interrupts, sampled};
+use super::interrupts::{mask_all_interrupts, sampled, set_nmi_mask};
 use crate::MAX_CPUS;
 use crate::call_stacks::with_system_caller;
 use crate::image::{STACK_BYTES, user_stack_top};
@@ -60,6 +60,7 @@ pub fn run_in_user_mode(work: extern "C" fn()) {
     mask_all_interrupts();
     // SAFETY: all three are mapped for EL0, and `work` keeps the calling convention.
     unsafe { enter_user(entry + USER_OFFSET, stack + USER_OFFSET, exit + USER_OFFSET) };
+    set_nmi_mask(false);
     DAIF.set(masks);
 }
 
