@@ -7,9 +7,10 @@ use anyhow::Result;
 use perfmon_qemu_tests::qemu::{Arch, Machine};
 use perfmon_qemu_tests::{assert_near, root};
 
-const MINIMAL: [(Arch, &str); 3] = [
+const MINIMAL: [(Arch, &str); 4] = [
     (Arch::Aarch64, "static-memory"),
     (Arch::Aarch64, "minimal-arm"),
+    (Arch::Aarch64, "or-timer-arm"),
     (Arch::X86_64, "minimal-x86"),
 ];
 
@@ -64,6 +65,18 @@ fn the_minimal_embeddings_work_and_have_at_most_32_lines() -> Result<()> {
             75,
             1
         );
+    }
+    Ok(())
+}
+
+#[test]
+fn the_arm_embedding_falls_back_to_the_timer_only_where_there_is_no_pmu() -> Result<()> {
+    assert!(source("or-timer-arm")?.ends_with(&blocks("docs/embedding.md", "rust")?[0]));
+    for (cpu, source) in [("cortex-a53", "pmu"), ("cortex-a53,pmu=off", "timer")] {
+        let report = Machine::new(Arch::Aarch64, "or-timer-arm", "")?.cpu(cpu).run()?.report(&[])?;
+        assert_eq!(report.0["source"], source);
+        assert_near!(report.number("samples"), 400, 4);
+        assert_near!(report.percent("heavy", "self"), 75, 1);
     }
     Ok(())
 }
