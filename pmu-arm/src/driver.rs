@@ -248,6 +248,7 @@ impl<R: Registers> Pmu for Arm<R> {
         "enable the PMU's level interrupt on this CPU and call Controller::interrupt from it. \
          Gic::route_as_fiq does the first, and PSTATE.F must then be clear; where firmware owns \
          the FIQ, use Gic::route_by_priority. It is INTID 23 on QEMU virt and most GICv3 boards, \
-         and 48 + core on a Raspberry Pi 4 or 5; see the device tree's pmu node"
+         and 48 + core on a real Raspberry Pi 4 or 5; see the device tree's pmu node. QEMU's \
+         raspi4b has 23, and its raspi3b has none: use the timer source there"
     }
 }

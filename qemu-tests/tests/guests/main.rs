@@ -18,6 +18,7 @@ mod masked_x86;
 mod portable;
 mod processes;
 mod qemu10;
+mod raspi;
 mod releases;
 mod stack_use;
 mod x86;

@@ -1,7 +1,8 @@
 ENTRY(_start)
 
 SECTIONS {
-    . = 0x40080000;
+    /* A kernel for another machine than virt defines its own address. */
+    . = DEFINED(__load_address) ? __load_address : 0x40080000;
     __image_start = .;
     .text : { KEEP(*(.text.boot)) *(.text .text.*) }
     .note.gnu.build-id : { __build_id_note = .; KEEP(*(.note.gnu.build-id)) }
