@@ -6,8 +6,10 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::arch::Arch;
+use crate::build::cargo;
 use crate::command::text;
 use crate::debian::{self, Origin};
+use crate::setup::announce_and_run;
 use crate::target;
 
 const PACKAGES: [&str; 8] = [
@@ -24,6 +26,9 @@ const PACKAGES: [&str; 8] = [
 
 /// Names an architecture whose guests all run on QEMU 10.
 const VARIABLE: &str = "PERFMON_QEMU_10";
+
+/// Filters for the tests in `tests/guests` that try the Arm driver and its wiring.
+const ARM_TESTS: [&str; 5] = ["arm::", "guide::", "kernels::", "processes::", "raspi::"];
 
 fn unpacked() -> PathBuf {
     target().join("tools/qemu-10")
@@ -57,4 +62,11 @@ pub fn opensbi() -> PathBuf {
 
 pub(crate) fn is_default_for(arch: Arch) -> bool {
     std::env::var_os(VARIABLE).is_some_and(|name| name == arch.name())
+}
+
+/// Runs the tests of the Arm guests once more, on QEMU 10.
+pub fn test_arm_guests() -> Result<()> {
+    let mut tests = cargo();
+    tests.args(["test", "--workspace", "--locked", "--test=guests", "--"]).args(ARM_TESTS);
+    announce_and_run(tests.env(VARIABLE, Arch::Aarch64.name()))
 }

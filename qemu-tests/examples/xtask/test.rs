@@ -38,6 +38,7 @@ pub fn test(full: bool) -> Result<()> {
     eprintln!("xtask: running {} in the background", spelled(&miri));
     let miri = std::thread::spawn(move || output_within(&mut miri, MIRI_DEADLINE));
     let tested = install_for_all_tests().and_then(|()| announce_and_run(&mut tests));
+    let tested = tested.and_then(|()| perfmon_qemu_tests::qemu10::test_arm_guests());
     let miri = miri.join().expect("waiting does not panic")?;
     std::io::stderr().write_all(&[miri.stderr, miri.stdout].concat())?;
     ensure!(miri.status.success(), "Miri ended with {}", miri.status);
