@@ -38,19 +38,20 @@ fn profiler() -> &'static Controller<Source, CPUS, PAGES> {
 board::kernel! { main: main, overflow: on_overflow, tick: on_tick }
 
 fn on_overflow(trap: Trap) {
-    profiler().interrupt(board::cpu(), trap.context().stack(Stack(trap)));
+    profiler().interrupt(board::cpu(), trap.context().stack(Stack(&trap)));
 }
 
 fn on_tick(trap: Trap) {
-    profiler().tick(board::cpu(), trap.context().stack(Stack(trap)));
+    profiler().tick(board::cpu(), trap.context().stack(Stack(&trap)));
 }
 
-/// Walks in the way that the command line asks for.
-struct Stack(Trap);
+/// Walks in the way that the command line asks for. It borrows the trap, because a copy would
+/// call `memcpy` while the counters still run.
+struct Stack<'a>(&'a Trap);
 
-impl Unwind for Stack {
+impl Unwind for Stack<'_> {
     fn walk(&self, frames: &mut Frames<'_>) {
-        let (Self(trap), stacks) = (self, board::stacks(0));
+        let (trap, stacks) = (self.0, board::stacks(0));
         match WALK.get().copied() {
             Some("none") => {}
             Some("found") => trap.found_frames(stacks).walk(frames),
