@@ -103,10 +103,11 @@ impl Groups {
     fn open_all(&mut self) -> Result<()> {
         let Target { tasks, cpus } = &self.target;
         // The kernel keeps a task's events for a CPU that is offline, and needs no more if they
-        // have no ring.
+        // have no ring and one PMU serves all CPUs.
+        let is_anywhere = self.ring_pages == 0 && self.groups.iter().all(|it| it.cpus.is_none());
         let cpus: Vec<_> = match cpus {
             Some(cpus) => cpus.iter().copied().map(Some).collect(),
-            None if *tasks != Tasks::All && self.ring_pages == 0 => vec![None],
+            None if *tasks != Tasks::All && is_anywhere => vec![None],
             None => present_cpus()?.into_iter().map(Some).collect(),
         };
         for cpu in cpus {

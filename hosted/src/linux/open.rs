@@ -7,7 +7,7 @@ use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::events::{Event, Group, online_cpus, present_cpus, setting};
-use super::sys::EventFile;
+use super::sys::{EventFile, is_filtered};
 use crate::formats::perf::Attr;
 use crate::formats::perf::attr::{flag, pmu, read, sample};
 
@@ -60,7 +60,7 @@ impl Target {
     /// Opens `attr` where it will first be needed, and closes it again.
     pub fn try_open(&self, attr: &Attr, pmu_cpus: Option<&BTreeSet<u32>>) -> Result<(), Errno> {
         let usable = |cpu: &u32| pmu_cpus.is_none_or(|cpus| cpus.contains(cpu));
-        let cpu = (self.tasks == Tasks::All)
+        let cpu = (self.tasks == Tasks::All || pmu_cpus.is_some())
             .then(|| online_cpus().unwrap_or_default().into_iter().find(usable).unwrap_or(0));
         // A thread may have ended since it was listed.
         let mut results = self.task_ids().iter().map(|task| open(attr, *task, cpu, None).map(drop));
@@ -115,6 +115,18 @@ pub fn negotiate(groups: &mut [Group], target: &Target, notices: &mut Vec<String
                              kernel.perf_event_paranoid is {level}"
                         ));
                     }
+                    // Apple's PMU cannot count in a guest, and has to be told not to.
+                    Errno::OPNOTSUPP if !attr.has(flag::EXCLUDE_GUEST | flag::EXCLUDE_HOST) => {
+                        attr.flags |= flag::EXCLUDE_GUEST;
+                        tell("this PMU leaves out what virtual machines count".into());
+                    }
+                    // Before Linux 6.6, Arm's driver goes by the CPU that the event is opened on.
+                    Errno::NOENT
+                        if matches!(attr.pmu, pmu::HARDWARE | pmu::CACHE)
+                            && attr.config >> 32 != 0 =>
+                    {
+                        attr.config &= u64::from(u32::MAX)
+                    }
                     // Linux 6.0 added the count of lost records, and 5.12 build ids.
                     Errno::INVAL if attr.read_format & read::LOST != 0 && !is_new_enough(6, 0) => {
                         attr.read_format &= !read::LOST
@@ -131,6 +143,9 @@ pub fn negotiate(groups: &mut [Group], target: &Target, notices: &mut Vec<String
                     _ => return Err(explain(errno, event, target, false)),
                 }
             }
+            if event.most_precise {
+                raise_precision(&mut event.attr, target, cpus.as_ref());
+            }
         }
         events
             .iter_mut()
@@ -138,6 +153,15 @@ pub fn negotiate(groups: &mut [Group], target: &Target, notices: &mut Vec<String
             .for_each(|event| event.attr.flags &= !flag::INHERIT);
     }
     Ok(())
+}
+
+fn raise_precision(attr: &mut Attr, target: &Target, pmu_cpus: Option<&BTreeSet<u32>>) {
+    let imprecise = attr.flags & !(3 << flag::PRECISE_SHIFT);
+    let opens = |flags: &u64| {
+        target.try_open(&Attr { flags: flags | flag::DISABLED, ..*attr }, pmu_cpus).is_ok()
+    };
+    let mut choices = (1..=3).rev().map(|precision| imprecise | precision << flag::PRECISE_SHIFT);
+    attr.flags = choices.find(opens).unwrap_or(attr.flags);
 }
 
 fn is_new_enough(major: u32, minor: u32) -> bool {
@@ -173,6 +197,11 @@ pub fn explain(errno: Errno, event: &Event, target: &Target, in_group: bool) -> 
         format!("run as root, or allow it with `sudo sysctl kernel.perf_event_paranoid={level}`")
     };
     let reason = match (errno, paranoid) {
+        (Errno::ACCESS | Errno::PERM | Errno::NOSYS, Some(_)) if is_filtered() => {
+            "a seccomp filter forbids perf_event_open; a container needs a profile that allows it, \
+             which Docker's does with --cap-add PERFMON"
+                .into()
+        }
         (Errno::NOSYS, _) | (Errno::ACCESS | Errno::PERM, None) => {
             "this kernel has no perf events (CONFIG_PERF_EVENTS), or /proc is not mounted".into()
         }
@@ -194,10 +223,7 @@ pub fn explain(errno: Errno, event: &Event, target: &Target, in_group: bool) -> 
                 Tasks::Threads(_) => "no permission to watch that process; it has to be your own, \
                                       or run as root"
                     .into(),
-                _ => format!(
-                    "no permission to {what}; a container needs CAP_PERFMON, and a seccomp \
-                     profile that allows perf_event_open"
-                ),
+                _ => format!("no permission to {what}; a container needs CAP_PERFMON"),
             }
         }
         (Errno::SRCH, _) => "the process has ended".into(),

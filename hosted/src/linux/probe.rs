@@ -6,7 +6,9 @@ use crate::formats::perf::attr::flag;
 
 fn try_on_self(attr: &Attr) -> Result<(), rustix::io::Errno> {
     let flags = attr.flags | flag::DISABLED | flag::EXCLUDE_KERNEL | flag::EXCLUDE_HYPERVISOR;
-    EventFile::open(&Attr { flags, ..*attr }, 0, None, None).map(drop)
+    let open = |flags| EventFile::open(&Attr { flags, ..*attr }, 0, None, None).map(drop);
+    // Apple's PMU takes only events that leave guests out.
+    open(flags).or_else(|errno| open(flags | flag::EXCLUDE_GUEST).map_err(|_| errno))
 }
 
 /// Whether this process may count `attr` in its own user code.

@@ -29,6 +29,15 @@ fn checked(result: i32) -> Result<i32, Errno> {
     }
 }
 
+/// Whether a filter answers the system call. The kernel itself refuses unknown flags as invalid,
+/// before it looks at any permission.
+pub fn is_filtered() -> bool {
+    let (no_attr, unknown_flags) = (std::ptr::null_mut(), !0);
+    // SAFETY: the kernel checks the pointer, if it gets that far.
+    checked(unsafe { perf_event_open_sys::perf_event_open(no_attr, 0, -1, -1, unknown_flags) })
+        != Err(Errno::INVAL)
+}
+
 impl EventFile {
     /// `task` is 0 for this thread and -1 for all. With no `cpu` it follows the task.
     pub fn open(

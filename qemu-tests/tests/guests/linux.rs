@@ -33,6 +33,25 @@ step record-hotplug taskset 1 perfmon record -a -c 5000000 -- sh hotplug
 step hotplug perfmon dump trace.perfmon --format jsonl
 "#;
 
+/// The one PMU is shown as two, each with a CPU. The kernel's refusal of a PMU's number in a generic
+/// event is its own.
+const BIG_LITTLE: &str = r#"
+quiet() { "$@" 2>errors || cat errors; }
+devices=/sys/bus/event_source/devices
+type=$(cat $devices/armv8*/type)
+mount -t tmpfs none $devices
+for cpu in 0 1; do
+    mkdir $devices/core$cpu
+    echo $type > $devices/core$cpu/type
+    echo $cpu > $devices/core$cpu/cpus
+done
+work='taskset 1 spin 20000000; taskset 2 spin 20000000'
+step release uname -r
+step stat quiet perfmon stat -e instructions --format json -- sh -c "$work"
+step record perfmon record -c 100000 -- sh -c "$work"
+step report quiet perfmon report trace.perfmon --format json
+"#;
+
 #[test]
 #[ignore = "needs the Linux guest"]
 fn counting_sampling_a_timebase_and_multiplexing_work_on_a_real_pmu_driver() -> Result<()> {
@@ -71,6 +90,20 @@ fn counting_sampling_a_timebase_and_multiplexing_work_on_a_real_pmu_driver() -> 
 
     let heavy = json("timebase")?.item("functions", "heavy");
     assert_near!(heavy.0["counts"]["instructions"].as_f64().context("a follower")?, 30e6, 1.5e6);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the Linux guest"]
+fn two_kinds_of_core_are_counted_once_each_on_a_kernel_before_6_6() -> Result<()> {
+    let steps = linux::run(2, &[build::static_arm_perfmon(false)?], BIG_LITTLE)?;
+    assert!(steps["release"].starts_with("6.1."), "{}", steps["release"]);
+    let json =
+        |name: &str| Report::parse(&steps[name]).with_context(|| format!("{name}: {steps:#?}"));
+    assert_near!(json("stat")?.count("instructions"), 80e6, 8e6);
+    let report = json("report")?;
+    assert_eq!(report.list("cpus").count(), 2);
+    report.list("cpus").for_each(|cpu| assert_near!(cpu.number("samples"), 400, 60));
     Ok(())
 }
 

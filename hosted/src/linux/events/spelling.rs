@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::group::Code;
 use super::{Event, Group, Sysfs};
 use crate::formats::perf::attr::{flag, pmu};
 use crate::formats::perf::tracepoint::Format;
@@ -72,17 +73,21 @@ fn parse_event(text: &str, sysfs: &Sysfs) -> Result<Group> {
         let (terms, modifiers) =
             rest.split_once('/').with_context(|| format!("`{text}` lacks a closing `/`"))?;
         let device = sysfs.pmus().into_iter().find(|pmu| pmu.eq_ignore_ascii_case(first));
-        let mut group = match &device {
-            Some(device) => of_pmu(device, sysfs)?,
-            None => by_name(first, sysfs).ok_or_else(|| unknown("PMU", first, sysfs.pmus()))?,
+        let group = match &device {
+            Some(device) => {
+                let mut group = of_pmu(device, sysfs)?;
+                group.events[0].name = text.into();
+                apply_terms(&mut group.events[0], Some(device), terms, sysfs, true)?;
+                group
+            }
+            None => by_name(first, text, terms, sysfs)?
+                .ok_or_else(|| unknown("PMU", first, sysfs.pmus()))?,
         };
-        group.events[0].name = text.into();
-        apply_terms(&mut group.events[0], device.as_deref(), terms, sysfs, true)?;
         (group, modifiers.trim_start_matches(':'))
     } else {
         let (first, rest) = text.split_once(':').unwrap_or((text, ""));
         let is_modifiers = rest.chars().all(|letter| "ukhpPSDHGI".contains(letter));
-        let (mut group, modifiers) = match by_name(first, sysfs) {
+        let (mut group, modifiers) = match by_name(first, text, "", sysfs)? {
             Some(group) => (group, rest),
             None if is_modifiers => return Err(unknown("event", first, known_names(sysfs))),
             None => {
@@ -103,8 +108,12 @@ fn of_pmu(device: &str, sysfs: &Sysfs) -> Result<Group> {
     Ok(Group { cpus: sysfs.cpus_of(device), ..Group::of(Event::new(device, Attr::new(number, 0))) })
 }
 
-/// A generic event, a raw code, or an event that a PMU lists.
-fn by_name(name: &str, sysfs: &Sysfs) -> Option<Group> {
+/// A generic event, a raw code, or an event that PMUs list, called `text` and with more `terms`.
+fn by_name(name: &str, text: &str, terms: &str, sysfs: &Sysfs) -> Result<Option<Group>> {
+    let with_terms = |mut group: Group| {
+        group.events[0].name = text.into();
+        apply_terms(&mut group.events[0], None, terms, sysfs, true).map(|()| group)
+    };
     let generic = names::generic()
         .find(|event| event.name.eq_ignore_ascii_case(name))
         .map(|event| (event.pmu, event.config));
@@ -113,20 +122,26 @@ fn by_name(name: &str, sysfs: &Sysfs) -> Option<Group> {
         Some((pmu::RAW, u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok()?))
     };
     if let Some((pmu, config)) = generic.or_else(raw) {
-        return Some(Group::of(Event::new(name, Attr::new(pmu, config))));
+        return with_terms(Group::of(Event::new(name, Attr::new(pmu, config)))).map(Some);
     }
-    let lists =
-        |pmu: &String| sysfs.events_of(pmu).iter().any(|event| event.eq_ignore_ascii_case(name));
-    let device = sysfs.pmus().into_iter().find(lists)?;
-    let mut group = of_pmu(&device, sysfs).ok()?;
-    apply_terms(&mut group.events[0], Some(&device), name, sysfs, true).ok()?;
-    // An event of one kind of core is counted on every kind.
-    if sysfs.read(&device, "cpus").is_some()
-        && sysfs.pmus().iter().filter(|pmu| lists(pmu)).count() > 1
-    {
-        (group.events[0].attr.pmu, group.cpus) = (pmu::RAW, None);
+    let mut devices = sysfs.pmus();
+    devices.retain(|pmu| sysfs.events_of(pmu).iter().any(|event| event.eq_ignore_ascii_case(name)));
+    // A cluster's PMU may have an event of the same name as its cores'.
+    let is_core = |device: &String| sysfs.read(device, "cpus").is_some();
+    if devices.iter().any(is_core) {
+        devices.retain(is_core);
     }
-    Some(group)
+    let on_device = |device: &String| {
+        let mut group = of_pmu(device, sysfs)?;
+        apply_terms(&mut group.events[0], Some(device), name, sysfs, true)?;
+        with_terms(group)
+    };
+    let mut groups = devices.iter().map(on_device).collect::<Result<Vec<_>>>()?;
+    if groups.len() > 1 {
+        let code = |group: &Group| Code { attr: group.events[0].attr, cpus: group.cpus.clone() };
+        (groups[0].events[0].codes, groups[0].cpus) = (groups.iter().map(code).collect(), None);
+    }
+    Ok(groups.into_iter().next())
 }
 
 fn tracepoint(system: &str, name: &str, sysfs: &Sysfs) -> Result<Group> {
@@ -228,13 +243,14 @@ fn modify(event: &mut Event, modifiers: &str) -> Result<()> {
             'k' => *flags &= !flag::EXCLUDE_KERNEL,
             'h' => *flags &= !flag::EXCLUDE_HYPERVISOR,
             'p' if *flags >> flag::PRECISE_SHIFT & 3 < 3 => *flags += 1 << flag::PRECISE_SHIFT,
+            'P' => event.most_precise = true,
             'D' => *flags |= flag::PINNED,
             'H' => *flags |= flag::EXCLUDE_GUEST,
             'G' => *flags |= flag::EXCLUDE_HOST,
             'I' => *flags |= flag::EXCLUDE_IDLE,
             'S' => {}
             _ => bail!(
-                "{}: unknown modifier `{letter}`; there are u, k, h, p, S, D, H, G and I",
+                "{}: unknown modifier `{letter}`; there are u, k, h, p, P, S, D, H, G and I",
                 event.name
             ),
         }

@@ -18,8 +18,21 @@ fn machine() -> (tempfile::TempDir, Sysfs) {
         ("cpu_core/format/inv", "config:23"),
         ("cpu_core/format/ldlat", "config1:0-15"),
         ("cpu_core/events/mem-loads", "event=0xcd,umask=0x1,ldlat=3"),
+        ("cpu_core/events/mem-stores", "event=0xcd,umask=0x2"),
+        ("cpu_atom/format/event", "config:0-7"),
+        ("cpu_atom/format/umask", "config:8-15"),
+        ("cpu_atom/events/mem-stores", "event=0xd0,umask=0x6"),
         ("cpu_atom/type", "10"),
         ("cpu_atom/cpus", "2-5"),
+        ("cluster/type", "11"),
+        ("cluster/cpumask", "0"),
+        ("cluster/events/mem-stores", "config=0x99"),
+        ("imc_0/type", "20"),
+        ("imc_0/cpumask", "0"),
+        ("imc_0/events/cas_count_read", "config=0x304"),
+        ("imc_1/type", "21"),
+        ("imc_1/cpumask", "0"),
+        ("imc_1/events/cas_count_read", "config=0x305"),
         ("power/type", "12"),
         ("power/cpumask", "0"),
         ("events/sched/sched_switch/format", "name: sched_switch\nID: 321\n"),
@@ -108,4 +121,30 @@ fn mistakes_are_named() {
         let error = format!("{:#}", parsed(text).unwrap_err());
         assert!(error.contains(message), "{text}: {error}");
     }
+}
+
+/// The PMU, the codes and the number of CPUs that each event is opened with.
+fn placed(text: &str) -> Vec<(u32, u64, u64, usize)> {
+    let groups = place(parsed(text).unwrap(), &machine().1);
+    let opened = groups.iter().flat_map(|group| {
+        let cpus = group.cpus.as_ref().map_or(0, BTreeSet::len);
+        group.events.iter().map(move |it| (it.attr.pmu, it.attr.config, it.attr.config1, cpus))
+    });
+    opened.collect()
+}
+
+#[test]
+fn a_listed_event_has_each_pmus_own_code() {
+    assert_eq!(placed("mem-stores"), [(10, 0x6d0, 0, 4), (4, 0x2cd, 0, 2)]);
+    assert_eq!(placed("mem-stores/config1=7/u"), [(10, 0x6d0, 7, 4), (4, 0x2cd, 7, 2)]);
+    assert_eq!(placed("cas_count_read"), [(20, 0x304, 0, 1), (21, 0x305, 0, 1)]);
+}
+
+#[test]
+fn a_group_that_is_tied_to_one_kind_of_core_has_that_cores_codes() {
+    assert_eq!(placed("{mem-loads,mem-stores}"), [(4, 0x1cd, 3, 2), (4, 0x2cd, 0, 2)]);
+    assert_eq!(
+        placed("{cycles,cpu_atom/config=1/,r3c}"),
+        [(0, 10 << 32, 0, 4), (10, 1, 0, 4), (10, 0x3c, 0, 4)]
+    );
 }

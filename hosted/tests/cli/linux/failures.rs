@@ -1,3 +1,5 @@
+use rustix::io::Errno;
+
 use super::{Bench, User};
 
 #[test]
@@ -26,4 +28,17 @@ fn a_recording_that_cannot_start_says_why_in_one_line_and_keeps_the_last_trace()
     }
     bench.run("perfmon record").ends(2, "required");
     bench.run("perfmon record -c 1 -F 1 true").ends(2, "cannot be used with");
+}
+
+#[test]
+fn a_seccomp_filter_is_named_whatever_error_it_gives() {
+    let bench = Bench::new();
+    bench.compile("-o forbid", "forbid.c");
+    for errno in [Errno::PERM, Errno::ACCESS, Errno::NOSYS].map(Errno::raw_os_error) {
+        for words in ["stat", "stat -a", "record", "record -e cpu-clock:u"] {
+            let line = format!("forbid {errno} perfmon {words} true");
+            let failed = bench.run_as(User::Ordinary, &line).ends(1, "a seccomp filter forbids");
+            assert!(!failed.err.contains("sysctl"), "{line}: {}", failed.err);
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 mod controller;
 mod failures;
+mod other_pmus;
 mod record;
 mod stat;
 mod symbols;
