@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Result;
 use hashbrown::HashSet;
 use indexmap::IndexMap;
-use perfmon_core::record::{Alias, Data, Privilege, Record, Sample};
+use perfmon_core::record::{Alias, Data, LossCause, Privilege, Record, Sample};
 use perfmon_core::{EventId, Flags};
 use zerocopy::IntoBytes;
 
@@ -142,6 +142,9 @@ impl<'a, 'd> Synth<'a, 'd> {
         };
         match record.data {
             Data::Sample(sample) => self.write_sample(record, &sample, stamp, emit),
+            Data::Loss(loss) if loss.samples != 0 && loss.cause != LossCause::Dropped => {
+                put(kind::LOST, 0, &[1, loss.samples], None, stamp, emit)
+            }
             Data::Loss(loss) if loss.samples != 0 => {
                 put(kind::LOST_SAMPLES, 0, &[loss.samples], None, stamp, emit)
             }

@@ -5,7 +5,7 @@ use std::process::Command;
 use perfmon_core::record::*;
 use prost::Message;
 
-use crate::made_up::{CYCLES, INSTRUCTIONS, MadeUp};
+use crate::made_up::{CYCLES, INSTRUCTIONS, MadeUp, compiler};
 use crate::made_up_elf::program;
 use crate::support::{Ran, perfmon};
 
@@ -33,6 +33,18 @@ fn perf_gets_settled_callers_and_harmless_names_and_does_not_warn() {
     assert!(script.contains(r"red\u{1b}[31m") && !script.contains('\x1b'), "{script}");
     let warnings = perf(&["report", "--stdio", "-i"]).err;
     assert!(!warnings.contains("restricted"), "{warnings}");
+}
+
+#[test]
+fn loss_to_a_full_buffer_keeps_its_cause_in_perfs_records() {
+    let folder = tempfile::tempdir().unwrap();
+    let trace = compiler(folder.path(), 1);
+    for format in ["perf", "apc"] {
+        let copy = folder.path().join(format!("copy.{format}"));
+        perfmon(&format!("export {{}} --to {format} -o {{}}"), &[&trace, &copy]).ok();
+        let report = perfmon("report {}", &[&copy]).ok().out;
+        assert!(report.contains(" 4 samples (a buffer was full)\n"), "{format}: {report}");
+    }
 }
 
 /// As much of a Perfetto trace as tells its events apart.

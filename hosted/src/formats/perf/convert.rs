@@ -207,16 +207,15 @@ impl Converter {
             }
             kind::LOST_SAMPLES => {
                 let lost = input.u64()?;
-                let repeated = if attr.read_format & read::LOST != 0 && time == 0 {
-                    lost.min(self.reported_loss)
-                } else {
-                    0
-                };
+                // perf closes a file with each event's count of what its ring had no room for.
+                let is_closing = attr.read_format & read::LOST != 0 && time == 0;
+                let repeated = if is_closing { lost.min(self.reported_loss) } else { 0 };
                 self.reported_loss -= repeated;
                 if lost == repeated {
                     return Some(Ok(()));
                 }
-                Loss::new(lost - repeated, 0, LossCause::Dropped).into()
+                let cause = if is_closing { LossCause::Full } else { LossCause::Dropped };
+                Loss::new(lost - repeated, 0, cause).into()
             }
             kind::THROTTLE => Throttle::new(0).into(),
             kind::UNTHROTTLE => Throttle::new(1).into(),

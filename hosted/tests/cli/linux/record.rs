@@ -181,3 +181,18 @@ fn a_rebuilt_program_is_reported_and_not_used() {
             .contains("in_program")
     );
 }
+
+#[test]
+#[ignore = "needs perf"]
+fn what_perfs_own_ring_loses_at_the_end_is_put_down_to_a_full_buffer() {
+    let bench = Bench::new();
+    // No record follows the loss, so only perf's closing count tells of it.
+    bench
+        .run(
+            "perf record -o perf.data -e page-faults:u -c 1 -m 1 -- sh -c 'kill -STOP $PPID; \
+             split faults 5000; (sleep 0.3; kill -CONT $PPID) &'",
+        )
+        .ok();
+    let report = bench.run("perfmon report perf.data").ok().out;
+    assert!(report.contains("(a buffer was full)") && !report.contains("dropped"), "{report}");
+}
