@@ -141,10 +141,10 @@ impl Binary {
         match self.elf.architecture() {
             _ if arch == Arch::Unknown => true,
             Architecture::X86_64 | Architecture::X86_64_X32 | Architecture::I386 => {
-                arch == Arch::X86_64
+                matches!(arch, Arch::X86_64 | Arch::X86)
             }
             Architecture::Aarch64 | Architecture::Arm => matches!(arch, Arch::Aarch64 | Arch::Arm),
-            _ => arch == Arch::Riscv64,
+            _ => matches!(arch, Arch::Riscv64 | Arch::Riscv32),
         }
     }
 

@@ -24,8 +24,10 @@ impl Wiring {
     pub fn of(description: &Description) -> Self {
         let (interrupt, page) = match description.arch {
             Arch::Aarch64 => ("an FIQ or by priority", "docs/interrupts-aarch64.md"),
-            Arch::X86_64 => ("an NMI", "docs/interrupts-x86-64.md"),
-            Arch::Riscv64 => ("the M-mode timer", "docs/interrupts-risc-v.md"),
+            Arch::X86_64 | Arch::X86 => ("an NMI", "docs/interrupts-x86-64.md"),
+            Arch::Riscv64 | Arch::Riscv32 => {
+                ("M-mode or a software event", "docs/interrupts-risc-v.md")
+            }
             _ => ("an interrupt that is never masked", "docs/troubleshooting.md"),
         };
         Self { interrupt, page }

@@ -14,10 +14,11 @@ fn the_timer_source_profiles_a_32_bit_risc_v_kernel() -> Result<()> {
     let kernel = build::executable(
         build::guest_cargo().args(["build", "--release"]).args(build::RISCV_GUEST),
     )?;
-    check_riscv32_profile(&kernel)
+    assert_eq!(check_riscv32_profile(&kernel)?.0["arch"], "riscv32");
+    Ok(())
 }
 
-pub fn check_riscv32_profile(kernel: &Path) -> Result<()> {
+pub fn check_riscv32_profile(kernel: &Path) -> Result<Report> {
     let mut qemu = Command::new("qemu-system-riscv32");
     qemu.args(["-M", "virt", "-bios", "none", "-icount", "shift=0,sleep=off", "-nodefaults"]);
     qemu.args(["-display", "none", "-serial", "stdio", "-kernel"]).arg(kernel);
@@ -30,5 +31,5 @@ pub fn check_riscv32_profile(kernel: &Path) -> Result<()> {
     assert_near!(report.percent("boot", "total"), 100, 1);
     assert_eq!((report.number("lost"), report.number("cut_stacks")), (0, 0));
     assert_eq!(report.count("timer"), report.number("samples"), "a tick was missed");
-    Ok(())
+    Ok(report)
 }

@@ -62,6 +62,10 @@ coded! {
         Riscv64 = 3 "riscv64",
         /// 32-bit Arm.
         Arm = 4 "arm",
+        /// 32-bit RISC-V.
+        Riscv32 = 5 "riscv32",
+        /// 32-bit x86.
+        X86 = 6 "x86",
     }
 }
 
@@ -77,6 +81,8 @@ impl Arch {
         () if cfg!(target_arch = "aarch64") => Self::Aarch64,
         () if cfg!(target_arch = "riscv64") => Self::Riscv64,
         () if cfg!(target_arch = "arm") => Self::Arm,
+        () if cfg!(target_arch = "riscv32") => Self::Riscv32,
+        () if cfg!(target_arch = "x86") => Self::X86,
         () => Self::Unknown,
     };
 }

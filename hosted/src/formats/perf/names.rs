@@ -66,6 +66,8 @@ pub fn arch(machine: &[u8]) -> Arch {
         b"x86_64" => Arch::X86_64,
         b"aarch64" | b"arm64" => Arch::Aarch64,
         b"riscv64" => Arch::Riscv64,
+        b"riscv32" => Arch::Riscv32,
+        [b'x', b'8', b'6'] | [b'i', _, b'8', b'6'] => Arch::X86,
         [b'a', b'r', b'm', ..] => Arch::Arm,
         _ => Arch::Unknown,
     }
