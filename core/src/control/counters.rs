@@ -34,6 +34,7 @@ impl<P: Pmu, const N: usize> Counters<P, N> {
     /// Starts counting `events` at the privilege `levels`: [`Flags::OS`], [`Flags::USER`] or both.
     pub fn start(pmu: P, events: [Event; N], levels: Flags) -> Result<Self, Error> {
         let mut cpu = pmu.probe()?;
+        pmu.only_count(&mut cpu);
         let (mut assignments, mut selects) = ([Assignment::new(0, false); N], [0; N]);
         for ((assignment, select), event) in assignments.iter_mut().zip(&mut selects).zip(events) {
             let encoding = encode(&pmu, &cpu, &EventConfig::new(event, 0, levels)?)?;

@@ -8,7 +8,7 @@ use crate::config::Config;
 use crate::error::Error;
 use crate::format::buffer::encode::RecordSink;
 use crate::format::buffer::layout::{self, PAGE_WORDS, header, load_pair, size, status};
-use crate::format::event::{Flags, MAX_NAME};
+use crate::format::event::{Event, Flags, MAX_NAME};
 use crate::format::pack::Packer;
 use crate::format::record::{CpuState, EventInfo, Note, Setup};
 use crate::ring::memory::Ring;
@@ -22,14 +22,18 @@ impl<P: Pmu> Session<P> {
     /// Probes this CPU and works out everything that can fail. It changes no register or record.
     #[inline(always)]
     pub(super) fn prepare(&mut self, pmu: &P, config: &Config, pages: usize) -> Result<(), Error> {
-        self.probe(pmu)?;
+        self.probe(pmu, config)?;
         self.assign_counters(pmu, config)?;
         self.size_samples(pmu, config, pages)
     }
 
     #[inline(never)]
-    fn probe(&mut self, pmu: &P) -> Result<(), Error> {
-        pmu.probe_into(&mut self.hardware)
+    fn probe(&mut self, pmu: &P, config: &Config) -> Result<(), Error> {
+        pmu.probe_into(&mut self.hardware)?;
+        if config.events().iter().all(|it| it.rate == 0 && !matches!(it.event, Event::Timer)) {
+            pmu.only_count(&mut self.hardware);
+        }
+        Ok(())
     }
 
     #[inline(never)]

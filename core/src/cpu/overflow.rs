@@ -29,7 +29,7 @@ impl<P: Pmu> Session<P> {
         const STACK_WORDS: usize = size::stack(Config::MAX_STACK_DEPTH as usize) + size::STACK_TOPS;
         let stack_words = if U::WALKS { STACK_WORDS } else { 0 };
         let mut out = self.writer.reserve_fast(ring, PC_SAMPLE_WORDS + stack_words)?;
-        let overflowed = pmu.enter(&mut self.hardware);
+        let overflowed = pmu.enter_fast(&mut self.hardware)?;
         let [slot, ..] = &mut self.slots.all;
         let bit = pmu.cycle_counter().map_or(slot.bit, |counter| 1u64.wrapping_shl(counter));
         if overflowed != bit || !slot.take_one_period(pmu, &mut self.hardware) {
@@ -52,7 +52,7 @@ impl<P: Pmu> Session<P> {
         }
         // It has room for the largest sample.
         let _ = self.writer.commit(ring, &out);
-        pmu.leave(&mut self.hardware);
+        pmu.leave_fast(&mut self.hardware);
         Some(())
     }
 

@@ -77,6 +77,7 @@ impl<P: Pmu> PerCpu<P> {
 
     #[inline(never)]
     fn end_stall(&self, pmu: &P, session: &mut Session<P>) {
+        pmu.synchronize();
         if session.has_stalled(|slot, cpu| slot.current(pmu, cpu)) {
             self.pending.while_clearing(|| session.raise_again(pmu));
         }

@@ -7,11 +7,12 @@
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
-use core::sync::atomic::{AtomicBool, Ordering, compiler_fence};
+use core::sync::atomic::{AtomicU32, Ordering, compiler_fence};
 
 #[repr(C)]
 pub(crate) struct TryLock<T> {
-    taken: AtomicBool,
+    /// A word, because RISC-V has no atomic swap of a byte.
+    taken: AtomicU32,
     value: UnsafeCell<T>,
 }
 
@@ -21,12 +22,12 @@ unsafe impl<T: Send> Sync for TryLock<T> {}
 
 impl<T> TryLock<T> {
     pub const fn new(value: T) -> Self {
-        Self { taken: AtomicBool::new(false), value: UnsafeCell::new(value) }
+        Self { taken: AtomicU32::new(0), value: UnsafeCell::new(value) }
     }
 
     #[inline]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        if self.taken.swap(true, Ordering::Acquire) {
+        if self.taken.swap(1, Ordering::Acquire) != 0 {
             return None;
         }
         Some(Guard(self, PhantomData))
@@ -56,7 +57,7 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        self.0.taken.store(false, Ordering::Release);
+        self.0.taken.store(0, Ordering::Release);
         // The holder looks for pending work next. That must not move above the release.
         compiler_fence(Ordering::SeqCst);
     }

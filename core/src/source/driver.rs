@@ -53,7 +53,7 @@ pub struct Plan {
 ///
 /// | When | Required | Optional |
 /// |---|---|---|
-/// | Finding out | [`probe`], [`properties`], [`encode`] | [`width`], [`cycle_counter`], [`substitute`] |
+/// | Finding out | [`probe`], [`properties`], [`encode`] | [`width`], [`can_sample`], [`cycle_counter`], [`substitute`] |
 /// | At the start | [`program`] and [`load`] for each counter, then [`resume`] | [`begin`] before them |
 /// | In an interrupt | [`enter`], then [`read`] and [`load`] for each overflow | [`leave`] after them, [`is_late`] |
 /// | At the stop | [`pause`], then [`release`] for each counter | [`end`] after them |
@@ -72,6 +72,7 @@ pub struct Plan {
 /// [`properties`]: Self::properties
 /// [`encode`]: Self::encode
 /// [`width`]: Self::width
+/// [`can_sample`]: Self::can_sample
 /// [`cycle_counter`]: Self::cycle_counter
 /// [`substitute`]: Self::substitute
 /// [`program`]: Self::program
@@ -123,6 +124,16 @@ pub trait Pmu {
 
     /// What the probe found. Start from `Properties::default()`.
     fn properties(&self, cpu: &Self::Cpu) -> Properties;
+
+    /// Whether it can interrupt at an overflow of its cycles. If not, [`OrTimer`](crate::OrTimer)
+    /// samples from the timer, and only counts with it.
+    fn can_sample(&self, _cpu: &Self::Cpu) -> bool {
+        true
+    }
+
+    /// Says, after a probe, that no event is going to be sampled.
+    #[doc(hidden)]
+    fn only_count(&self, _cpu: &mut Self::Cpu) {}
 
     /// How to count `event`, or why that is impossible.
     fn encode(&self, cpu: &Self::Cpu, event: &EventConfig) -> Result<Encoding, Error>;
@@ -181,6 +192,21 @@ pub trait Pmu {
     /// Ends an interrupt: resumes, ready for the next one.
     fn leave(&self, cpu: &mut Self::Cpu) {
         self.resume(cpu);
+    }
+
+    /// [`enter`](Self::enter) for the fast path. A driver whose general case would make that path
+    /// save registers may return `None` before it touches anything, which takes the slow path.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn enter_fast(&self, cpu: &mut Self::Cpu) -> Option<u64> {
+        Some(self.enter(cpu))
+    }
+
+    /// [`leave`](Self::leave) after `enter_fast`.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn leave_fast(&self, cpu: &mut Self::Cpu) {
+        self.leave(cpu);
     }
 
     /// Whether an interrupt that found no overflow is still ours, because it comes late for one

@@ -8,10 +8,11 @@ use crate::source::driver::{Encoding, Plan, Pmu};
 use crate::source::timer::Timer;
 use crate::source::timer::{TOKEN, TickCounter};
 
-/// Uses the driver `P` on each CPU where its probe succeeds, and the [`Timer`] on the others.
+/// Uses the driver `P` on each CPU where it can sample, and the [`Timer`] on the others.
 ///
 /// There, a sampled [`Event::Cycles`] becomes a sample at every
-/// [`tick`](crate::Controller::tick), and the trace says so. Any other event is refused.
+/// [`tick`](crate::Controller::tick), and the trace says so. Any other event is refused. A PMU that
+/// counts but cannot sample still serves a configuration in which no event has a rate.
 #[derive(Clone, Copy, Debug)]
 pub struct OrTimer<P> {
     pmu: P,
@@ -39,6 +40,7 @@ const TIMER: Timer = Timer::new(|| 0, || 0);
 #[derive(Debug)]
 pub struct EitherCpu<C> {
     uses_timer: bool,
+    has_pmu: bool,
     pmu: C,
     timer: TickCounter,
 }
@@ -60,7 +62,8 @@ macro_rules! either {
 impl<P: Pmu> Pmu for OrTimer<P> {
     type Cpu = EitherCpu<P::Cpu>;
 
-    const IDLE: Self::Cpu = EitherCpu { uses_timer: false, pmu: P::IDLE, timer: Timer::IDLE };
+    const IDLE: Self::Cpu =
+        EitherCpu { uses_timer: false, has_pmu: false, pmu: P::IDLE, timer: Timer::IDLE };
     const LEAST_TICKS_PER_SECOND: u64 = P::LEAST_TICKS_PER_SECOND;
 
     fn probe(&self) -> Result<Self::Cpu, Error> {
@@ -70,8 +73,13 @@ impl<P: Pmu> Pmu for OrTimer<P> {
 
     #[inline]
     fn probe_into(&self, cpu: &mut Self::Cpu) -> Result<(), Error> {
-        (cpu.uses_timer, cpu.timer) = (self.pmu.probe_into(&mut cpu.pmu).is_err(), Timer::IDLE);
+        (cpu.has_pmu, cpu.timer) = (self.pmu.probe_into(&mut cpu.pmu).is_ok(), Timer::IDLE);
+        cpu.uses_timer = !(cpu.has_pmu && self.pmu.can_sample(&cpu.pmu));
         Ok(())
+    }
+
+    fn only_count(&self, cpu: &mut Self::Cpu) {
+        cpu.uses_timer = !cpu.has_pmu;
     }
 
     either! {
@@ -87,6 +95,8 @@ impl<P: Pmu> Pmu for OrTimer<P> {
         fn resume(cpu: &mut);
         fn enter(cpu: &mut) -> u64;
         fn leave(cpu: &mut);
+        fn enter_fast(cpu: &mut) -> Option<u64>;
+        fn leave_fast(cpu: &mut);
         fn is_late(cpu: &mut) -> bool;
         fn token(cpu: &) -> u64;
         fn unhold(cpu: &mut);
