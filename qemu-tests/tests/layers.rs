@@ -35,6 +35,7 @@ const CRATES: &[(&str, Layers)] = &[
     ("core/src/lib.rs", CORE),
     ("hosted/src/lib.rs", HOSTED),
     ("pmu-arm/src/lib.rs", &[]),
+    ("pmu-riscv/src/lib.rs", &[]),
     ("pmu-x86/src/lib.rs", &[]),
     ("qemu-tests/src/lib.rs", &[]),
     ("qemu-tests/examples/xtask/main.rs", &[]),
