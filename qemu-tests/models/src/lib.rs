@@ -7,6 +7,7 @@
 #![allow(clippy::precedence, reason = "bit fields read best as the manuals write them")]
 
 pub mod arm;
+pub mod riscv;
 pub mod x86;
 
 use core::cell::Cell;

@@ -1,4 +1,4 @@
-//! What has to hold on every CPU of both architectures.
+//! What has to hold on every CPU of every architecture.
 
 use std::cell::Cell;
 

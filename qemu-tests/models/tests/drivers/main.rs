@@ -6,4 +6,5 @@ mod branches;
 mod kvm;
 mod probe;
 mod rig;
+mod riscv;
 mod x86;

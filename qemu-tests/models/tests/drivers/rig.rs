@@ -6,10 +6,14 @@ use perfmon_core::driver::Pmu;
 use perfmon_core::record::{Branch, Data};
 use perfmon_core::{Config, Context, Controller, Error, Event, Flags, Storage};
 use perfmon_models::arm::{ArmModel, Core};
+use perfmon_models::riscv::{self, Hart, RiscvModel};
 use perfmon_models::x86::X86Model;
 use perfmon_models::x86::chips::Chip;
 use perfmon_models::{Model, Taken};
 use perfmon_pmu_arm::Arm;
+use perfmon_pmu_riscv::Riscv;
+use perfmon_pmu_riscv::machine::{EventCode, Machine};
+use perfmon_pmu_riscv::sbi::Sbi;
 use perfmon_pmu_x86::X86;
 
 pub const PAGES: usize = 32;
@@ -55,7 +59,52 @@ pub fn arm_reserving(core: Core, counters: u32) -> &'static ArmRig {
     Rig::new(model, driver.reserve(counters))
 }
 
-/// Runs the body with a fresh rig for every CPU of both architectures.
+thread_local! {
+    /// The RISC-V driver's clock is a plain function, which reads the model that was made last.
+    static HART: Cell<Option<&'static RiscvModel>> = const { Cell::new(None) };
+}
+
+fn hart_clock() -> u64 {
+    HART.get().unwrap().state.borrow().clock
+}
+
+pub fn hart(hart: Hart) -> &'static RiscvModel {
+    println!("on {}", hart.name);
+    HART.set(Some(leak(RiscvModel::new(hart))));
+    HART.get().unwrap()
+}
+
+pub fn machine_driver(model: &'static RiscvModel) -> Riscv<Machine<&'static RiscvModel>> {
+    const CODES: &[EventCode] = &[
+        EventCode::new(1, riscv::CYCLES, u32::MAX),
+        EventCode::new(2, riscv::INSTRUCTIONS, u32::MAX),
+        EventCode::new(0x1_0019, 0x40, u32::MAX),
+    ];
+    Riscv::machine_with(model, CODES, hart_clock, || 1_000_000_000)
+}
+
+pub fn sbi_driver(model: &'static RiscvModel) -> Riscv<Sbi<&'static RiscvModel>> {
+    Riscv::sbi_with(model, hart_clock, || 1_000_000_000)
+}
+
+/// Runs the body with the model of each hart, and the driver for its mode.
+#[macro_export]
+macro_rules! on_harts {
+    ($harts:expr, |$model:ident, $driver:ident| $body:expr) => {
+        for hart in $harts {
+            let $model = $crate::rig::hart(hart);
+            if hart.mode == perfmon_models::riscv::Mode::Machine {
+                let $driver = $crate::rig::machine_driver($model);
+                $body
+            } else {
+                let $driver = $crate::rig::sbi_driver($model);
+                $body
+            }
+        }
+    };
+}
+
+/// Runs the body with a fresh rig for every CPU of every architecture.
 #[macro_export]
 macro_rules! on_every_pmu {
     (|$rig:ident| $body:expr) => {{
@@ -67,6 +116,10 @@ macro_rules! on_every_pmu {
             let $rig = $crate::rig::arm(core);
             $body
         }
+        $crate::on_harts!(perfmon_models::riscv::ALL, |model, driver| {
+            let $rig = $crate::rig::Rig::new(model, driver);
+            $body
+        });
     }};
 }
 
@@ -121,7 +174,7 @@ impl Collected {
 }
 
 impl<M: Model, P: Pmu> Rig<M, P> {
-    fn new(model: &'static M, driver: P) -> &'static Self {
+    pub fn new(model: &'static M, driver: P) -> &'static Self {
         let profiler = Controller::new(driver, leak(Storage::new()));
         leak(Self { model, profiler, claims: RefCell::default(), in_handler: Cell::new(false) })
     }
