@@ -10,6 +10,9 @@ fn main() {
     let arch = variable("CARGO_CFG_TARGET_ARCH");
     let script = format!("{}/src/{arch}/link.ld", variable("CARGO_MANIFEST_DIR"));
     println!("cargo::rerun-if-changed={script}");
+    if cfg!(feature = "sbi") {
+        println!("cargo::rustc-link-arg=--defsym=FIRMWARE_BYTES=0x200000");
+    }
     println!("cargo::rustc-link-arg=--script={script}");
     println!("cargo::rustc-link-arg=--build-id=sha1");
     if cfg!(feature = "gcc") {

@@ -8,8 +8,7 @@ pub enum Arch {
 }
 
 impl Arch {
-    /// Those that have a PMU driver, and so run the demo and the other shared guests.
-    pub const ALL: [Self; 2] = [Self::Aarch64, Self::X86_64];
+    pub const ALL: [Self; 3] = [Self::Aarch64, Self::X86_64, Self::Riscv64];
 
     pub fn name(self) -> &'static str {
         match self {

@@ -90,6 +90,12 @@ pub fn guest_with(arch: Arch, name: &str, profile: Profile) -> Result<PathBuf> {
     executable(guest_cargo().args(build).args(guest_target(arch)))
 }
 
+/// A RISC-V guest that runs under SBI firmware.
+pub fn sbi_guest(name: &str) -> Result<PathBuf> {
+    let build = ["build", "--profile=sbi", "--features=sbi", "--example", name];
+    executable(guest_cargo().args(build).args(guest_target(Arch::Riscv64)))
+}
+
 /// Cargo's arguments that choose the guests of `arch`.
 pub fn guest_target(arch: Arch) -> [&'static str; 4] {
     ["--target", arch.rust_target(), "--features", arch.name()]

@@ -16,13 +16,15 @@ pub const PERIODS: [u64; 2] = [100_000, 50_000];
 /// clock runs on through the handler, so this covers all from interrupt entry to return.
 fn slope(guest: &str, profile: Profile, options: &str) -> Result<f64> {
     let kernel = build::guest_with(Arch::Aarch64, guest, profile)?;
+    slope_on(|rate| {
+        Ok(Machine::with_kernel(Arch::Aarch64, kernel.clone(), &format!("{rate} {options}")))
+    })
+}
+
+/// `machine` is given the option that sets the period.
+fn slope_on(machine: impl Fn(&str) -> Result<Machine>) -> Result<f64> {
     let run = |period| -> Result<_> {
-        let boot = Machine::with_kernel(
-            Arch::Aarch64,
-            kernel.clone(),
-            &format!("rate={period} {options}"),
-        )
-        .run()?;
+        let boot = machine(&format!("rate={period}"))?.run()?;
         Ok((boot.figure("nanoseconds")? as f64, boot.figure("samples")? as f64))
     };
     let [(short, few), (long, many)] = [run(PERIODS[0])?, run(PERIODS[1])?];
@@ -38,6 +40,16 @@ pub fn x86_sample(chip: &str) -> Result<(f64, f64)> {
     let each =
         |name| Ok::<_, anyhow::Error>(boot.figure(name)? as f64 / boot.figure("nmis")? as f64);
     Ok((each("handler_instructions")?, each("handler_accesses")?))
+}
+
+/// A PC sample on RISC-V, in M-mode.
+pub fn machine_mode_sample() -> Result<f64> {
+    slope_on(|rate| Machine::new(Arch::Riscv64, "cost-machine", rate))
+}
+
+/// The same in S-mode, with the firmware's instructions.
+pub fn sbi_sample() -> Result<f64> {
+    slope_on(|rate| Machine::under_sbi("cost-pc", rate))
 }
 
 /// Which of the core's two handles a guest uses.

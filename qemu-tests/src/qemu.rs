@@ -36,6 +36,8 @@ pub struct Machine {
     options: String,
     memory_mib: usize,
     on_qemu_10: bool,
+    /// RISC-V's `-bios`.
+    firmware: PathBuf,
 }
 
 impl Machine {
@@ -44,12 +46,23 @@ impl Machine {
         Ok(Self::with_kernel(arch, build::guest(arch, name)?, options))
     }
 
-    /// The same for a kernel that is already built.
+    /// The same for RISC-V under the OpenSBI that comes with QEMU.
+    pub fn under_sbi(name: &str, options: &str) -> Result<Self> {
+        let machine = Self::with_kernel(Arch::Riscv64, build::sbi_guest(name)?, options);
+        Ok(Self { firmware: "default".into(), ..machine })
+    }
+
+    /// Takes the OpenSBI that only the full tests have, which has software events.
+    pub fn with_new_opensbi(self) -> Self {
+        Self { firmware: qemu10::opensbi(), ..self }
+    }
+
+    /// The same as `new`, for a kernel that is already built.
     pub fn with_kernel(arch: Arch, kernel: PathBuf, options: &str) -> Self {
         let (board, cpu) = match arch {
             Arch::Aarch64 => ("virt", "cortex-a53"),
             Arch::X86_64 => ("q35", "Skylake-Client,check=off"),
-            Arch::Riscv64 => ("virt", "rv64"),
+            Arch::Riscv64 => ("virt", "rv64,sscofpmf=true"),
         };
         Self {
             arch,
@@ -61,6 +74,7 @@ impl Machine {
             options: options.into(),
             memory_mib: 128,
             on_qemu_10: qemu10::is_default_for(arch),
+            firmware: "none".into(),
         }
     }
 
@@ -120,7 +134,7 @@ impl Machine {
         match self.arch {
             Arch::Aarch64 => qemu.arg("-semihosting"),
             Arch::X86_64 => qemu.args(["-device", "isa-debug-exit,iobase=0xf4,iosize=4"]),
-            Arch::Riscv64 => qemu.args(["-semihosting", "-bios", "none"]),
+            Arch::Riscv64 => qemu.args(["-semihosting", "-bios"]).arg(&self.firmware),
         };
         qemu.arg("-kernel")
             .arg(&self.kernel)

@@ -37,7 +37,7 @@ fn unpacked() -> PathBuf {
 /// Fetches it, with the libraries that this machine lacks.
 pub fn prepare() -> Result<()> {
     debian::unpack(Origin::Backports { release: "bookworm" }, &PACKAGES, &unpacked())?;
-    for arch in [Arch::Aarch64, Arch::Riscv64, Arch::X86_64] {
+    for arch in Arch::ALL {
         let version = text(command(arch).arg("--version"))?;
         ensure!(version.contains("version 10."), "this is not QEMU 10: {version}");
     }

@@ -32,12 +32,12 @@ pub struct Options {
     /// The size of each CPU's buffer, in pages of 4 KiB
     #[arg(long, default_value_t = 1024, value_parser = clap::value_parser!(u16).range(1..=1024))]
     buffer_pages: u16,
-    /// Run on this machine's own CPU and PMU
+    /// Run on this machine's own CPU, and on its PMU if KVM offers one
     #[arg(long)]
     kvm: bool,
 }
 
-fn arch_parser() -> impl TypedValueParser<Value = Arch> {
+pub fn arch_parser() -> impl TypedValueParser<Value = Arch> {
     let named = |name: String| {
         Arch::ALL
             .into_iter()
@@ -63,7 +63,8 @@ pub fn run(options: &Options) -> Result<()> {
     let mut machine = Machine::new(*arch, "demo", &guest_options)?.cpus((*cpus).into());
     // On one clock CPUs take turns. An Arm CPU's counter then counts the others' turns too, which
     // leaves its shares true, but x86's NMI timer stands still while its first CPU waits.
-    if *cpus > 1 && *arch == Arch::X86_64 {
+    // RISC-V's overflows go astray between harts.
+    if *cpus > 1 && *arch != Arch::Aarch64 {
         machine = machine.clock(Clock::Parallel);
     }
     if *kvm {
@@ -98,6 +99,9 @@ pub fn run(options: &Options) -> Result<()> {
         "-o",
         FLAME_GRAPH,
     ]))?;
+    if *kvm && console.contains("sampling with the timer") {
+        eprintln!("\nKVM gave this guest no PMU, so the driver was not used, only the timer.");
+    }
     eprintln!("\nOpen {FLAME_GRAPH} in a browser to see the flame graph.");
     Ok(())
 }

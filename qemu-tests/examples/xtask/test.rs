@@ -10,8 +10,12 @@ use perfmon_qemu_tests::command::{output_within, spelled};
 use perfmon_qemu_tests::qemu::Arch;
 use perfmon_qemu_tests::setup::{self, Tool, announce_and_run};
 
-const KERNEL_SIDE: [&str; 3] =
-    ["--package=perfmon-core", "--package=perfmon-pmu-arm", "--package=perfmon-pmu-x86"];
+const KERNEL_SIDE: [&str; 4] = [
+    "--package=perfmon-core",
+    "--package=perfmon-pmu-arm",
+    "--package=perfmon-pmu-riscv",
+    "--package=perfmon-pmu-x86",
+];
 
 const MACOS: &str = "aarch64-apple-darwin";
 const MIRI_DEADLINE: Duration = Duration::from_secs(900);
@@ -46,7 +50,7 @@ pub fn test(full: bool) -> Result<()> {
 }
 
 fn install_for_guests() -> Result<()> {
-    setup::guests(&[Arch::Aarch64, Arch::X86_64, Arch::Riscv64])
+    setup::guests(&Arch::ALL)
 }
 
 fn install_for_all_tests() -> Result<()> {
@@ -80,7 +84,7 @@ fn miri() -> Result<Command> {
 
 pub fn lint() -> Result<()> {
     setup::rust_targets(&Arch::ALL.map(Arch::rust_target))?;
-    setup::rust_targets(&[RISCV, Arch::Riscv64.rust_target(), MACOS])?;
+    setup::rust_targets(&[RISCV, MACOS])?;
     let deny = ["--", "--deny", "warnings"];
     announce_and_run(cargo().args(["fmt", "--all", "--check"]))?;
     announce_and_run(guest_cargo().args(["fmt", "--check"]))?;
@@ -103,7 +107,7 @@ pub fn lint() -> Result<()> {
     announce_and_run(guest_cargo().args(["clippy", "--locked"]).args(RISCV_GUEST).args(deny))?;
     announce_and_run(
         guest_cargo()
-            .args(["clippy", "--locked", "--lib", "--example=masked-riscv"])
+            .args(["clippy", "--locked", "--lib", "--example=masked-riscv", "--features=sbi"])
             .args(guest_target(Arch::Riscv64))
             .args(deny),
     )?;

@@ -31,9 +31,10 @@ impl Trap {
     }
 }
 
-/// The user's stacks are always mapped here. A kernel with paging would walk the page table.
+/// The user's stacks lie at a fixed distance from the kernel's view of them. A kernel with paging
+/// would walk the page table.
 pub fn read_user_word(address: usize) -> Option<usize> {
-    stacks(USER_OFFSET as usize).word(address)
+    stacks(0).word(address.wrapping_sub(USER_OFFSET as usize))
 }
 
 /// For each CPU, what [`system_caller_words`] gives. The PC is 0 outside a system call.

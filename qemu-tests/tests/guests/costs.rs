@@ -92,6 +92,16 @@ fn an_intel_v4_sample_takes_at_most_eight_register_accesses() -> Result<()> {
 }
 
 #[test]
+fn a_risc_v_sample_is_cheap_in_machine_mode() -> Result<()> {
+    let [machine, sbi] = [cost::machine_mode_sample()?, cost::sbi_sample()?];
+    assert!(
+        (50.0..=170.0).contains(&machine) && (machine..2000.0).contains(&sbi),
+        "{machine}, {sbi}"
+    );
+    Ok(())
+}
+
+#[test]
 fn a_counter_is_read_in_twenty_instructions() -> Result<()> {
     let instructions = cost::counter_read()?;
     assert!((5.0..=20.0).contains(&instructions), "{instructions}");

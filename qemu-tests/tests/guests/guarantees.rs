@@ -14,7 +14,8 @@ fn the_interrupt_path_has_no_panic_lock_allocation_or_floating_point() -> Result
     let builds = Arch::ALL.into_iter().flat_map(|arch| {
         let kernels_own: &[_] = match arch {
             Arch::X86_64 => &["interrupt_nmi", "interrupt_timer"],
-            _ => &["interrupt_fiq"],
+            Arch::Aarch64 => &["interrupt_fiq"],
+            Arch::Riscv64 => &[],
         };
         [
             (arch, "cost-everything", Profile::Release, &HANDLERS[..]),

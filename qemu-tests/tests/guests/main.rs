@@ -9,6 +9,7 @@ mod endless;
 mod exports;
 mod guarantees;
 mod guide;
+mod hardware_check;
 mod kernels;
 mod linux;
 mod logs;
@@ -20,6 +21,7 @@ mod processes;
 mod qemu10;
 mod raspi;
 mod releases;
+mod riscv;
 mod stack_use;
 mod x86;
 

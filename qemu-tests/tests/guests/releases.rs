@@ -15,7 +15,7 @@ use crate::portable::check_riscv32_profile;
 fn the_guests_of_each_release_build_and_report_their_known_splits() -> Result<()> {
     for release in RELEASES {
         let guests = release.guests()?;
-        for arch in Arch::ALL {
+        for arch in [Arch::Aarch64, Arch::X86_64] {
             command::run(guests.cargo().args(["check", "--examples"]).args(guest_target(arch)))?;
             check_split(&guests, arch)?;
         }

@@ -77,6 +77,12 @@ pub fn x86_sample_cost() -> Result<()> {
     Ok(())
 }
 
+pub fn riscv_sample_cost() -> Result<()> {
+    row("riscv-sample-cost-machine", cost::machine_mode_sample()?, "instructions");
+    row("riscv-sample-cost-sbi", cost::sbi_sample()?, "instructions");
+    Ok(())
+}
+
 pub fn counter_read() -> Result<()> {
     row("counter-read", cost::counter_read()?, "instructions");
     linux::prepare()?;

@@ -16,6 +16,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("stack-sample-cost", guests::stack_sample_cost),
     ("debug-sample-cost", guests::debug_sample_cost),
     ("x86-sample-cost", guests::x86_sample_cost),
+    ("riscv-sample-cost", guests::riscv_sample_cost),
     ("counter-read", guests::counter_read),
     ("code-size", guests::code_size),
     ("handler-stack", guests::handler_stack),

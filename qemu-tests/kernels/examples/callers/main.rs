@@ -32,7 +32,11 @@ fn on_tick(trap: Trap) {
 fn main() -> Verdict {
     work::IN_C.store(option("language") == Some("c"), Relaxed);
     work::SERVICE.store(work::service as *const () as u64, Relaxed);
-    PROFILER.lend(board::source(), 1, board::spare_memory())?;
+    #[cfg(not(target_arch = "riscv64"))]
+    let source = board::source();
+    #[cfg(target_arch = "riscv64")]
+    let source = perfmon_core::Timer::new(board::now, board::ticks_per_second);
+    PROFILER.lend(source, 1, board::spare_memory())?;
     let mut config = match cfg!(target_arch = "aarch64") {
         true => Config::with_event(Event::Cycles, 40_009, Flags::STACK)?,
         false => Config::with_event(Event::Timer, 1, Flags::STACK)?,

@@ -12,6 +12,12 @@ mod driver {
     pub const DRIVER: Driver = unsafe { board::source().allow_last_branches() };
 }
 
+#[cfg(target_arch = "riscv64")]
+mod driver {
+    pub type Driver = board::Source;
+    pub const DRIVER: Driver = board::machine_mode_source();
+}
+
 #[cfg(target_arch = "x86_64")]
 mod driver {
     pub type Driver = perfmon_pmu_x86::X86;

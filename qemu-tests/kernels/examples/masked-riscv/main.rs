@@ -3,7 +3,7 @@
 //! | Option | Meaning |
 //! |---|---|
 //! | `work=both`, `long`, `short`, `idle` | Which masked stretches it has |
-//! | `sample=machine`, `supervisor` | The mode whose tick takes the samples |
+//! | `sample=machine`, `supervisor` | The mode whose tick takes the samples, on a hart with no Sscofpmf |
 //! | `cpus=N`, `rounds=N` | How many harts share how many rounds |
 //! | `test=1` | Runs the self-test instead |
 
@@ -12,6 +12,8 @@
 
 #[path = "../shared/planted.rs"]
 mod planted;
+#[cfg_attr(feature = "sbi", path = "sbi.rs")]
+#[cfg_attr(not(feature = "sbi"), path = "machine.rs")]
 mod sampling;
 mod work;
 
@@ -19,7 +21,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use board::{Trap, USER_OFFSET, Verdict, number, option, println};
 use perfmon_core::{Config, Event, Flags, Format};
-use sampling::{PERIOD, PROFILER, on_machine_tick};
+use sampling::{PERIOD, PROFILER, on_interrupt};
 use work::with_interrupts_masked;
 
 const KERNEL_TICKS_PER_SECOND: u64 = 2_500;
@@ -28,7 +30,12 @@ const ROUNDS_IN_A_TURN: usize = 50;
 static SAMPLE_IN_SUPERVISOR: AtomicBool = AtomicBool::new(false);
 static TURN: AtomicUsize = AtomicUsize::new(0);
 
-board::kernel! { main: main, overflow: |_| {}, tick: on_tick, machine_tick: on_machine_tick }
+board::kernel! {
+    main: main,
+    overflow: |trap| on_interrupt(trap.s0 as usize, trap.ra as usize),
+    tick: on_tick,
+    machine_tick: on_interrupt,
+}
 
 fn on_tick(trap: Trap) {
     if SAMPLE_IN_SUPERVISOR.load(Relaxed) {
@@ -40,6 +47,7 @@ fn on_tick(trap: Trap) {
 
 fn main() -> Verdict {
     SAMPLE_IN_SUPERVISOR.store(option("sample") == Some("supervisor"), Relaxed);
+    sampling::set_up()?;
     if number("test", 0) != 0 {
         self_test();
         return Ok(());
@@ -48,7 +56,9 @@ fn main() -> Verdict {
     work::LONG.store(matches!(work, "both" | "long"), Relaxed);
     work::SHORT.store(matches!(work, "both" | "short"), Relaxed);
 
-    PROFILER.create(256, &Config::with_event(Event::Timer, 1, Flags::STACK)?)?;
+    // A cycle takes a nanosecond.
+    let rate = PERIOD * (1_000_000_000 / board::ticks_per_second()) + 7;
+    PROFILER.create(&Config::with_event(Event::Cycles, rate as u32, Flags::STACK)?)?;
     PROFILER.declare_kernel(0, board::build_id())?;
     let image = board::image_range();
     let image = image.start + USER_OFFSET..image.end + USER_OFFSET;
@@ -64,7 +74,7 @@ fn start_ticks() {
         board::start_ticks(board::ticks_per_second() / PERIOD);
     } else {
         board::start_ticks(KERNEL_TICKS_PER_SECOND);
-        board::start_machine_ticks(PERIOD);
+        sampling::start();
     }
 }
 

@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use board::{Source, Verdict, console, number, option, println};
-use perfmon_core::{Drain, DrainStatus};
+use perfmon_core::{Counters, Drain, DrainStatus, Event, Flags};
 use spin::mutex::SpinMutex;
 
 use crate::{CPUS, PAGES, format, profiler, work};
@@ -43,6 +43,13 @@ pub fn run() -> Verdict {
         "probe" => {
             let probed = perfmon_core::driver::Pmu::probe(&board::pmu());
             probed.err().inspect(|error| println!("{error}"));
+            return Ok(());
+        }
+        "measure" => {
+            let mut counters =
+                Counters::start(board::source(), [Event::Instructions], Flags::empty())?;
+            let ((), [instructions]) = counters.measure(|| board::spin::<7>(10_000_000));
+            println!("instructions={instructions}");
             return Ok(());
         }
         "self-test" => return self_test(),

@@ -40,6 +40,11 @@ pub fn prepare() -> Result<(Work, u64), Error> {
         "increments" => increments,
         #[cfg(target_arch = "aarch64")]
         "signed" => signed,
+        #[cfg(target_arch = "riscv64")]
+        "tour" => |rounds| {
+            println!("tour={}", tour as *const () as usize);
+            tour(rounds)
+        },
         other => panic!("no workload is called {other}"),
     };
     Ok((work, rounds))
@@ -209,5 +214,25 @@ extern "C" fn signing_caller(rounds: u64) {
         "hint #29 // autiasp",
         "ret",
         leaf = sym board::leaf,
+    )
+}
+
+/// Each round takes the same seven branches: 8 to 4 four times, 12 to 28, 28 to 16, and 20 to 0.
+#[cfg(target_arch = "riscv64")]
+#[unsafe(naked)]
+extern "C" fn tour(rounds: u64) {
+    core::arch::naked_asm!(
+        ".option push",
+        ".option norvc",
+        ".option norelax",
+        "2: li t2, 5",
+        "3: addi t2, t2, -1",
+        "bnez t2, 3b",
+        "jal t0, 4f",
+        "addi a0, a0, -1",
+        "bnez a0, 2b",
+        "ret",
+        "4: jr t0",
+        ".option pop",
     )
 }

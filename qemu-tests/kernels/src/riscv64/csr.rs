@@ -1,5 +1,7 @@
 //! Control and status registers, and their bits.
 
+#![allow(dead_code, reason = "some are for M-mode, and some for a kernel under firmware")]
+
 /// In `mstatus` and `sstatus`: S-mode takes interrupts.
 pub const SIE: u64 = 1 << 1;
 /// In `sstatus`: the trap came from S-mode.
@@ -13,7 +15,9 @@ pub const MPP_SUPERVISOR: u64 = 1 << 11;
 pub const INTERRUPT: u64 = 1 << 63;
 pub const SUPERVISOR_SOFTWARE: u64 = 1;
 pub const MACHINE_SOFTWARE: u64 = 3;
+pub const SUPERVISOR_TIMER: u64 = 5;
 pub const MACHINE_TIMER: u64 = 7;
+pub const COUNTER_OVERFLOW: u64 = 13;
 pub const USER_ECALL: u64 = 8;
 pub const SUPERVISOR_ECALL: u64 = 9;
 

@@ -1,7 +1,7 @@
 ENTRY(_start)
 
 SECTIONS {
-    . = 0x80000000;
+    . = 0x80000000 + (DEFINED(FIRMWARE_BYTES) ? FIRMWARE_BYTES : 0);
     __image_start = .;
     .text : { KEEP(*(.text.boot)) *(.text .text.*) }
     .note.gnu.build-id : { __build_id_note = .; KEEP(*(.note.gnu.build-id)) }

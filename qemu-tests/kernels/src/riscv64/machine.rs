@@ -1,23 +1,38 @@
-//! The part that runs in M-mode. It starts the kernel in S-mode, and makes two timers of each
-//! hart's one alarm: the kernel's tick, which it passes down, and a tick that it serves itself.
+//! The part that runs in M-mode. It starts the kernel in S-mode, takes the counters' interrupt, and
+//! makes two timers of each hart's one alarm: the kernel's tick, which it passes down, and a tick
+//! that it serves itself.
 
-use core::arch::asm;
+use core::arch::{asm, global_asm};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub use perfmon_pmu_riscv::machine::interrupted;
+use perfmon_pmu_riscv::{Riscv, machine};
 
 use super::csr::{
     INTERRUPT, MACHINE_SOFTWARE, MACHINE_TIMER, MPP_SUPERVISOR, SUPERVISOR_ECALL,
     SUPERVISOR_SOFTWARE,
 };
-use super::{Saved, clint, cpu, wait_for_interrupt};
+use super::{Saved, clint, cpu, now, ticks_per_second, wait_for_interrupt};
 use crate::{MAX_CPUS, read_csr};
 
-pub(super) const STACK_BYTES: usize = 4096;
+global_asm!(
+    include_str!("supervisor.s"),
+    include_str!("machine.s"),
+    stacks = sym crate::image::STACKS,
+    stack_shift = const crate::image::STACK_BYTES.ilog2(),
+    machine_stacks = sym STACKS,
+    machine_stack_shift = const STACK_BYTES.ilog2(),
+    machine_boot = sym boot,
+    machine_trap = sym trap,
+    supervisor_trap = sym super::supervisor::trap,
+    spp = const super::csr::SPP,
+);
+
+const STACK_BYTES: usize = 4096;
 
 #[repr(align(16))]
-pub(super) struct Stacks(
-    #[expect(dead_code, reason = "reached by address")] [[u8; STACK_BYTES]; MAX_CPUS],
-);
-pub(super) static mut STACKS: Stacks = Stacks([[0; STACK_BYTES]; MAX_CPUS]);
+struct Stacks(#[expect(dead_code, reason = "reached by address")] [[u8; STACK_BYTES]; MAX_CPUS]);
+static mut STACKS: Stacks = Stacks([[0; STACK_BYTES]; MAX_CPUS]);
 
 unsafe extern "Rust" {
     safe fn kernel_machine_tick(s0: usize, ra: usize);
@@ -25,7 +40,7 @@ unsafe extern "Rust" {
 
 unsafe extern "C" {
     fn _start() -> !;
-    fn machine_entry();
+    fn machine_vectors();
 }
 
 /// A timer that is off while its period is 0.
@@ -41,7 +56,7 @@ impl Periodic {
 
     fn set(&self, period: u64) {
         self.period.store(period, Relaxed);
-        self.due.store(if period == 0 { u64::MAX } else { clint::now() + period }, Relaxed);
+        self.due.store(if period == 0 { u64::MAX } else { now() + period }, Relaxed);
     }
 
     /// Whether it is due. If so, it moves on by whole periods, so that it does not drift.
@@ -65,20 +80,64 @@ static TIMERS: [Timers; MAX_CPUS] =
 const SET_KERNEL_PERIOD: u64 = 0;
 const SET_MACHINE_PERIOD: u64 = 1;
 const POWER_OFF: u64 = 2;
+const RELAY: u64 = 3;
 
-fn call(request: u64, argument: u64) {
-    // SAFETY: M-mode restores every register.
-    unsafe { asm!("ecall", in("a0") request, in("a1") argument, options(nostack)) }
+fn call(request: u64, [first, second]: [u64; 2]) -> u64 {
+    let result;
+    // SAFETY: M-mode restores every other register.
+    unsafe { asm!("ecall", inout("a0") request => result, in("a1") first, in("a2") second) };
+    result
+}
+
+/// The source of samples on this machine.
+pub type Source = Riscv<machine::Machine>;
+
+/// For code that runs in M-mode alone.
+pub const fn machine_mode_source() -> Source {
+    // SAFETY: these kernels use one driver at a time, and from S-mode only with the relay.
+    unsafe { Riscv::machine(machine::QEMU, now, ticks_per_second) }
+}
+
+pub const fn source() -> Source {
+    machine_mode_source().relay(relay)
+}
+
+/// Gets the driver's access of a register to M-mode.
+fn relay(request: [usize; 2]) -> usize {
+    if is_on_machine_stack() {
+        // SAFETY: only M-mode runs on that stack.
+        return unsafe { machine::serve(request) };
+    }
+    call(RELAY, request.map(|word| word as u64)) as usize
+}
+
+/// No register tells a hart which mode it is in.
+fn is_on_machine_stack() -> bool {
+    let stack: usize;
+    // SAFETY: it only reads a register.
+    unsafe { asm!("mv {}, sp", out(reg) stack, options(nomem, nostack)) };
+    stack.wrapping_sub(&raw const STACKS as usize) < size_of::<Stacks>()
+}
+
+/// The overflow comes to M-mode, which the kernel's masking does not reach.
+pub fn enable_unmaskable_sampling() {}
+
+/// The interrupt that the kernel's tick comes as.
+pub(super) const TICK: u64 = SUPERVISOR_SOFTWARE;
+
+pub(super) fn end_tick() {
+    // SAFETY: it only acknowledges the interrupt.
+    unsafe { asm!("csrc sip, {}", in(reg) 1_u64 << TICK) };
 }
 
 /// Starts the kernel's tick on this hart, which comes in S-mode.
 pub fn start_ticks(per_second: u64) {
-    call(SET_KERNEL_PERIOD, clint::ticks_per_second() / per_second);
+    call(SET_KERNEL_PERIOD, [ticks_per_second() / per_second, 0]);
 }
 
 /// Starts the tick that comes in M-mode on this hart, every `period` ticks of the clock.
 pub fn start_machine_ticks(period: u64) {
-    call(SET_MACHINE_PERIOD, period);
+    call(SET_MACHINE_PERIOD, [period, 0]);
 }
 
 pub(crate) fn power_on(cpu: usize) {
@@ -86,19 +145,22 @@ pub(crate) fn power_on(cpu: usize) {
 }
 
 pub(crate) fn power_off() -> ! {
-    call(POWER_OFF, 0);
+    call(POWER_OFF, [0, 0]);
     unreachable!("this hart did not stop")
 }
 
-pub(super) extern "C" fn boot(kernel_stack: usize) -> ! {
+extern "C" fn boot(kernel_stack: usize) -> ! {
     /// Readable, writable and executable, up to the address in `pmpaddr0`.
     const OPEN_TO_ALL: u64 = 0xf;
+    const VECTORED: usize = 1;
+    const TIME: u64 = 1 << 1;
     if cpu() != 0 {
         wait_for_power();
     }
     // SAFETY: the handler is in place, and the kernel starts on a stack of its own.
     unsafe {
-        asm!("csrw mtvec, {}", in(reg) machine_entry);
+        asm!("csrw mtvec, {}", in(reg) machine_vectors as *const () as usize | VECTORED);
+        asm!("csrw mcounteren, {}", in(reg) TIME);
         asm!("csrw pmpaddr0, {}", "csrw pmpcfg0, {}", in(reg) u64::MAX >> 10, in(reg) OPEN_TO_ALL);
         asm!("csrw medeleg, {}", in(reg) 0xffff & !(1_u64 << SUPERVISOR_ECALL));
         asm!("csrw mideleg, {}", in(reg) 1_u64 << SUPERVISOR_SOFTWARE);
@@ -124,18 +186,17 @@ fn set_alarm() {
     clint::set_alarm(cpu(), kernel.due.load(Relaxed).min(machine.due.load(Relaxed)));
 }
 
-pub(super) extern "C" fn trap(saved: &Saved) {
+extern "C" fn trap(saved: &mut Saved) {
     const TIMER: u64 = INTERRUPT | MACHINE_TIMER;
     match read_csr!(mcause) {
         TIMER => serve_alarm(saved),
-        SUPERVISOR_ECALL => serve_call(saved.a0, saved.a1),
+        SUPERVISOR_ECALL => serve_call(saved),
         cause => panic!("exception {cause:#x} in M-mode at {:#x}", read_csr!(mepc)),
     }
-    set_alarm();
 }
 
 fn serve_alarm(saved: &Saved) {
-    let (timers, now) = (&TIMERS[cpu()], clint::now());
+    let (timers, now) = (&TIMERS[cpu()], now());
     if timers.machine.expire(now) {
         kernel_machine_tick(saved.s0 as usize, saved.ra as usize);
     }
@@ -143,13 +204,20 @@ fn serve_alarm(saved: &Saved) {
         // SAFETY: it raises an interrupt that the kernel has a handler for.
         unsafe { asm!("csrs mip, {}", in(reg) 1_u64 << SUPERVISOR_SOFTWARE) }
     }
+    set_alarm();
 }
 
-fn serve_call(request: u64, argument: u64) {
+fn serve_call(saved: &mut Saved) {
     let timers = &TIMERS[cpu()];
-    match request {
-        SET_KERNEL_PERIOD => timers.kernel.set(argument),
-        SET_MACHINE_PERIOD => timers.machine.set(argument),
+    let set = |timer: &Periodic| {
+        timer.set(saved.a1);
+        set_alarm();
+    };
+    match saved.a0 {
+        SET_KERNEL_PERIOD => set(&timers.kernel),
+        SET_MACHINE_PERIOD => set(&timers.machine),
+        // SAFETY: this is M-mode, and `relay` has passed the request on.
+        RELAY => saved.a0 = unsafe { machine::serve([saved.a1 as _, saved.a2 as _]) } as u64,
         _ => {
             timers.kernel.set(0);
             timers.machine.set(0);

@@ -1,43 +1,39 @@
-//! QEMU's 64-bit RISC-V `virt` machine with no firmware. As in xv6, a small part in M-mode owns the
-//! timer, and the kernel runs in S-mode.
+//! QEMU's 64-bit RISC-V `virt` machine. The kernel runs in S-mode. Below it is a small part of its
+//! own in M-mode, as in xv6, or with the feature `sbi` the firmware.
 
+#[cfg(not(feature = "sbi"))]
 mod clint;
 mod csr;
+#[cfg_attr(feature = "sbi", path = "firmware.rs")]
 mod machine;
 mod paging;
 mod supervisor;
 
-use core::arch::{asm, global_asm};
+use core::arch::asm;
 
-pub use clint::{now, ticks_per_second};
+pub use machine::{Source, enable_unmaskable_sampling, interrupted, source, start_ticks};
+#[cfg(not(feature = "sbi"))]
+pub use machine::{machine_mode_source, start_machine_ticks};
 pub(crate) use machine::{power_off, power_on};
-pub use machine::{start_machine_ticks, start_ticks};
 pub use paging::{HIGH_OFFSET, USER_OFFSET, enter_high_half, user_space};
 use perfmon_core::unwind::Registers;
 use qemu_exit::QEMUExit;
 pub use supervisor::{Trap, run_in_user_mode, system_call};
 
-use crate::image::{STACK_BYTES, STACKS};
-
-global_asm!(
-    include_str!("boot.s"),
-    stacks = sym STACKS,
-    stack_shift = const STACK_BYTES.ilog2(),
-    machine_stacks = sym machine::STACKS,
-    machine_stack_shift = const machine::STACK_BYTES.ilog2(),
-    machine_boot = sym machine::boot,
-    machine_trap = sym machine::trap,
-    supervisor_trap = sym supervisor::trap,
-    spp = const csr::SPP,
-);
+#[cfg(feature = "sbi")]
+unsafe extern "C" {
+    safe fn kernel_overflow(s0: usize, ra: usize);
+}
 
 /// The first of the registers that a trap's entry saves.
 #[repr(C)]
 struct Saved {
+    tp: u64,
+    s0: u64,
+    ra: u64,
     a0: u64,
     a1: u64,
-    ra: u64,
-    s0: u64,
+    a2: u64,
 }
 
 /// What a walk starts from.
@@ -46,15 +42,17 @@ pub(crate) fn registers(s0: usize, ra: usize) -> Registers {
     Registers::riscv(s0, ra)
 }
 
-/// The source of samples on this machine.
-pub type Source = perfmon_core::Timer;
+#[inline]
+pub fn now() -> u64 {
+    crate::read_csr!(time)
+}
 
-pub const fn source() -> Source {
-    Source::new(now, ticks_per_second)
+pub const fn ticks_per_second() -> u64 {
+    10_000_000
 }
 
 /// Names a kernel's `main` and its handlers. `tick` runs in S-mode. `machine_tick` runs in M-mode,
-/// and is given the interrupted `s0` and `ra`. No counter is set up, so `overflow` never runs.
+/// and is given the interrupted `s0` and `ra`. `overflow` runs in M-mode, unless that is the firmware's.
 #[macro_export]
 macro_rules! kernel {
     (main: $main:expr, overflow: $overflow:expr, tick: $tick:expr $(,)?) => {
@@ -64,7 +62,11 @@ macro_rules! kernel {
         main: $main:expr, overflow: $overflow:expr, tick: $tick:expr,
         machine_tick: $machine_tick:expr $(,)?
     ) => {
-        const _: fn($crate::Trap) = $overflow;
+        #[unsafe(no_mangle)]
+        extern "C" fn kernel_overflow(s0: usize, ra: usize) {
+            let handler: fn($crate::Trap) = $overflow;
+            handler($crate::Trap::new($crate::interrupted(), s0 as u64, ra as u64));
+        }
 
         #[unsafe(no_mangle)]
         fn kernel_main() -> $crate::Verdict {
@@ -85,6 +87,7 @@ macro_rules! kernel {
     };
 }
 
+/// The programs of these kernels leave `tp` alone, so it holds in every mode.
 #[inline(always)]
 pub fn cpu() -> usize {
     let hart;
@@ -120,7 +123,7 @@ pub fn wait_for_interrupt() {
     unsafe { asm!("wfi", options(nostack)) }
 }
 
-/// The timer source has no interrupt of its own.
+/// The driver enables it.
 pub fn enable_overflow_interrupt() {}
 
 pub(crate) fn put_byte(byte: u8) {

@@ -1,13 +1,13 @@
-//! The kernel's start and its traps, in S-mode: the tick, and system calls from U-mode.
+//! The kernel's start and its traps, in S-mode: interrupts, and system calls from U-mode.
 
 use core::arch::asm;
 
 use perfmon_core::Context;
 use perfmon_core::unwind::{FramePointers, Registers, StackMemory};
 
-use super::csr::{INTERRUPT, SPP, SUM, SUPERVISOR_SOFTWARE, USER_ECALL};
+use super::csr::{INTERRUPT, SUM, USER_ECALL};
 use super::paging::{self, USER_OFFSET};
-use super::{Saved, cpu, frame_pointer, mask_interrupts, unmask_interrupts};
+use super::{Saved, cpu, frame_pointer, machine, mask_interrupts, unmask_interrupts};
 use crate::call_stacks::with_system_caller;
 use crate::image::{STACK_BYTES, user_stack_top};
 use crate::{MAX_CPUS, read_csr};
@@ -27,16 +27,20 @@ unsafe extern "C" {
 /// What the kernel's handler knows of the interrupted code.
 #[derive(Clone, Copy)]
 pub struct Trap {
-    pub sepc: u64,
-    pub sstatus: u64,
+    context: Context,
     pub s0: u64,
     pub ra: u64,
 }
 
 impl Trap {
     #[inline(always)]
+    pub fn new(context: Context, s0: u64, ra: u64) -> Self {
+        Self { context, s0, ra }
+    }
+
+    #[inline(always)]
     pub fn context(self) -> Context {
-        Context::new(self.sepc).user(self.sstatus & SPP == 0).space(paging::user_space())
+        self.context
     }
 
     #[inline(always)]
@@ -76,13 +80,17 @@ pub(super) extern "C" fn boot() -> ! {
 
 /// Returns whether the user program has ended.
 pub(super) extern "C" fn trap(saved: &Saved) -> bool {
-    const TICK: u64 = INTERRUPT | SUPERVISOR_SOFTWARE;
+    const TICK: u64 = INTERRUPT | machine::TICK;
     let (mut sepc, sstatus) = (read_csr!(sepc), read_csr!(sstatus));
     match read_csr!(scause) {
         TICK => {
-            // SAFETY: it only acknowledges the interrupt.
-            unsafe { asm!("csrc sip, {}", in(reg) 1_u64 << SUPERVISOR_SOFTWARE) };
-            kernel_tick(Trap { sepc, sstatus, s0: saved.s0, ra: saved.ra });
+            let context = perfmon_pmu_riscv::sbi::interrupted();
+            machine::end_tick();
+            kernel_tick(Trap::new(context, saved.s0, saved.ra));
+        }
+        #[cfg(feature = "sbi")]
+        cause if cause == INTERRUPT | super::csr::COUNTER_OVERFLOW => {
+            super::kernel_overflow(saved.s0 as usize, saved.ra as usize)
         }
         USER_ECALL if saved.a0 == 0 => return true,
         USER_ECALL => {

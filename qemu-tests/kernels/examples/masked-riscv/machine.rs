@@ -2,27 +2,34 @@
 
 use board::read_csr;
 use perfmon_core::unwind::{CallStack, Memory, Registers, StackBounds};
-use perfmon_core::{Context, Controller, Storage, Timer};
+use perfmon_core::{OrTimer, Profiler};
+use perfmon_pmu_riscv::machine;
+
+pub static PROFILER: Profiler = Profiler::new();
 
 /// In ticks of the clock. A prime does not fall into step with the kernel's own tick.
 pub const PERIOD: u64 = 1_087;
-const TIMER: Timer = Timer::new(board::now, board::ticks_per_second).period(|| PERIOD);
 
-static STORAGE: Storage<Timer, 8, 256> = Storage::new();
-pub static PROFILER: Controller<Timer, 8, 256> = Controller::new(TIMER, &STORAGE);
+pub fn set_up() -> Result<(), perfmon_core::Error> {
+    let source = OrTimer::new(board::source()).period(|| PERIOD);
+    Ok(PROFILER.lend(source, board::MAX_CPUS, board::spare_memory())?)
+}
 
-pub fn on_machine_tick(s0: usize, ra: usize) {
-    let status = read_csr!(mstatus);
-    let (mpp, sie) = (status >> 11 & 3, status >> 1 & 1);
+/// Called for interrupt 13, and for the M-mode timer.
+pub fn on_interrupt(s0: usize, ra: usize) {
     // The physical address of the page table.
     let root = read_csr!(satp) << 20 >> 8;
     let read = |address| read_ram(translate(root, address as u64)?);
-    let context = Context::new(read_csr!(mepc))
-        .user(mpp == 0)
-        .masked(mpp != 0 && sie == 0)
-        .space(root)
-        .stack(CallStack::new(Registers::riscv(s0, ra), Memory::Read(&read)));
-    PROFILER.tick(read_csr!(mhartid) as usize, context);
+    let stack = CallStack::new(Registers::riscv(s0, ra), Memory::Read(&read));
+    let (hart, context) = (read_csr!(mhartid) as usize, machine::interrupted().stack(stack));
+    match read_csr!(mcause) as u8 {
+        13 => PROFILER.interrupt(hart, context),
+        _ => PROFILER.tick(hart, context),
+    };
+}
+
+pub fn start() {
+    board::start_machine_ticks(PERIOD);
 }
 
 /// The physical address of `address`, under Sv39.

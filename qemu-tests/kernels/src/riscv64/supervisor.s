@@ -1,51 +1,22 @@
-// Every hart starts here, in M-mode, and comes back to power off. QEMU has zeroed .bss.
-.section .text.boot, "ax"
-.global _start
-.type _start, %function
-_start:
-    csrr tp, mhartid
-    addi t0, tp, 1
-    slli t1, t0, {machine_stack_shift}
-    la sp, {machine_stacks}
-    add sp, sp, t1
-    csrw mscratch, sp
-    slli t1, t0, {stack_shift}
-    la a0, {stacks}
-    add a0, a0, t1
-    li s0, 0
-    call {machine_boot}
-.size _start, . - _start
-
 // The layout of a `Saved`.
 .set SAVED_BYTES, 20 * 8
 .set SAVED_SP, 18 * 8
 
-.macro each_saved instruction
-    .set offset, 0
-    .irp register, a0, a1, ra, s0, a2, a3, a4, a5, a6, a7, t0, t1, t2, t3, t4, t5, t6, tp
+.macro each_temporary instruction
+    .set offset, 16
+    .irp register, ra, a0, a1, a2, a3, a4, a5, a6, a7, t0, t1, t2, t3, t4, t5, t6
         \instruction \register, offset(sp)
         .set offset, offset + 8
     .endr
 .endm
 
-.text
-// M-mode trusts no register of the interrupted code: it has its own stack, and finds its own hart.
-.balign 4
-.global machine_entry
-.type machine_entry, %function
-machine_entry:
-    csrrw sp, mscratch, sp
-    addi sp, sp, -SAVED_BYTES
-    each_saved sd
-    csrr tp, mhartid
-    mv a0, sp
-    call {machine_trap}
-    each_saved ld
-    addi sp, sp, SAVED_BYTES
-    csrrw sp, mscratch, sp
-    mret
-.size machine_entry, . - machine_entry
+.macro each_saved instruction
+    \instruction tp, 0(sp)
+    \instruction s0, 8(sp)
+    each_temporary \instruction
+.endm
 
+.text
 // sscratch holds the kernel's stack pointer while user code runs, and 0 otherwise.
 .balign 4
 .global supervisor_entry, supervisor_return
