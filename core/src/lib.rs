@@ -33,6 +33,7 @@
 //! | Do the same in static memory | [`Storage`], [`Controller`] |
 //! | Describe the interrupted code | [`Context`], [`unwind`] |
 //! | Find out why nothing arrives | [`Profiler::self_test_masking`] |
+//! | Check a PMU against known counts | [`Profiler::check_hardware`] |
 //! | Send the trace away | [`Profiler::write_text`], [`Profiler::write_trace`], [`Drain`] |
 //! | Read it | [`Profiler::for_each_record`], [`Controller::trace`], [`buffer`], [`stream`], [`record`] |
 //! | Only count | [`Counters`] |
@@ -58,8 +59,8 @@ mod source;
 
 pub use config::{Config, EventConfig, Mode};
 pub use control::{
-    Controller, Counters, Drain, DrainStatus, Fault, LendError, Profiler, Source, Storage, Trace,
-    TraceBytes,
+    Controller, Counters, Drain, DrainStatus, Fault, HardwareCheck, LendError, Profiler, Source,
+    Storage, Trace, TraceBytes,
 };
 #[doc(hidden)]
 pub use control::{Driver, Installed, Loan};

@@ -205,3 +205,10 @@ fn strip(mut address: u64) -> u64 {
     };
     address
 }
+
+/// A loop whose counts are known, for [`check_hardware`](perfmon_core::Profiler::check_hardware).
+/// It runs two instructions in each of its `rounds`, which are at least 1.
+#[unsafe(naked)]
+pub extern "C" fn known_loop(rounds: usize) {
+    core::arch::naked_asm!("2: subs x0, x0, #1", "b.ne 2b", "ret")
+}

@@ -92,3 +92,14 @@ pub fn interrupted_frames<M: StackMemory>(rip: u64, memory: M) -> FramePointers<
     unsafe { core::arch::asm!("mov {}, rbp", out(reg) own, options(preserves_flags)) };
     FramePointers::new(own, memory).after(|address| address as u64 == rip)
 }
+
+/// A loop whose counts are known, for [`check_hardware`](perfmon_core::Profiler::check_hardware).
+/// It runs two instructions in each of its `rounds`, which are at least 1.
+#[unsafe(naked)]
+pub extern "C" fn known_loop(rounds: usize) {
+    // UEFI has Windows' calling convention.
+    #[cfg(any(windows, target_os = "uefi"))]
+    core::arch::naked_asm!("2: sub rcx, 1", "jnz 2b", "ret");
+    #[cfg(not(any(windows, target_os = "uefi")))]
+    core::arch::naked_asm!("2: sub rdi, 1", "jnz 2b", "ret");
+}

@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use super::controller::Controller;
+use super::hardware_check::HardwareCheck;
 use super::names::ImageFile;
 use super::profiler::Profiler;
 use super::self_test::Fault;
@@ -240,6 +241,21 @@ macro_rules! calls {
             mut with_interrupts_masked: impl FnMut(&mut dyn FnMut()),
         ) -> Result<(), Fault> {
             self.test_masking(cpu, &mut with_interrupts_masked)
+        }
+
+        /// Checks the PMU of `cpu` against `known_loop`, which is the driver's function of that
+        /// name: its counts, its samples and, if it has any, its last branches.
+        ///
+        /// Call it as you would [`self_test`](Self::self_test), and print the result.
+        pub fn check_hardware(
+            &self,
+            cpu: usize,
+            known_loop: extern "C" fn(usize),
+        ) -> HardwareCheck {
+            match self.engine(cpu) {
+                Ok(engine) => engine.check_hardware(cpu, known_loop),
+                Err(error) => HardwareCheck(Err(error)),
+            }
         }
 
         fn test_masking(

@@ -1,6 +1,7 @@
 //! `cargo xtask`. It is an example so that `cargo install --git` finds only one program.
 
 mod bench;
+mod check;
 mod demo;
 mod fuzz;
 mod semver;
@@ -14,6 +15,8 @@ use clap::Parser;
 enum Task {
     /// Profile a kernel under QEMU and print the profile
     Demo(demo::Options),
+    /// Check this machine's PMU under KVM, and print a verdict for a bug report
+    CheckHardware(check::Options),
     /// Run the host and QEMU tests
     Test {
         /// Add those that need more: a Linux guest, perf, pprof, a browser, Miri and outside data
@@ -36,6 +39,7 @@ enum Task {
 fn main() -> std::process::ExitCode {
     let result = match Task::parse() {
         Task::Demo(options) => demo::run(&options),
+        Task::CheckHardware(options) => check::run(&options),
         Task::Test { full } => test::test(full),
         Task::Bench { name } => bench::run(name.as_deref()),
         Task::Fuzz(options) => fuzz::fuzz(&options),
