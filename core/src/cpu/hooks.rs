@@ -4,7 +4,6 @@ use super::session::Session;
 use crate::format::buffer::decode::Packed;
 use crate::format::buffer::encode::RecordSink;
 use crate::format::buffer::layout::{NO_TASK, size};
-use crate::format::pack::Packer;
 use crate::ring::memory::Ring;
 use crate::ring::reservation::Reservation;
 use crate::source::driver::Pmu;
@@ -73,10 +72,10 @@ impl<P: Pmu> Session<P> {
     /// Writes a note whose one field is a number, or counts it as lost.
     #[inline(never)]
     pub(super) fn write_number(&mut self, ring: Ring<'_>, time: u64, tag: u8, number: u32) {
-        let mut scratch = [0; 5];
-        let fields =
-            Packer::pack(&mut scratch, |out| out.number(number.into())).unwrap_or_default();
-        if !self.write_note(ring, time, &Packed { tag, fields, lifetime: None }) {
+        let mut out = self.writer.reserve(ring, size::ONE_VALUE + size::NUMBER_NOTE, time);
+        out.time(time);
+        out.number_note(tag, number);
+        if !self.writer.commit(ring, &out) {
             self.writer.lose(ring, 0, 1);
         }
     }

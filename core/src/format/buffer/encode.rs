@@ -117,6 +117,17 @@ pub(crate) trait RecordSink {
         self.put_values([lost.samples, lost.others, lost.task]);
     }
 
+    /// A note whose one field is a number, which is padded to five bytes so that it takes no loop.
+    #[inline]
+    fn number_note(&mut self, tag: u8, number: u32) {
+        let group = |index: u32| (number >> (7 * index)) as u8 | 0x80;
+        self.put([
+            extension_word(kind::NOTE, tag, size::NUMBER_NOTE),
+            u32::from_le_bytes([5, group(0), group(1), group(2)]),
+            u32::from_le_bytes([group(3), (number >> 28) as u8, 0, 0]),
+        ]);
+    }
+
     /// A note whose packed `fields` are shorter than 16 KiB.
     fn note(&mut self, tag: u8, fields: &[u8]) {
         self.put([extension_word(kind::NOTE, tag, size::note(fields.len()))]);
