@@ -102,6 +102,8 @@ coded! {
         Fuchsia = 4 "fuchsia",
         /// Arm's gator.
         Gator = 5 "gator",
+        /// `perfmon sample`, through an emulator's GDB stub.
+        Emulator = 6 "emulator",
     }
 }
 

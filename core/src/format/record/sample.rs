@@ -23,6 +23,8 @@ pub struct Sample<'a> {
     pub privilege: Privilege,
     /// Whether that code had interrupts masked. It is `false` if the source does not say.
     pub masked: bool,
+    /// Whether the CPU was waiting for an interrupt. It is `false` if the source does not say.
+    pub halted: bool,
     /// The address space: a kernel's own number, such as its page table root, or a process id.
     pub space: u64,
     /// The running task, if the kernel reports task switches.
@@ -61,6 +63,8 @@ pub struct Stack<'a> {
     pub user_link: Option<u64>,
     /// Like [`top`](Self::top), for that code.
     pub user_top: &'a [Address],
+    /// The frames come from unwind tables, so no caller is missing among them.
+    pub is_unwound: bool,
 }
 
 impl Stack<'_> {

@@ -265,7 +265,9 @@ fn pack_context(out: &mut Packer<'_>, last: &mut Last, sample: &Sample<'_>) -> u
         | (sample.stack.cause as u64) << state::CAUSE_SHIFT
         | words(sample.stack.top) << state::TOP_SHIFT
         | words(sample.stack.user_top) << state::USER_TOP_SHIFT
-        | u64::from(sample.stack.user_link.is_some()) * state::HAS_USER_LINK;
+        | u64::from(sample.stack.user_link.is_some()) * state::HAS_USER_LINK
+        | u64::from(sample.halted) * state::HALTED
+        | u64::from(sample.stack.is_unwound) * state::UNWOUND;
     if (byte, state, sample.epoch) == (last.shape, last.state, last.epoch) {
         return 0;
     }

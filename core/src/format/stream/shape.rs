@@ -42,6 +42,8 @@ pub(super) mod state {
     pub const TOP_SHIFT: u32 = 3;
     pub const USER_TOP_SHIFT: u32 = 6;
     pub const HAS_USER_LINK: u64 = 1 << 9;
+    pub const HALTED: u64 = 1 << 10;
+    pub const UNWOUND: u64 = 1 << 11;
 }
 
 /// The low bits of the number of new frames.
