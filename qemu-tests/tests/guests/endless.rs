@@ -35,7 +35,7 @@ fn a_flight_recorder_dumped_from_a_panic_holds_the_newest_samples() -> Result<()
             report.item("functions", "heavy").number("self")
         );
         assert_near!(report.item("tasks", "single").number("samples"), 50, 1);
-        assert_eq!(report.0["event"], if arch == Arch::Aarch64 { "cycles" } else { "timer" });
+        assert_eq!(report.0["event"], if arch == Arch::X86_64 { "timer" } else { "cycles" });
 
         let times: Vec<_> = records(&boot.log, "sample")?
             .iter()

@@ -44,7 +44,8 @@ fn assert_same(ours: &Report, theirs: &BTreeMap<String, u64>) {
 #[test]
 #[ignore = "needs perf"]
 fn perf_reports_the_same_samples_functions_and_callers() -> Result<()> {
-    for arch in Arch::ALL {
+    // perf 6.1 takes RISC-V's local labels for functions.
+    for arch in [Arch::Aarch64, Arch::X86_64] {
         let boot = demo(arch)?;
         let (data, ours) = (export(&boot, "perf")?, boot.report(&[])?);
         let perf = |flags: &[&str]| {

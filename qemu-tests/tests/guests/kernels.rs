@@ -1,4 +1,4 @@
-//! What a real kernel has: call stacks, tasks, user mode and several CPUs, on both architectures.
+//! What a real kernel has: call stacks, tasks, user mode and several CPUs, on every architecture.
 
 use anyhow::Result;
 use perfmon_qemu_tests::assert_near;
@@ -7,7 +7,7 @@ use perfmon_qemu_tests::report::records;
 
 use crate::{arm, scenario};
 
-fn on_both(options: &str, check: impl Fn(Arch, Boot) -> Result<()>) -> Result<()> {
+fn on_each_arch(options: &str, check: impl Fn(Arch, Boot) -> Result<()>) -> Result<()> {
     Arch::ALL.into_iter().try_for_each(|arch| check(arch, scenario(arch, options)?.run()?))
 }
 
@@ -31,7 +31,8 @@ fn the_demo_samples_four_cpus_with_stacks() -> Result<()> {
         // As `cargo xtask demo` runs them.
         let (clock, options) = match arch {
             Arch::X86_64 => (Clock::Parallel, "ticks=200"),
-            _ => (Clock::Instructions, ""),
+            Arch::Riscv64 => (Clock::Parallel, ""),
+            Arch::Aarch64 => (Clock::Instructions, ""),
         };
         let report = Machine::new(arch, "demo", options)?.cpus(4).clock(clock).run()?.report(&[])?;
         assert_eq!(
@@ -51,7 +52,7 @@ fn the_demo_samples_four_cpus_with_stacks() -> Result<()> {
 
 #[test]
 fn a_call_tree_keeps_the_callers_of_its_leaves() -> Result<()> {
-    on_both("events=cycles@100000:stack work=tree rounds=20000000", |_, boot| {
+    on_each_arch("events=cycles@100000:stack work=tree rounds=20000000", |_, boot| {
         let report = boot.report(&[])?;
         for (function, own, total) in [
             ("tree", 0, 100),
@@ -70,7 +71,7 @@ fn a_call_tree_keeps_the_callers_of_its_leaves() -> Result<()> {
 
 #[test]
 fn a_handler_with_no_trap_frame_finds_the_same_callers() -> Result<()> {
-    for arch in Arch::ALL {
+    for arch in [Arch::Aarch64, Arch::X86_64] {
         let stacks = |walk| {
             let boot = scenario(
                 arch,
@@ -87,7 +88,7 @@ fn a_handler_with_no_trap_frame_finds_the_same_callers() -> Result<()> {
 
 #[test]
 fn a_deep_stack_is_cut_at_the_limit_and_marked() -> Result<()> {
-    on_both("events=cycles@100000:stack work=deep frames=40 depth=8", |_, boot| {
+    on_each_arch("events=cycles@100000:stack work=deep frames=40 depth=8", |_, boot| {
         let samples = records(&boot.log, "sample")?;
         let cut = samples
             .iter()
@@ -99,7 +100,7 @@ fn a_deep_stack_is_cut_at_the_limit_and_marked() -> Result<()> {
 
 #[test]
 fn a_garbage_frame_pointer_gives_a_cut_stack_and_no_fault() -> Result<()> {
-    on_both("events=cycles@100000:stack work=garbage", |_, boot| {
+    on_each_arch("events=cycles@100000:stack work=garbage", |_, boot| {
         let report = boot.report(&[])?;
         assert_near!(report.percent("garbage", "self"), 100, 0.5);
         assert_near!(report.number("cut_stacks"), report.number("samples"), 1);
@@ -122,7 +123,7 @@ fn return_addresses_lose_their_authentication_codes() -> Result<()> {
 
 #[test]
 fn tasks_get_their_shares_their_counts_and_their_user_code() -> Result<()> {
-    on_both("events=cycles@100000:stack work=tasks rounds=50000000", |arch, boot| {
+    on_each_arch("events=cycles@100000:stack work=tasks rounds=50000000", |arch, boot| {
         let report = boot.report(&[])?;
         for (name, share) in [("double", 0.4), ("single", 0.2), ("shell", 0.4)] {
             let task = report.item("tasks", name);
@@ -171,9 +172,13 @@ fn counts_by_task_are_exact_without_samples() -> Result<()> {
 #[test]
 fn filters_keep_user_or_kernel_code_alone() -> Result<()> {
     for (level, samples, user_share) in [("user", 200, 100), ("os", 800, 0)] {
-        on_both(
+        on_each_arch(
             &format!("events=cycles@100000:pc:{level} work=tasks rounds=50000000"),
-            |_, boot| {
+            |arch, boot| {
+                // QEMU 7.2 ignores RISC-V's filters, so they are tested on QEMU 10.
+                if arch == Arch::Riscv64 {
+                    return Ok(());
+                }
                 let report = boot.report(&[])?;
                 assert_near!(report.number("samples"), samples, 10);
                 assert_near!(report.percent("user_work", "self"), user_share, 0.5);
@@ -186,7 +191,7 @@ fn filters_keep_user_or_kernel_code_alone() -> Result<()> {
 
 #[test]
 fn a_higher_half_kernel_is_named_through_its_load_bias() -> Result<()> {
-    on_both("events=cycles@100000:stack work=high", |_, boot| {
+    on_each_arch("events=cycles@100000:stack work=high", |_, boot| {
         assert!(
             records(&boot.log, "sample")?
                 .iter()

@@ -26,10 +26,13 @@ fn both_modes_on_qemu_10(options: &str) -> Result<[Machine; 2]> {
 type Machines = fn(&str) -> Result<[Machine; 2]>;
 
 fn check_counts(machines: Machines) -> Result<()> {
-    for machine in machines("run=measure")? {
+    let ([machine, _], [relayed, sbi]) =
+        (machines("run=measure-in-machine-mode")?, machines("run=measure")?);
+    // Through the relay, a read takes a trap to M-mode and back.
+    for (machine, tolerance) in [(machine, 100), (sbi, 100), (relayed, 200)] {
         let instructions = machine.run()?.figure("instructions")?;
         println!("{instructions} instructions");
-        assert_near!(instructions, 20_000_000, 100);
+        assert_near!(instructions, 20_000_000, tolerance);
     }
     Ok(())
 }

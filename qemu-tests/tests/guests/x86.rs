@@ -96,8 +96,8 @@ fn a_stepped_workload_gives_exact_counts_and_its_own_branches_on_each_vendors_mo
 
 #[test]
 fn a_kernel_lends_memory_by_what_it_finds_and_uses_it_again() -> Result<()> {
-    // A 64th of the RAM, less 16 pages and 2 or 3 for each CPU.
-    for (mib, cpus, pages) in [(64, 1, 237), (256, 3, 333)] {
+    // A 64th of the RAM, less 16 pages, 2 or 3 for each CPU, and a 32nd for names.
+    for (mib, cpus, pages) in [(64, 1, 230), (256, 3, 322)] {
         let boot = Machine::new(Arch::X86_64, "lent", "")?.memory(mib).cpus(cpus).run()?;
         assert_near!(boot.figure("pages")?, pages, 8);
         for run in ["1", "2"] {

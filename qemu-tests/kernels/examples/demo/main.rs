@@ -29,7 +29,7 @@ fn on_overflow(trap: Trap) {
 /// Where there is no PMU, the NMI timer's samples are taken here.
 fn on_tick(trap: Trap) {
     PROFILER.tick(board::cpu(), trap.context().stack(call_stack(&trap)));
-    TICKS[board::cpu()].fetch_add(1, Relaxed);
+    TICKS.get(board::cpu()).map(|ticks| ticks.fetch_add(1, Relaxed));
 }
 
 fn call_stack(trap: &Trap) -> CallStack<'static> {
@@ -72,7 +72,7 @@ fn main() -> Verdict {
 }
 
 fn profile_work(cpu: usize) -> Verdict {
-    // An FIQ on Arm and an NMI on x86, so that code which masks interrupts is sampled too.
+    // An FIQ on Arm, an NMI on x86 and M-mode on RISC-V, so that code which masks interrupts is sampled too.
     board::enable_unmaskable_sampling();
     PROFILER.start(cpu)?;
     let mut checksum = work::run(cpu, drain_if_free);

@@ -53,7 +53,7 @@ pub fn on_timer() {
 }
 
 pub fn start() -> Verdict {
-    PROFILER.create(&Config::with_event(Event::Cycles, 20_011, Flags::STACK)?)?;
+    PROFILER.create(&Config::with_event(Event::Cycles, 100_003, Flags::STACK)?)?;
     PROFILER.start_all(cpu())
 }
 

@@ -45,17 +45,25 @@ pub fn run() -> Verdict {
             probed.err().inspect(|error| println!("{error}"));
             return Ok(());
         }
-        "measure" => {
-            let mut counters =
-                Counters::start(board::source(), [Event::Instructions], Flags::empty())?;
-            let ((), [instructions]) = counters.measure(|| board::spin::<7>(10_000_000));
-            println!("instructions={instructions}");
+        "measure" => return measure(board::source()),
+        #[cfg(all(target_arch = "riscv64", not(feature = "sbi")))]
+        "measure-in-machine-mode" => {
+            board::run_in_machine_mode(|| {
+                measure(board::machine_mode_source()).expect("it counts")
+            });
             return Ok(());
         }
         "self-test" => return self_test(),
         other => panic!("no way to run is called {other}"),
     }
     send_trace();
+    Ok(())
+}
+
+fn measure(source: Source) -> Verdict {
+    let mut counters = Counters::start(source, [Event::Instructions], Flags::empty())?;
+    let ((), [instructions]) = counters.measure(|| board::spin::<7>(10_000_000));
+    println!("instructions={instructions}");
     Ok(())
 }
 

@@ -19,6 +19,7 @@ pub fn prepare() -> Result<(Work, u64), Error> {
     let work: Work = match option("work").unwrap_or("split") {
         "loop" => heavy,
         "split" => split,
+        "mixed" => |rounds| (0..rounds / 40_000).for_each(|_| split(black_box(40_000))),
         "tree" => tree,
         "deep" => |rounds| recurse(number("frames", 0), rounds),
         "garbage" => garbage,

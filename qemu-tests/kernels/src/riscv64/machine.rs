@@ -81,12 +81,18 @@ const SET_KERNEL_PERIOD: u64 = 0;
 const SET_MACHINE_PERIOD: u64 = 1;
 const POWER_OFF: u64 = 2;
 const RELAY: u64 = 3;
+const RUN: u64 = 4;
 
 fn call(request: u64, [first, second]: [u64; 2]) -> u64 {
     let result;
     // SAFETY: M-mode restores every other register.
     unsafe { asm!("ecall", inout("a0") request => result, in("a1") first, in("a2") second) };
     result
+}
+
+/// Calls `work` in M-mode, with interrupts masked.
+pub fn run_in_machine_mode(work: fn()) {
+    call(RUN, [work as usize as u64, 0]);
 }
 
 /// The source of samples on this machine.
@@ -216,6 +222,8 @@ fn serve_call(saved: &mut Saved) {
     match saved.a0 {
         SET_KERNEL_PERIOD => set(&timers.kernel),
         SET_MACHINE_PERIOD => set(&timers.machine),
+        // SAFETY: `run_in_machine_mode` has passed such a function.
+        RUN => unsafe { core::mem::transmute::<usize, fn()>(saved.a1 as usize)() },
         // SAFETY: this is M-mode, and `relay` has passed the request on.
         RELAY => saved.a0 = unsafe { machine::serve([saved.a1 as _, saved.a2 as _]) } as u64,
         _ => {
