@@ -4,6 +4,8 @@
 pub mod build_id;
 pub mod fuchsia;
 pub mod gator;
+#[cfg(feature = "cli")]
+pub mod gdb;
 pub mod kallsyms;
 pub mod memory;
 pub mod perf;
