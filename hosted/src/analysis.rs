@@ -68,7 +68,10 @@ impl Analysis {
     ) -> Result<T> {
         self.with_symbols(false, |trace, symbolizer| {
             let (result, description) = (write(trace, symbolizer)?, symbolizer.description());
-            if Timing::applies_to(description) || self.filter.masked {
+            if Timing::applies_to(description)
+                || description.is_from_emulator()
+                || self.filter.masked
+            {
                 let (profile, event, _) = self.profile(trace, symbolizer)?;
                 warnings::find(&profile, symbolizer, event).iter().for_each(tell);
             }
@@ -125,7 +128,9 @@ fn first_pcs(trace: &mut Trace) -> Result<symbols::Pcs> {
 }
 
 fn why_none_is_masked(profile: &Profile, description: &Description) -> &'static str {
-    if !Timing::applies_to(description) {
+    if description.is_from_emulator() {
+        "no sample found interrupts masked"
+    } else if !Timing::applies_to(description) {
         "no sample is marked as masked: only a kernel that embeds perfmon records that"
     } else if profile.timing.masked != 0 {
         "no sample is marked as masked among those that the other filters let through"

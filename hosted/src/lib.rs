@@ -37,8 +37,6 @@ mod trace;
 
 mod formats;
 
-#[cfg(feature = "cli")]
-mod capture;
 mod input;
 #[cfg(all(feature = "linux", target_os = "linux"))]
 pub mod linux;
@@ -46,7 +44,11 @@ pub mod linux;
 mod symbols;
 
 #[cfg(feature = "cli")]
+mod capture;
+#[cfg(feature = "cli")]
 mod profile;
+#[cfg(feature = "cli")]
+mod sample;
 
 #[cfg(feature = "cli")]
 mod warnings;

@@ -17,6 +17,7 @@ use crate::os::inputs::protect_those_of_command;
 use crate::os::output::{Destination, write_patiently};
 use crate::os::process::Status;
 use crate::os::signals::Signals;
+use crate::symbols::{Remembered, kernel_file};
 use crate::text::tell;
 
 #[derive(clap::Args)]
@@ -32,6 +33,9 @@ pub struct Options {
     /// Stop once this many traces are complete
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
+    /// The kernel's file, which the trace remembers for `report` [default: QEMU's -kernel]
+    #[arg(long, value_name = "FILE")]
+    elf: Option<PathBuf>,
     /// The serial port to read, until Ctrl-C
     #[arg(long, value_name = "DEVICE")]
     serial: Option<PathBuf>,
@@ -45,6 +49,8 @@ pub struct Options {
 
 pub fn capture(options: &Options) -> Result<Status> {
     protect_those_of_command(&options.command);
+    let kernel = kernel_file(options.elf.as_deref(), &options.command)?;
+    let remembered = kernel.as_ref().map(Remembered::new).transpose()?;
     let destination = Destination::for_trace(&options.output)?;
     let mut console =
         Console { is_standard_error: destination.is_standard_output(), is_read: true };
@@ -65,7 +71,7 @@ pub fn capture(options: &Options) -> Result<Status> {
     let timed_out = || options.timeout.is_some_and(|limit| began.elapsed() >= limit);
     let must_end = || timed_out() || signals.stop_requested();
     let mut scanner = Scanner::default();
-    let mut saver = Saver::new(&options.output, destination, options.runs, &signals);
+    let mut saver = Saver::new(&options.output, destination, options.runs, remembered, &signals);
     loop {
         let each = &mut |piece: Piece<'_>| {
             match piece {

@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use indicatif::{HumanBytes, ProgressBar};
 use perfmon_core::DecodeErrorKind;
-use perfmon_core::record::Data;
+use perfmon_core::record::{Data, Record};
 use perfmon_core::stream::{Decoder, Packet};
 
-use crate::formats::stream::runs::{Place, Runs};
+use crate::formats::stream::PacketWriter;
+use crate::formats::stream::runs::{HOST, Place, Runs};
 use crate::os::output::{Destination, write_patiently};
 use crate::os::process::Status;
 use crate::os::signals::Signals;
+use crate::symbols::Remembered;
 use crate::text::{counted, grouped, tell};
 use crate::trace::Damage;
 
@@ -34,11 +36,24 @@ impl Run {
     }
 }
 
+/// A packet that adds the kernel's file to the run numbered `run`.
+fn packet_of(kernel: &Remembered, run: u32) -> Result<Vec<u8>> {
+    let mut packet = Vec::new();
+    let mut writer = PacketWriter::new(&mut packet, run);
+    kernel
+        .attributes()
+        .into_iter()
+        .try_for_each(|it| writer.write(&Record::new(Some(HOST), 0, it)))?;
+    writer.flush()?;
+    Ok(packet)
+}
+
 pub struct Saver<'a> {
     output: &'a Path,
     /// Of the latest run.
     destination: Destination,
     wanted_runs: Option<u32>,
+    kernel: Option<Remembered>,
     signals: &'a Signals,
     runs: Runs,
     decoder: Box<Decoder>,
@@ -56,6 +71,7 @@ impl<'a> Saver<'a> {
         output: &'a Path,
         destination: Destination,
         wanted_runs: Option<u32>,
+        kernel: Option<Remembered>,
         signals: &'a Signals,
     ) -> Self {
         let (runs, decoder) = Default::default();
@@ -63,6 +79,7 @@ impl<'a> Saver<'a> {
             output,
             destination,
             wanted_runs,
+            kernel,
             signals,
             runs,
             decoder,
@@ -114,14 +131,18 @@ impl<'a> Saver<'a> {
             let file = self.destination.create_private()?;
             self.open = Some(Run { file, samples: 0, lost: 0, bytes: 0 });
         }
-        let (Place::FirstOfRun | Place::Next, Some(run)) =
+        let (place @ (Place::FirstOfRun | Place::Next), Some(run)) =
             (self.runs.advance(packet), &mut self.open)
         else {
             return Ok(());
         };
-        write_patiently(&run.file, packet.bytes(), || self.signals.stop_requested())
-            .with_context(|| self.destination.failure())?;
-        run.bytes += packet.bytes().len() as u64;
+        let kernel = self.kernel.as_ref().filter(|_| place == Place::FirstOfRun);
+        let added = kernel.map(|kernel| packet_of(kernel, packet.run())).transpose()?;
+        for bytes in [packet.bytes()].into_iter().chain(added.as_deref()) {
+            write_patiently(&run.file, bytes, || self.signals.stop_requested())
+                .with_context(|| self.destination.failure())?;
+            run.bytes += bytes.len() as u64;
+        }
         let Ok(decoded) = self.decoder.decode(packet, |record| {
             match record.data {
                 Data::Sample(_) => {

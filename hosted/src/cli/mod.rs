@@ -16,20 +16,26 @@ use crate::os::output::printing;
 use crate::os::process::Status;
 use crate::text::tell;
 use crate::trace::Damage;
-use crate::{capture, report};
+use crate::{capture, report, sample};
 
 /// A profiler for kernels and for Linux
 #[derive(Parser)]
 #[command(name = "perfmon", version, max_term_width = 100)]
 #[command(after_help = "Examples:
-  perfmon capture -- qemu-system-aarch64 -M virt -nographic -kernel kernel.elf
-  perfmon report trace.perfmon --elf kernel.elf
+  perfmon sample -- qemu-system-aarch64 -M virt -nographic -kernel kernel.elf
+  perfmon report trace.perfmon
   perfmon record -g -- ./server
   perfmon export trace.perfmon --to svg -o flame.svg
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 the input was damaged and the result covers
-what could be read. stat, record and capture pass on their command's status.")]
+what could be read. sample, capture, stat and record pass on their command's status.")]
 enum Command {
+    /// Profile a kernel under QEMU, with no change to it
+    #[command(after_help = "Examples:
+  perfmon sample -- qemu-system-riscv64 -M virt -nographic -kernel kernel.elf
+  perfmon sample --elf kernel.elf -- qemu-system-x86_64 -cdrom os.iso
+  perfmon sample --elf kernel.elf --gdb localhost:1234 --timeout 10")]
+    Sample(sample::Options),
     #[cfg(target_os = "linux")]
     #[command(flatten)]
     Linux(linux::Command),
@@ -83,6 +89,7 @@ fn run(command: Command) -> Result<Status> {
     let damage = match command {
         #[cfg(target_os = "linux")]
         Command::Linux(command) => return command.run(),
+        Command::Sample(options) => return sample::sample(&options),
         Command::Capture(options) => return capture::capture(&options),
         Command::Report(options) => printing(|out| report::report(&options, out))?,
         Command::Dump { format, input } => {

@@ -115,6 +115,7 @@ fn sample_fields(sample: &Sample<'_>, description: &Description) -> Vec<(&'stati
         ("task", sample.task.into()),
     ];
     fields.extend(sample.masked.then(|| ("masked", true.into())));
+    fields.extend(sample.halted.then(|| ("halted", true.into())));
     fields.extend((sample.epoch != 0).then(|| ("epoch", sample.epoch.into())));
     let stack = &sample.stack;
     let list = |words: &[Address]| words.iter().map(|word| address(word.get())).collect();
@@ -128,6 +129,7 @@ fn sample_fields(sample: &Sample<'_>, description: &Description) -> Vec<(&'stati
     }
     let has_cause = stack.cut_short && stack.cause != CutCause::Unknown;
     fields.extend(has_cause.then(|| ("cause", stack.cause.name().into())));
+    fields.extend(stack.is_unwound.then(|| ("unwound", true.into())));
     fields.extend((!stack.top.is_empty()).then(|| ("top", list(stack.top))));
     fields.extend(stack.user_link.map(|link| ("user_link", address(link))));
     fields.extend((!stack.user_top.is_empty()).then(|| ("user_top", list(stack.user_top))));

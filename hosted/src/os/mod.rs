@@ -7,6 +7,8 @@ pub mod output;
 #[cfg(feature = "cli")]
 pub mod process;
 #[cfg(feature = "cli")]
+pub mod qemu;
+#[cfg(feature = "cli")]
 pub mod signals;
 #[cfg(feature = "cli")]
 pub mod supervisor;

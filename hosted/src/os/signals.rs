@@ -47,7 +47,6 @@ impl Signals {
     }
 
     /// Sleeps until one of `files` is readable, a signal comes, a child ends or `timeout` is over.
-    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn wait<'f>(
         &self,
         files: impl IntoIterator<Item = BorrowedFd<'f>>,

@@ -24,6 +24,8 @@ pub struct Cell {
     pub with_pc: u64,
     /// The samples that were taken with interrupts masked.
     pub masked: Tally,
+    /// Those of a CPU that was halted, or ran an idle task.
+    pub idle: Tally,
     counted: u64,
     pub total: Option<Total>,
 }
@@ -171,6 +173,9 @@ impl Profile {
         if sample.masked {
             cell.masked += Tally::of(sample);
         }
+        if sample.halted || symbolizer.description().tasks.is_idle(task) {
+            cell.idle += Tally::of(sample);
+        }
         self.tasks.entry((sample.event, task)).or_default().tally += Tally::of(sample);
         let layout = symbolizer.description().spaces.layout(sample.space, Moment::of(record));
         self.branches += sample.branches.len() as u64;
@@ -255,6 +260,11 @@ impl Profile {
     /// Those of them that were taken with interrupts masked.
     pub fn masked(&self, event: EventId) -> Tally {
         self.sum(event, |cell| cell.masked)
+    }
+
+    /// Those of them that found nothing to do.
+    pub fn idle(&self, event: EventId) -> Tally {
+        self.sum(event, |cell| cell.idle)
     }
 
     fn sum(&self, event: EventId, part: impl Fn(&Cell) -> Tally) -> Tally {

@@ -25,6 +25,7 @@ pub struct Key {
     pub event: EventId,
     privilege: Privilege,
     cut: Option<CutCause>,
+    is_unwound: bool,
 }
 
 pub struct Entry {
@@ -78,6 +79,7 @@ impl Stacks {
             event: sample.event,
             privilege: sample.privilege,
             cut: sample.stack.cut_short.then_some(sample.stack.cause),
+            is_unwound: sample.stack.is_unwound,
         };
         // The words go where a new entry would keep them, and are taken back if it is not new.
         let start = self.words.len();
@@ -114,6 +116,7 @@ impl Stacks {
         (stack.link, stack.user_link) = (key.link, key.user_link);
         (stack.top, stack.user_top) = tops.split_at(top);
         (stack.cut_short, stack.cause) = (key.cut.is_some(), key.cut.unwrap_or_default());
+        stack.is_unwound = key.is_unwound;
         stack
     }
 }

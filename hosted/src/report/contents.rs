@@ -27,15 +27,9 @@ impl Report<'_> {
         warnings::missed_ticks(self.profile, self.description.rate(EventId::TIMER))
     }
 
-    /// The chosen event's samples in idle tasks.
+    /// The chosen event's samples in idle tasks and on halted CPUs.
     pub fn idle(&self) -> Tally {
-        let mut idle = Tally::default();
-        for ((event, task), cell) in &self.profile.tasks {
-            if Some(*event) == self.event && self.description.tasks.is_idle(*task) {
-                idle += cell.tally;
-            }
-        }
-        idle
+        self.event.map(|event| self.profile.idle(event)).unwrap_or_default()
     }
 
     pub fn duration(&self) -> Option<Duration> {

@@ -92,7 +92,7 @@ pub fn report(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> 
         let description = symbolizer.description();
         let (counts, functions) =
             (Counts::new(profile, description), Functions::new(profile, symbolizer, event));
-        let has_elf = !options.analysis.symbols.elf.is_empty();
+        let has_elf = !options.analysis.symbols.elf.is_empty() || symbolizer.kernel().is_some();
         let warnings = warnings::find(profile, symbolizer, event);
         let report =
             Report { description, profile, damage, event, counts, functions, has_elf, warnings };

@@ -26,6 +26,10 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
         }
     }
     line("Source", source(report), false)?;
+    if report.description.is_from_emulator() {
+        let text = "shares follow the emulator's time on its host, and not instructions or cycles";
+        line("", text.into(), false)?;
+    }
     if let Some(duration) = report.duration() {
         line("Duration", format!("{duration:.1?}"), false)?;
     }
@@ -59,7 +63,12 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     }
     if let Some(event) = report.event.filter(|_| report.idle().samples != 0) {
         let idle = share(percent(report.idle().weight, profile.tally(event).weight));
-        line("Idle", format!("{idle} ran in an idle task"), false)?;
+        let what = if report.description.is_from_emulator() {
+            "found the CPU halted"
+        } else {
+            "ran in an idle task"
+        };
+        line("Idle", format!("{idle} {what}"), false)?;
     }
     if let Some(event) = report.event.filter(|event| profile.masked(*event).samples != 0) {
         let masked = share(percent(profile.masked(event).weight, profile.tally(event).weight));
@@ -112,15 +121,18 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
 fn advice(report: &Report<'_>) -> Option<&'static str> {
     let Report { description, profile, functions, .. } = report;
     let event = description.event(report.event?);
-    let is_kernels =
-        [SourceKind::Pmu, SourceKind::Timer].map(|kind| description.sources.contains(&kind));
+    let is_kernels = [SourceKind::Pmu, SourceKind::Timer, SourceKind::Emulator]
+        .map(|kind| description.sources.contains(&kind));
     match functions.all.samples {
         _ if !is_kernels.contains(&true) || profile.is_partial => None,
         0 if event.rate != 0 && profile.samples() == 0 && profile.lost.is_empty() => {
             Some("no sample was taken; Controller::self_test finds out why")
         }
         0 => None,
-        _ if event.flags.contains(Flags::STACK) && functions.with_stack == 0 => {
+        _ if event.flags.contains(Flags::STACK)
+            && functions.with_stack == 0
+            && !description.is_from_emulator() =>
+        {
             Some("stacks were asked for and none came; give the handler's Context a stack")
         }
         // A warning has the true reason why they are few.
@@ -139,6 +151,7 @@ fn source(report: &Report<'_>) -> String {
         SourceKind::Linux => "Linux perf events",
         SourceKind::Fuchsia => "Fuchsia cpuperf",
         SourceKind::Gator => "Arm gator",
+        SourceKind::Emulator => "an emulator's GDB stub",
         _ => "unknown",
     });
     let mut parts = vec![sources.collect::<Vec<_>>().join(" and ")];

@@ -21,8 +21,13 @@ use super::table::{Candidate, Table};
 use crate::os::files::{folder_of, map, path_of};
 use crate::os::inputs::{open_candidate, protect};
 
+/// Where a system keeps separate debug files.
+pub const DEBUG_FOLDER: &str = "/usr/lib/debug";
 /// Of a longer function, the code is not read.
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+
+static CRC: crc::Crc<u32, crc::Table<16>> =
+    crc::Crc::<u32, crc::Table<16>>::new(&crc::CRC_32_ISO_HDLC);
 
 /// A loadable segment.
 #[derive(Clone, Copy)]
@@ -123,15 +128,13 @@ impl Binary {
                     .flat_map(|folder| [folder.join(below).join(name), folder.join(name)]),
             );
         }
-        let checksum =
-            |bytes| crc::Crc::<u32, crc::Table<16>>::new(&crc::CRC_32_ISO_HDLC).checksum(bytes);
         paths
             .iter()
             .filter(|path| **path != self.path)
             .filter_map(|path| Self::open_alone(path).ok())
             .find(|found| match link {
                 Some((_, expected)) if self.build_id.is_empty() => {
-                    checksum(found.bytes) == expected
+                    CRC.checksum(found.bytes) == expected
                 }
                 _ => found.build_id == self.build_id,
             })
@@ -146,6 +149,27 @@ impl Binary {
             Architecture::Aarch64 | Architecture::Arm => matches!(arch, Arch::Aarch64 | Arch::Arm),
             _ => matches!(arch, Arch::Riscv64 | Arch::Riscv32),
         }
+    }
+
+    pub fn is_64_bit(&self) -> bool {
+        self.elf.is_64()
+    }
+
+    /// It tells builds apart that have no build id, and does not change when a file is stripped.
+    pub fn code_checksum(&self) -> u32 {
+        let mut digest = CRC.digest();
+        for section in self.elf.sections().filter(|section| section.kind() == SectionKind::Text) {
+            digest.update(&section.address().to_le_bytes());
+            digest.update(section.data().unwrap_or_default());
+        }
+        digest.finalize()
+    }
+
+    /// The section of code that holds `address`.
+    pub fn code_section_at(&self, address: u64) -> Option<Range<u64>> {
+        let code = self.elf.sections().filter(|section| section.kind() == SectionKind::Text);
+        code.map(|section| section.address()..section.address().saturating_add(section.size()))
+            .find(|range| range.contains(&address))
     }
 
     pub fn lowest_address(&self) -> u64 {
@@ -178,7 +202,7 @@ impl Binary {
         self.elf.symbol_by_name_bytes(name).map(|symbol| symbol.address())
     }
 
-    fn code(&self, range: Range<u64>) -> Option<&'static [u8]> {
+    pub fn code(&self, range: Range<u64>) -> Option<&'static [u8]> {
         let rest = self.bytes.get(self.offset_of_address(range.start)? as usize..)?;
         rest.get(..range.end.checked_sub(range.start)? as usize)
     }

@@ -6,10 +6,8 @@
 use perfmon_core::record::{Address, Arch, CutCause, Privilege, Stack};
 
 use super::frames::FrameLayout;
+use super::unwind::unsigned;
 use super::{Origin, Symbolizer};
-
-/// The usual widths of AArch64 addresses. Pointer authentication signs the bits above.
-const ADDRESS_BITS: [u32; 2] = [48, 39];
 
 /// The sampled function, or one of its callers.
 #[derive(Clone, Copy)]
@@ -62,6 +60,7 @@ struct Part<'a> {
     link: Option<u64>,
     top: &'a [Address],
     frames: &'a [Address],
+    is_unwound: bool,
 }
 
 /// What the code says of the place where a part ends.
@@ -89,7 +88,7 @@ impl Symbolizer<'_> {
     pub fn settle(&mut self, origin: Origin, pc: u64, stack: &Stack<'_>, callers: &mut Callers) {
         let Callers { calls, cut } = callers;
         calls.clear();
-        let Stack { frames, link, top, cut_short, .. } = *stack;
+        let Stack { frames, link, top, cut_short, is_unwound, .. } = *stack;
         if frames.is_empty() && link.is_none() && top.is_empty() && !cut_short {
             *cut = None;
             return calls.push(self.call_at(origin, pc, pc));
@@ -99,10 +98,11 @@ impl Symbolizer<'_> {
             _ => (frames, &[][..]),
         };
         // Linux tells only of a walk that reached its limit.
-        let cause = if self.description.is_from_linux() { CutCause::Depth } else { stack.cause };
+        let is_linuxs = self.description.is_from_linux() && !is_unwound;
+        let cause = if is_linuxs { CutCause::Depth } else { stack.cause };
         let recorded = cut_short.then_some(cause);
 
-        let mut end = self.add_part(&Part { origin, pc, link, top, frames }, calls);
+        let mut end = self.add_part(&Part { origin, pc, link, top, frames, is_unwound }, calls);
         if let [entry, frames @ ..] = user {
             let ends_early = end == End::Called && recorded.is_some_and(|it| it != CutCause::Depth);
             if let Some(last) = calls.last_mut() {
@@ -110,7 +110,7 @@ impl Symbolizer<'_> {
             }
             let origin = Origin { privilege: Privilege::User, ..origin };
             let (pc, link, top) = (entry.get(), stack.user_link, stack.user_top);
-            end = self.add_part(&Part { origin, pc, link, top, frames }, calls);
+            end = self.add_part(&Part { origin, pc, link, top, frames, is_unwound }, calls);
         }
         *cut = match (recorded, end) {
             (Some(CutCause::Depth), _) => recorded,
@@ -130,11 +130,12 @@ impl Symbolizer<'_> {
         words: &mut Vec<Address>,
     ) {
         words.clear();
-        self.sift_top(&Part { origin, pc, link: stack.link, top: stack.top, frames: &[] }, words);
+        let (link, top, frames, is_unwound) = (stack.link, stack.top, &[][..], false);
+        self.sift_top(&Part { origin, pc, link, top, frames, is_unwound }, words);
         if let Some(entry) = stack.frames.get(stack.kernel_frames) {
             let origin = Origin { privilege: Privilege::User, ..origin };
             let (pc, link, top) = (entry.get(), stack.user_link, stack.user_top);
-            self.sift_top(&Part { origin, pc, link, top, frames: &[] }, words);
+            self.sift_top(&Part { origin, pc, link, top, frames, is_unwound }, words);
         }
         words.resize(stack.top.len() + stack.user_top.len(), Address::new(0));
     }
@@ -176,7 +177,9 @@ impl Symbolizer<'_> {
             calls.push(self.call_before(part, frame.get()));
         }
         // Linux unwinds its own kernel by tables.
-        if self.description.is_from_linux() && part.origin.privilege == Privilege::Kernel {
+        let is_linux =
+            self.description.is_from_linux() && part.origin.privilege == Privilege::Kernel;
+        if is_linux || part.is_unwound {
             return End::Unknown;
         }
         let (walked, layout) = (calls.get(first + 1).copied(), self.layout_at(sampled));
@@ -362,12 +365,7 @@ impl Symbolizer<'_> {
         if self.description.arch != Arch::Aarch64 || self.places[plain.place].binary.is_some() {
             return plain;
         }
-        let unsigned = ADDRESS_BITS.map(|bits| {
-            let signature = u64::MAX << bits;
-            address & !signature | part.pc & signature
-        });
-        let mut changed = unsigned.into_iter().filter(|unsigned| *unsigned != address);
-        let stripped = changed.find_map(|address| {
+        let stripped = unsigned(address, part.pc).find_map(|address| {
             let call = self.call_at(part.origin, address, address.wrapping_sub(1));
             let (binary, linked) = self.places[call.place].binary.as_ref()?;
             binary.call_ending_at(*linked).map(|_| call)

@@ -23,6 +23,8 @@ pub struct Abi {
     pub word_size: u8,
     /// A call leaves its return address in a register, and not on the stack.
     pub has_link_register: bool,
+    /// How far below the frame pointer the caller's lies, with the return address after it.
+    pub record_below: u64,
     stack_pointer: Register,
     frame_pointer: Register,
     vendor: Vendor,
@@ -42,7 +44,16 @@ impl Abi {
         // Pointer authentication has an instruction of its own in the tables.
         let vendor =
             if architecture == Architecture::Aarch64 { Vendor::AArch64 } else { Vendor::Default };
-        Some(Self { word_size, has_link_register, stack_pointer, frame_pointer, vendor })
+        let is_riscv = matches!(architecture, Architecture::Riscv64 | Architecture::Riscv32);
+        let record_below = if is_riscv { 2 * u64::from(word_size) } else { 0 };
+        Some(Self {
+            word_size,
+            has_link_register,
+            record_below,
+            stack_pointer,
+            frame_pointer,
+            vendor,
+        })
     }
 }
 

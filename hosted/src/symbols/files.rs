@@ -10,9 +10,10 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use hashbrown::{HashMap, HashSet};
 
-use super::binary::Binary;
+use super::binary::{Binary, DEBUG_FOLDER};
 use super::given::{Given, GivenFile, How, split_argument};
 use super::kallsyms::KernelSymbols;
+use super::remembered::Remembered;
 use crate::formats::perf::LINUX_KERNEL;
 use crate::formats::{build_id, kallsyms};
 use crate::os::files::{decoded, path_of};
@@ -104,8 +105,13 @@ impl<'a> Files<'a> {
         options: &Options,
         pcs: impl FnOnce() -> Result<Pcs>,
     ) -> Result<Self> {
-        let debug_folders = [&options.debug_dir[..], &["/usr/lib/debug".into()]].concat();
-        let given = Given::open(&options.elf, &debug_folders, description.arch)?;
+        let debug_folders = [&options.debug_dir[..], &[DEBUG_FOLDER.into()]].concat();
+        let remembered = Remembered::in_trace(description);
+        let opened = remembered.as_ref().map(|kernel| Binary::open(&kernel.path, &debug_folders));
+        let (opened, failure) = opened.map_or((None, None), |it| {
+            it.map_or_else(|error| (None, Some(error)), |binary| (Some(binary), None))
+        });
+        let given = Given::open(&options.elf, opened, &debug_folders, description.arch)?;
         let given_symbols = options.kallsyms.as_deref().map(read_kallsyms).transpose()?;
         let images: HashSet<_> = (description.spaces.files.iter())
             .filter(|image| !image.name.starts_with(LINUX_KERNEL))
@@ -140,7 +146,8 @@ impl<'a> Files<'a> {
         let matched: HashSet<_> = matched.collect();
         let notices = (given.files.iter())
             .filter(|file| {
-                !matches!(file.how, How::InFolder(_)) || matched.contains(&file.binary.path)
+                matches!(file.how, How::Alone | How::AsImage(_))
+                    || matched.contains(&file.binary.path)
             })
             .filter(|file| !file.binary.has_symbols())
             .map(|file| format!("{} has no symbols; is it stripped?", file.binary.path.display()))
@@ -158,7 +165,18 @@ impl<'a> Files<'a> {
             kernel_symbols: given_symbols.map_or_else(OnceCell::new, OnceCell::from),
             of_images: HashMap::new(),
         };
-        kernel.into_iter().for_each(|kernel| files.set_kernel(kernel, options.load_bias));
+        match (kernel, remembered, failure) {
+            (Some(kernel), Some(remembered), _) if remembered.is_replaced_by(&kernel) => {
+                files.set_rebuilt_kernel(kernel, options.load_bias)
+            }
+            (Some(kernel), ..) => files.set_kernel(kernel, options.load_bias),
+            (None, Some(remembered), Some(error)) => {
+                let path = remembered.path.display();
+                let text = format!("no names from {path}: {error}; give the kernel with --elf");
+                files.notices.push((Notice::Unreadable, text));
+            }
+            (None, ..) => {}
+        }
         Ok(files)
     }
 
@@ -173,7 +191,7 @@ impl<'a> Files<'a> {
         let files = unused.iter().filter_map(|file| match &file.how {
             How::Alone => Some(file.binary.path.display().to_string()),
             How::AsImage(image) => Some(format!("{}={}", clean(image), file.binary.path.display())),
-            How::InFolder(_) => None,
+            How::InFolder(_) | How::Remembered => None,
         });
         let folders = self.given.folders.iter().filter(|folder| {
             let how = How::InFolder(folder.to_path_buf());
@@ -203,6 +221,24 @@ impl<'a> Files<'a> {
         notices.into_iter().map(|(_, text)| text).collect()
     }
 
+    fn set_rebuilt_kernel(&mut self, binary: Rc<Binary>, load_bias: Option<u64>) {
+        let (path, consequence) = (binary.path.display(), self.consequence());
+        let text = format!(
+            "{path} is not the build that was profiled: it has changed since, so {consequence}"
+        );
+        self.notices.push((Notice::WrongBuild, text));
+        let bias = load_bias.unwrap_or(self.description.kernel_bias);
+        self.kernel = self.ignore_build_id.then_some((binary, bias));
+    }
+
+    /// Of a file that is the wrong build.
+    fn consequence(&self) -> &'static str {
+        match self.ignore_build_id {
+            true => "its names may be wrong",
+            false => "it is not used (--ignore-build-id uses it)",
+        }
+    }
+
     fn set_kernel(&mut self, binary: Rc<Binary>, load_bias: Option<u64>) {
         let Description { kernel_build_id, spaces, .. } = self.description;
         let from_linux = || {
@@ -224,11 +260,7 @@ impl<'a> Files<'a> {
         }
         let found =
             if binary.build_id.is_empty() { "none".into() } else { hex::encode(binary.build_id) };
-        let consequence = if self.ignore_build_id {
-            "its names may be wrong"
-        } else {
-            "it is not used (--ignore-build-id uses it)"
-        };
+        let consequence = self.consequence();
         let text = format!(
             "{} is not the build that was profiled: its build id is {found} and the trace has {}, \
              so {consequence}",
@@ -289,7 +321,8 @@ fn likeliest_kernel<'a>(files: &[&'a GivenFile], pcs: &Pcs, bias: u64) -> Option
     let counted = files.iter().map(|file| (held(file, &pcs.kernel, bias), *file));
     let best = counted.filter(|(count, _)| *count != 0).min_by_key(|(count, _)| Reverse(*count));
     best.map(|(_, file)| file).or_else(|| {
-        files.iter().copied().find(|file| file.how == How::Alone && held(file, &pcs.user, 0) == 0)
+        let is_alone = |file: &GivenFile| matches!(file.how, How::Alone | How::Remembered);
+        files.iter().copied().find(|file| is_alone(file) && held(file, &pcs.user, 0) == 0)
     })
 }
 

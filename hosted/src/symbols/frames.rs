@@ -87,6 +87,39 @@ impl FrameLayout {
         self.row.is_some()
     }
 
+    /// Unwinds one frame: the return address, which may be signed, and the caller's registers.
+    pub fn step(
+        &self,
+        registers: Registers,
+        mut read: impl FnMut(u64) -> Option<u64>,
+    ) -> Option<(u64, Registers)> {
+        let word = u64::from(self.abi.word_size);
+        // CFI may lag behind an epilogue, but a link register that is not saved is right.
+        let link = registers.link.filter(|_| self.abi.has_link_register && !self.link_may_be_stale);
+        let by_cfi = self.row.and_then(|row| row.step(registers, &mut read));
+        if let Some((address, caller)) = by_cfi {
+            return Some((link.unwrap_or(address), caller));
+        }
+        let (address, stack_pointer, frame_pointer) = if self.has_record {
+            let record = registers.frame_pointer?.wrapping_sub(self.abi.record_below);
+            // On AArch64 the record may lie anywhere in its frame.
+            let is_at_top = !self.abi.has_link_register || self.abi.record_below != 0;
+            let above = is_at_top.then(|| record.wrapping_add(2 * word));
+            (read(record.wrapping_add(word))?, above, read(record))
+        } else if self.abi.record_below != 0 && self.state.is_some_and(|state| state.has_frame) {
+            // GCC's leaves on RISC-V save the frame pointer alone, where others have the return address.
+            let below = if self.has_unfinished_record { 2 * word } else { word };
+            (link?, registers.frame_pointer, read(registers.frame_pointer?.wrapping_sub(below)))
+        } else if self.abi.has_link_register {
+            (link?, registers.stack_pointer, registers.frame_pointer)
+        } else {
+            let depth = self.state.filter(|_| self.returns || self.has_cfi())?.depth?;
+            let at = registers.stack_pointer?.wrapping_add_signed(depth.into());
+            (read(at)?, Some(at.wrapping_add(word)), registers.frame_pointer)
+        };
+        Some((address, Registers { stack_pointer, frame_pointer, link: None }))
+    }
+
     /// What should be the return address, the surest first. `top` gives the words from the stack
     /// pointer up.
     pub fn return_addresses(

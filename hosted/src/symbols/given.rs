@@ -21,6 +21,8 @@ pub enum How {
     /// As `IMAGE=FILE`.
     AsImage(Vec<u8>),
     InFolder(PathBuf),
+    /// By the trace, as its kernel.
+    Remembered,
 }
 
 pub struct GivenFile {
@@ -39,7 +41,7 @@ enum Clue {
 }
 
 pub struct Given {
-    /// Those in folders come last.
+    /// Those in folders come after the others, and the remembered one last.
     pub files: Vec<GivenFile>,
     pub folders: Vec<PathBuf>,
     by_clue: HashMap<Clue, usize>,
@@ -64,7 +66,12 @@ pub fn split_argument(argument: &Path) -> (Option<&[u8]>, &Path) {
 }
 
 impl Given {
-    pub fn open(arguments: &[PathBuf], debug_folders: &[PathBuf], arch: Arch) -> Result<Self> {
+    pub fn open(
+        arguments: &[PathBuf],
+        remembered: Option<Binary>,
+        debug_folders: &[PathBuf],
+        arch: Arch,
+    ) -> Result<Self> {
         let (mut files, mut folders) = (Vec::new(), Vec::new());
         let unreadable = |path: &Path| format!("cannot read {}", path.display());
         for (image, path) in arguments.iter().map(|argument| split_argument(argument)) {
@@ -95,11 +102,15 @@ impl Given {
             }));
         }
 
+        let remembered = remembered.filter(|binary| binary.may_be_for(arch));
+        files.extend(remembered.map(|it| GivenFile { binary: Rc::new(it), how: How::Remembered }));
+
         let mut by_clue = HashMap::new();
         for (index, GivenFile { binary, how }) in files.iter().enumerate() {
             let name = file_name(&binary.path);
             let mut clues = match how {
                 How::AsImage(image) => vec![Clue::Said(image.clone())],
+                How::Remembered => Vec::new(),
                 _ => vec![Clue::Name(name.into()), Clue::Stem(stem(name))],
             };
             clues.extend(

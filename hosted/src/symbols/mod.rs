@@ -9,7 +9,9 @@ mod given;
 mod instructions;
 mod kallsyms;
 mod prologues;
+mod remembered;
 mod table;
+mod unwind;
 
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -18,12 +20,15 @@ use std::rc::Rc;
 use anyhow::Result;
 pub use binary::Binary;
 pub use callers::{Callers, Step};
+pub use cfi::Registers;
 use files::Files;
 pub use files::{Options, Pcs};
 use hashbrown::HashMap;
 use indexmap::IndexSet;
 pub use instructions::{Effect, Instruction};
 use perfmon_core::record::Privilege;
+pub use remembered::{Remembered, kernel_file};
+pub use unwind::{Program, unwind};
 
 use crate::formats::perf::LINUX_KERNEL;
 use crate::text::clean;

@@ -2,6 +2,7 @@
 //!
 //! A new kind is a file here with a `Finding`, and a variant of [`Warning`].
 
+mod code;
 mod finding;
 mod landings;
 mod late;
@@ -23,6 +24,8 @@ use crate::profile::Profile;
 use crate::symbols::Symbolizer;
 
 pub enum Warning {
+    /// The kernel's file is not what ran.
+    Code(code::Mismatch),
     /// Sampling ended early.
     Stopped(stopped::Stopped),
     /// The tasks or programs of some samples are not known.
@@ -38,6 +41,7 @@ pub enum Warning {
 impl Warning {
     fn parts(&self) -> (&'static str, &dyn Finding) {
         match self {
+            Self::Code(finding) => ("code", finding),
             Self::Stopped(finding) => ("stopped", finding),
             Self::Names(finding) => ("names", finding),
             Self::Late(finding) => ("late", finding),
@@ -87,6 +91,7 @@ pub fn find(
     let description = symbolizer.description();
     let Some(event) = event else { return Vec::new() };
     let found = [
+        code::find(symbolizer).map(Warning::Code),
         stopped::find(profile, description, event).map(Warning::Stopped),
         names::find(profile, description, event).map(Warning::Names),
         late::find(profile, symbolizer, event).map(Warning::Late),

@@ -7,11 +7,11 @@ use std::io::Read;
 use anyhow::{Result, bail, ensure};
 use hashbrown::HashSet;
 use perfmon_core::DecodeErrorKind;
-use perfmon_core::record::Data;
+use perfmon_core::record::{Data, Record};
 use perfmon_core::stream::{Decoder, MAGIC, PacketKind, VERSION};
 
 use super::PacketWriter;
-use super::runs::{Place, Runs};
+use super::runs::{HOST, Place, Runs};
 use super::scanner::{Piece, scan};
 use super::sort::Sorted;
 use crate::os::files::decoded;
@@ -66,7 +66,12 @@ impl Survey {
                 // The data pass reports a malformed packet.
                 let _ = decoder.decode(&packet, |record| {
                     let new = record.data.is_description() && seen.insert(hasher.hash_one(record));
-                    if new { description.write(record) } else { Ok(()) }
+                    let cpu = record.cpu.filter(|cpu| *cpu != HOST);
+                    if new {
+                        description.write(&Record::new(cpu, record.time, record.data))
+                    } else {
+                        Ok(())
+                    }
                 })?;
             }
             Ok(())

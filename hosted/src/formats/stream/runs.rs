@@ -12,7 +12,12 @@ pub enum Place {
     Next,
     /// The same packet again, as when a log has each line twice.
     Repeat,
+    /// The host added it to the run as it saved that, so it has no place in the sequence.
+    Added,
 }
+
+/// The CPU number that marks a packet as added by the host. No kernel has so many CPUs.
+pub const HOST: u32 = 0xfffe;
 
 /// The state of the latest run.
 #[derive(Default)]
@@ -37,6 +42,9 @@ struct LastPacket {
 impl Runs {
     /// Says where `packet` stands, and changes nothing.
     pub fn place(&self, packet: &Packet<'_>) -> Place {
+        if packet.cpu() == Some(HOST) {
+            return Place::Added;
+        }
         let Some(last) = self.last.filter(|last| last.run == packet.run()) else {
             return Place::FirstOfRun;
         };
@@ -52,7 +60,7 @@ impl Runs {
     pub fn advance(&mut self, packet: &Packet<'_>) -> Place {
         let place = self.place(packet);
         match place {
-            Place::Repeat => return place,
+            Place::Repeat | Place::Added => return place,
             Place::FirstOfRun => *self = Self { count: self.count + 1, ..Self::default() },
             Place::Next => {}
         }

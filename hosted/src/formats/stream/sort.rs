@@ -13,6 +13,7 @@ use anyhow::Result;
 use hashbrown::HashMap;
 use perfmon_core::stream::PacketKind;
 
+use super::runs::HOST;
 use super::scanner::{Piece, scan};
 
 /// A part is compared with so many earlier ones, which keeps the time linear.
@@ -135,6 +136,9 @@ impl Sorted {
         let mut by_number = HashMap::<u32, Parts>::new();
         scan(log, &mut |piece| {
             let Piece::Packet(packet) = piece else { return Ok(()) };
+            if packet.cpu() == Some(HOST) {
+                return Ok(());
+            }
             let bytes = packet.bytes();
             by_number.entry(packet.run()).or_default().add(Stored {
                 offset,

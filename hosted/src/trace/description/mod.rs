@@ -20,6 +20,9 @@ pub use spaces::{Layout, MappedFile, Spaces};
 pub use tasks::{NameId, Task, Tasks};
 pub use timeline::Moment;
 
+/// The key of an attribute that says how the kernel's file differs from the code that ran.
+pub const CODE_MISMATCH: &str = "code-mismatch";
+
 #[derive(Clone)]
 pub struct Event {
     pub name: String,
@@ -75,6 +78,11 @@ impl Description {
     /// Whether the trace is of a kernel that embeds perfmon.
     fn is_from_embedding(&self) -> bool {
         self.sources.contains(&SourceKind::Pmu) || self.sources.contains(&SourceKind::Timer)
+    }
+
+    /// Whether `perfmon sample` took the trace.
+    pub fn is_from_emulator(&self) -> bool {
+        self.sources.contains(&SourceKind::Emulator)
     }
 
     /// Whether the trace is of a Linux system, so that its paths may be files here.

@@ -1,0 +1,104 @@
+//! Takes one CPU's call stack.
+
+use std::rc::Rc;
+
+use perfmon_core::record::{Address, Arch, CutCause, Stack};
+
+use super::cpus::Cpu;
+use super::kernel::Kernel;
+use super::memory::Memory;
+use crate::symbols::{Binary, Program, unwind};
+
+const MAX_FRAMES: usize = 128;
+/// The next frame of a stack lies at most this far above the last.
+const MAX_FRAME_BYTES: u64 = 1 << 20;
+
+/// Room for a stack's words.
+#[derive(Default)]
+pub struct Words {
+    frames: Vec<Address>,
+    top: Vec<Address>,
+}
+
+struct Guest<'a, 'm> {
+    kernel: &'a Kernel,
+    memory: &'a mut Memory<'m>,
+}
+
+impl Program for Guest<'_, '_> {
+    fn file_at(&mut self, address: u64) -> Option<(Rc<Binary>, u64)> {
+        let linked = address.wrapping_sub(self.kernel.load_bias);
+        self.kernel.file.offset_of_address(linked).map(|_| (Rc::clone(&self.kernel.file), linked))
+    }
+
+    fn word(&mut self, address: u64) -> Option<u64> {
+        self.memory.word(address)
+    }
+}
+
+impl Words {
+    /// The stack by the unwind tables of `kernel`, whose code `cpu` is running.
+    pub fn unwind(&mut self, cpu: &Cpu, kernel: &Kernel, memory: &mut Memory<'_>) -> Stack<'_> {
+        self.frames.clear();
+        let cut = unwind(&mut Guest { kernel, memory }, cpu.pc, cpu.registers, &mut self.frames);
+        let mut stack = self.stack(cpu, cut);
+        stack.is_unwound = true;
+        stack
+    }
+
+    /// The stack by frame pointers, with what a report needs to find the caller of a leaf.
+    pub fn walk(&mut self, cpu: &Cpu, arch: Arch, memory: &mut Memory<'_>) -> Stack<'_> {
+        self.frames.clear();
+        self.top.clear();
+        let stack_pointer = cpu.registers.stack_pointer.unwrap_or(0);
+        if cpu.registers.link.is_none() {
+            let places = (0..Stack::MAX_TOP as u64).map(|index| index * cpu.word_size);
+            let words = places.map_while(|at| memory.word(stack_pointer.wrapping_add(at)));
+            self.top.extend(words.map(Address::new));
+        }
+        let cut = self.follow_frame_pointers(cpu, arch, memory);
+        let mut stack = self.stack(cpu, cut);
+        (stack.link, stack.top) = (cpu.registers.link, &self.top);
+        stack
+    }
+
+    fn follow_frame_pointers(
+        &mut self,
+        cpu: &Cpu,
+        arch: Arch,
+        memory: &mut Memory<'_>,
+    ) -> Option<CutCause> {
+        let (word, is_riscv) = (cpu.word_size, matches!(arch, Arch::Riscv64 | Arch::Riscv32));
+        let is_frame = |frame: u64, lowest: u64| {
+            frame.is_multiple_of(word) && frame.wrapping_sub(lowest) < MAX_FRAME_BYTES
+        };
+        let (mut lowest, mut frame) = (cpu.registers.stack_pointer?, cpu.registers.frame_pointer?);
+        // GCC's leaves on RISC-V save the frame pointer alone, where others have the return address.
+        if is_riscv && is_frame(frame, lowest) {
+            let saved = memory.word(frame.wrapping_sub(word));
+            frame = saved.filter(|saved| is_frame(*saved, frame)).unwrap_or(frame);
+        }
+        while frame != 0 {
+            if self.frames.len() == MAX_FRAMES {
+                return Some(CutCause::Depth);
+            }
+            if !is_frame(frame, lowest) {
+                return Some(CutCause::NoFramePointer);
+            }
+            let record = if is_riscv { frame.wrapping_sub(2 * word) } else { frame };
+            let words = memory.word(record).zip(memory.word(record.wrapping_add(word)));
+            let Some((next, address)) = words else { return Some(CutCause::Bounds) };
+            self.frames.push(Address::new(address));
+            (lowest, frame) = (frame.wrapping_add(1), next);
+        }
+        None
+    }
+
+    fn stack(&self, cpu: &Cpu, cut: Option<CutCause>) -> Stack<'_> {
+        let mut stack = Stack::default();
+        stack.frames = &self.frames;
+        stack.kernel_frames = if cpu.is_user { 0 } else { self.frames.len() };
+        (stack.cut_short, stack.cause) = (cut.is_some(), cut.unwrap_or_default());
+        stack
+    }
+}

@@ -1,0 +1,66 @@
+//! What a trace remembers of the kernel's file, so that a report needs no `--elf`.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use perfmon_core::record::Attribute;
+
+use super::binary::{Binary, DEBUG_FOLDER};
+use crate::os::files::path_of;
+use crate::os::qemu::kernel_of;
+use crate::trace::description::Description;
+
+const PATH: &str = "kernel-file";
+const IDENTITY: &str = "kernel-file-id";
+
+pub struct Remembered {
+    pub path: PathBuf,
+    /// Its build id or, if it has none, a checksum of its code.
+    identity: Vec<u8>,
+}
+
+/// The file that `--elf` has `given`, or else the one that QEMU's `command` boots, if that is an ELF file.
+pub fn kernel_file(given: Option<&Path>, command: &[OsString]) -> Result<Option<Binary>> {
+    let open = |path| Binary::open(path, &[DEBUG_FOLDER.into()]);
+    match given {
+        Some(path) => {
+            open(path).map(Some).with_context(|| format!("cannot read {}", path.display()))
+        }
+        None => Ok(kernel_of(command).and_then(|path| open(path).ok())),
+    }
+}
+
+fn identity(binary: &Binary) -> Vec<u8> {
+    match binary.build_id {
+        [] => format!("crc32:{:08x}", binary.code_checksum()).into(),
+        id => hex::encode(id).into(),
+    }
+}
+
+impl Remembered {
+    pub fn new(binary: &Binary) -> Result<Self> {
+        Ok(Self { path: std::path::absolute(&binary.path)?, identity: identity(binary) })
+    }
+
+    pub fn in_trace(description: &Description) -> Option<Self> {
+        let path = path_of(description.attributes.get(PATH)?).into();
+        Some(Self { path, identity: description.attributes.get(IDENTITY)?.clone() })
+    }
+
+    pub fn attributes(&self) -> [Attribute<'_>; 2] {
+        [(PATH, self.path.as_os_str().as_bytes()), (IDENTITY, &self.identity)]
+            .map(|(key, text)| Attribute::new(key.as_bytes(), text))
+    }
+
+    pub fn is(&self, binary: &Binary) -> bool {
+        identity(binary) == self.identity
+    }
+
+    /// Whether `binary` is another build in the remembered file's place.
+    pub fn is_replaced_by(&self, binary: &Binary) -> bool {
+        let place = |path: &Path| path.canonicalize().ok();
+        place(&self.path).is_some_and(|ours| Some(ours) == place(&binary.path)) && !self.is(binary)
+    }
+}

@@ -1,0 +1,71 @@
+//! Unwinds a stack from its registers and memory: by CFI, and by the code itself where there is none.
+
+use std::rc::Rc;
+
+use perfmon_core::record::{Address, CutCause};
+
+use super::binary::Binary;
+use super::cfi::Registers;
+
+/// The usual widths of AArch64 addresses. Pointer authentication signs the bits above.
+const ADDRESS_BITS: [u32; 2] = [48, 39];
+const MAX_FRAMES: usize = 1024;
+
+/// What a stack is unwound in.
+pub trait Program {
+    /// The file that is mapped at `address`, and that address as the file is linked.
+    fn file_at(&mut self, address: u64) -> Option<(Rc<Binary>, u64)>;
+    /// The word of the stack at `address`.
+    fn word(&mut self, address: u64) -> Option<u64>;
+}
+
+/// A return address without the signature that it may have: it takes the upper bits of `pc`.
+pub fn unsigned(address: u64, pc: u64) -> impl Iterator<Item = u64> {
+    let changed = ADDRESS_BITS.map(|bits| {
+        let signature = u64::MAX << bits;
+        address & !signature | pc & signature
+    });
+    changed.into_iter().filter(move |unsigned| *unsigned != address)
+}
+
+/// Adds the return addresses of the code at `pc` to `frames`, and says why they end early, if they do.
+///
+/// A word is taken for a return address only if a call comes before the place that it points to.
+pub fn unwind(
+    program: &mut impl Program,
+    pc: u64,
+    mut registers: Registers,
+    frames: &mut Vec<Address>,
+) -> Option<CutCause> {
+    let mut place = program.file_at(pc);
+    for _ in 0..MAX_FRAMES {
+        let Some(layout) = place.and_then(|(file, linked)| file.frame_layout_at(linked)) else {
+            return Some(CutCause::NoFramePointer);
+        };
+        if layout.is_outermost {
+            return None;
+        }
+        let mut is_unreadable = false;
+        let stepped = layout.step(registers, |address| {
+            program.word(address).or_else(|| {
+                is_unreadable = true;
+                None
+            })
+        });
+        // Assembly that never returns starts a CPU, a thread or a trap, and has no caller.
+        let Some((address, caller)) = stepped else {
+            let cause = if is_unreadable { CutCause::Bounds } else { CutCause::NoFramePointer };
+            return (layout.returns || layout.has_cfi()).then_some(cause);
+        };
+        let called = [address].into_iter().chain(unsigned(address, pc)).find_map(|address| {
+            let (file, linked) = program.file_at(address.wrapping_sub(1))?;
+            (!file.rules_out_call_at(linked)).then_some((address, (file, linked)))
+        });
+        let Some((address, call)) = called else {
+            return (layout.returns && address != 0).then_some(CutCause::NoFramePointer);
+        };
+        frames.push(Address::new(address));
+        (place, registers) = (Some(call), caller);
+    }
+    Some(CutCause::Depth)
+}
