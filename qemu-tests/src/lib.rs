@@ -10,6 +10,7 @@ pub mod disassembly;
 pub mod elf;
 pub mod kvm;
 pub mod linux;
+pub mod plain;
 pub mod qemu;
 pub mod qemu10;
 pub mod readers;

@@ -46,8 +46,13 @@ pub fn prepare() -> Result<()> {
 
 /// The emulator, with no machine chosen yet.
 pub fn command(arch: Arch) -> Command {
+    emulator(&arch.emulator())
+}
+
+/// The same by the program's name.
+pub fn emulator(name: &str) -> Command {
     let libraries = unpacked().join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
-    let mut qemu = Command::new(unpacked().join("usr/bin").join(arch.emulator()));
+    let mut qemu = Command::new(unpacked().join("usr/bin").join(name));
     qemu.env("QEMU_MODULE_DIR", libraries.join("qemu")).env("LD_LIBRARY_PATH", libraries);
     for firmware in ["usr/share/qemu", "usr/share/seabios"] {
         qemu.arg("-L").arg(unpacked().join(firmware));

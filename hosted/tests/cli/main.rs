@@ -19,6 +19,7 @@ mod outputs;
 mod perf_corpus;
 mod pipes;
 mod processes;
+mod stubs;
 #[cfg(target_os = "linux")]
 mod supervision;
 mod support;

@@ -22,6 +22,7 @@ mod qemu10;
 mod raspi;
 mod releases;
 mod riscv;
+mod sample;
 mod stack_use;
 mod x86;
 

@@ -3,6 +3,7 @@
 mod guests;
 mod host;
 mod output;
+mod pauses;
 mod recording;
 
 use anyhow::{Result, ensure};
@@ -21,6 +22,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("code-size", guests::code_size),
     ("handler-stack", guests::handler_stack),
     ("wire-size", guests::wire_size),
+    ("sample-pause", pauses::sample_pause),
     ("trace-size", host::trace_size),
     ("decode", host::decode),
     ("report", host::report),

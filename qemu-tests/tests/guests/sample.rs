@@ -1,0 +1,321 @@
+//! `perfmon sample`, on kernels that have no perfmon in them.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::Result;
+use perfmon_qemu_tests::assert_near;
+use perfmon_qemu_tests::command::{DEADLINE, output_within, text};
+use perfmon_qemu_tests::plain::{self, AARCH64, RISCV64, Target, X86_64};
+use perfmon_qemu_tests::qemu::{Arch, Clock, Machine};
+use perfmon_qemu_tests::report::{Report, perfmon, records};
+
+/// With this many samples of equal weight, 3 points of a 75/25 split are four standard errors.
+const ENOUGH: f64 = 3400.0;
+
+fn report(folder: &Path, flags: &str) -> Result<Report> {
+    let mut report = perfmon()?;
+    report.current_dir(folder).args(["report", "trace.perfmon", "--format", "json"]);
+    Report::parse(&text(report.args(flags.split_whitespace()))?)
+}
+
+fn weight(report: &Report, function: &str) -> f64 {
+    report.find("functions", function).map_or(0.0, |row| row.number("total_weight") as f64)
+}
+
+/// Runs `sample`, which has to succeed, and returns what it says.
+fn messages(sample: &mut Command) -> Result<String> {
+    let output = output_within(sample, DEADLINE)?;
+    let messages = String::from_utf8(output.stderr)?;
+    assert!(output.status.success(), "{messages}");
+    Ok(messages)
+}
+
+/// A busy host makes samples fewer and less even, so it goes on until they are enough.
+fn check_split(target: Target, on_qemu_10: bool) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let folder = folder.path();
+    let qemu = target.qemu(&target.build(&folder.join("kernel.elf"), "")?, on_qemu_10);
+    let (mut heavy, mut light, mut squares) = (0.0, 0.0, 1.0_f64);
+    while (heavy + light) * (heavy + light) / squares < ENOUGH {
+        messages(&mut plain::sample(folder, "-F 5000 --timeout 3", &qemu)?)?;
+        let masked = report(folder, "--masked")?;
+        // On a very busy host, the firmware may have taken all the time.
+        if weight(&masked, "leaf") == 0.0 {
+            continue;
+        }
+        assert_eq!(masked.list("warnings").filter(|it| it.0["kind"] == "code").count(), 0);
+        assert_eq!(masked.number("missing_callers"), 0);
+        let [of_heavy, of_light] = ["heavy", "light"].map(|name| weight(&masked, name));
+        assert!(of_heavy + of_light >= weight(&masked, "leaf"), "{target:?}: {:#}", masked.0);
+        assert!(weight(&masked, "_start") >= of_heavy + of_light, "{target:?}: {:#}", masked.0);
+        (heavy, light) = (heavy + of_heavy, light + of_light);
+        let samples = records(&folder.join("trace.perfmon"), "sample")?;
+        let unwound = samples.iter().filter(|sample| sample.0["unwound"] == true);
+        squares += unwound.map(|sample| (sample.number("weight") as f64).powi(2)).sum::<f64>();
+    }
+    let share = 100.0 * heavy / (heavy + light);
+    println!("{target:?}, QEMU 10 {on_qemu_10}: {share:.1}");
+    assert_near!(share, 75, 3);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs GCC for the guests"]
+fn two_callers_of_one_leaf_get_their_shares() -> Result<()> {
+    plain::ALL.into_iter().try_for_each(|target| check_split(target, false))
+}
+
+#[test]
+#[ignore = "needs GCC for the guests, and QEMU 10"]
+fn two_callers_of_one_leaf_get_their_shares_on_qemu_10() -> Result<()> {
+    plain::ALL.into_iter().try_for_each(|target| check_split(target, true))
+}
+
+#[test]
+#[ignore = "needs GCC for the guests"]
+fn frame_pointers_serve_where_there_are_no_tables_or_no_file() -> Result<()> {
+    const FLAGS: &str =
+        "-g0 -fno-omit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables";
+    for target in plain::ALL {
+        let folder = tempfile::tempdir()?;
+        let folder = folder.path();
+        let kernel = target.build(&folder.join("kernel.elf"), FLAGS)?;
+        // By this path, the file is not known to `sample`.
+        let mut hidden = Command::new("sh");
+        let qemu = target.qemu(&kernel, false);
+        let line = perfmon_qemu_tests::command::spelled(&qemu) + r#" "$@""#;
+        hidden.args(["-c", &line, "sh"]);
+        for qemu in [qemu, hidden] {
+            let report = until(|| {
+                messages(&mut plain::sample(folder, "--timeout 1", &qemu)?)?;
+                Ok(Some(report(folder, "--elf kernel.elf")?).filter(|it| weight(it, "leaf") > 1e8))
+            })?;
+            let callers = weight(&report, "heavy") + weight(&report, "light");
+            assert!(callers >= 0.98 * weight(&report, "leaf"), "{target:?}: {:#}", report.0);
+            assert!(weight(&report, "run") >= 0.98 * callers, "{target:?}: {:#}", report.0);
+        }
+    }
+    Ok(())
+}
+
+/// Tries again while a busy host leaves the guest too little time.
+fn until<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let found = (0..30).find_map(|_| attempt().transpose());
+    found.unwrap_or_else(|| anyhow::bail!("the guest never got far enough"))
+}
+
+#[test]
+#[ignore = "needs GCC for the guests"]
+fn each_of_four_cpus_has_its_own_profile() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let folder = folder.path();
+    let mut qemu = RISCV64.qemu(&RISCV64.build(&folder.join("kernel.elf"), "-DEACH_CPU")?, false);
+    messages(&mut plain::sample(folder, "--timeout 4", qemu.args(["-smp", "4"]))?)?;
+    for (cpu, function) in ["heavy", "light", "third"].into_iter().enumerate() {
+        let report = report(folder, &format!("--cpu {cpu}"))?;
+        assert!(report.percent(function, "total") > 90.0, "{:#}", report.0);
+        assert_eq!(
+            report
+                .list("functions")
+                .filter(|row| row.number("total") * 10 > report.number("samples"))
+                .count(),
+            4
+        );
+        assert_eq!(report.number("idle"), 0);
+    }
+    let halted = report(folder, "--cpu 3")?;
+    assert!(halted.number("idle") * 10 > halted.number("samples") * 9, "{:#}", halted.0);
+    Ok(())
+}
+
+#[test]
+fn it_agrees_with_the_embedded_timer_and_passes_the_console_and_status_on() -> Result<()> {
+    let options = "events=cycles@1:stack ticks=1000 work=mixed rounds=2000000000";
+    let machine = Machine::new(Arch::X86_64, "scenario", options)?.clock(Clock::Parallel);
+    let folder = tempfile::tempdir()?;
+    let folder = folder.path();
+    let (mut sampled, mut embedded, mut least) = ([0.0; 2], [0.0; 2], 0);
+    while least < 12_000 {
+        let output =
+            output_within(&mut plain::sample(folder, "-F 2000", &machine.command())?, DEADLINE)?;
+        assert_eq!(output.status.code(), Some(Arch::X86_64.pass_status()));
+        std::fs::write(folder.join("console"), output.stdout)?;
+        let reports =
+            [report(folder, "")?, Report::of(&folder.join("console"), &machine.kernel, &[])?];
+        for (sums, report) in [&mut sampled, &mut embedded].into_iter().zip(&reports) {
+            *sums = [sums[0] + weight(report, "heavy"), sums[1] + weight(report, "light")];
+        }
+        least += reports[0].number("samples").min(2 * reports[1].number("samples"));
+    }
+    let [sampled, embedded] =
+        [sampled, embedded].map(|[heavy, light]| 100.0 * heavy / (heavy + light));
+    println!("sampled {sampled:.1}, embedded {embedded:.1}");
+    assert_near!(sampled, embedded, 3);
+    Ok(())
+}
+
+#[test]
+fn user_code_and_masked_code_are_told_apart() -> Result<()> {
+    for arch in Arch::ALL {
+        let options = "events=instructions work=tasks rounds=500000000";
+        let options = if arch == Arch::Riscv64 {
+            options
+        } else {
+            "events=cycles@100000000:pc work=tasks rounds=500000000"
+        };
+        let machine = Machine::new(arch, "scenario", options)?.clock(Clock::Parallel);
+        let folder = tempfile::tempdir()?;
+        output_within(&mut plain::sample(folder.path(), "", &machine.command())?, DEADLINE)?;
+        let samples = records(&folder.path().join("trace.perfmon"), "sample")?;
+        let user: Vec<_> = samples.iter().filter(|it| it.0["privilege"] == "user").collect();
+        assert!(user.len() * 20 > samples.len() && user.len() * 2 < samples.len(), "{arch:?}");
+        assert!(user.iter().all(|sample| sample.0["space"] != "0x0"), "{arch:?}");
+        assert!(report(folder.path(), "")?.percent("heavy", "self") > 10.0, "{arch:?}");
+        assert!(
+            report(folder.path(), "--masked")?.find("functions", "heavy").is_none(),
+            "{arch:?}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs GCC for the guests"]
+fn a_wild_pointer_is_not_followed_into_a_device() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let folder = folder.path();
+    let mut qemu = RISCV64.qemu(&RISCV64.build(&folder.join("kernel.elf"), "-DWILD")?, false);
+    qemu.args(["-d", "trace:memory_region_ops_read", "-D", "device-reads"]);
+    // With another build's file, the frame pointer is tried in place of the table.
+    RISCV64.build(&folder.join("other.elf"), "-Wl,--defsym=BASE=0x90000000")?;
+    for flags in ["--timeout 2", "--timeout 2 --elf other.elf"] {
+        messages(&mut plain::sample(folder, flags, &qemu)?)?;
+        assert!(report(folder, "")?.0["cut_causes"]["bounds"].as_u64() > Some(0), "{flags}");
+        assert_eq!(std::fs::read_to_string(folder.join("device-reads"))?, "");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs GCC for the guests"]
+fn a_guest_may_reboot() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let folder = folder.path();
+    let qemu = X86_64.qemu(&X86_64.build(&folder.join("kernel.elf"), "-DREBOOT")?, false);
+    until(|| {
+        messages(&mut plain::sample(folder, "--timeout 3", &qemu)?)?;
+        let samples = records(&folder.join("trace.perfmon"), "sample")?;
+        let mut in_kernel: Vec<_> = samples.iter().map(|it| it.0["unwound"] == true).collect();
+        in_kernel.dedup();
+        Ok((in_kernel.len() >= 4).then_some(()))
+    })
+}
+
+#[test]
+#[ignore = "needs GCC for the guests"]
+fn a_file_that_is_not_what_runs_is_told_of() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let folder = folder.path();
+    let kernel = AARCH64.build(&folder.join("kernel.elf"), "-Wl,--build-id=none")?;
+    AARCH64.build(&folder.join("other.elf"), "-O0")?;
+    AARCH64.build(&folder.join("moved.elf"), "-Wl,--defsym=BASE=0x40000000")?;
+    let qemu = AARCH64.qemu(&kernel, false);
+    let warns = |flags| {
+        anyhow::Ok(report(folder, flags)?.list("warnings").any(|it| it.0["kind"] == "code"))
+    };
+    for (file, message) in
+        [("other.elf", "found other code"), ("moved.elf", "no sample of privileged")]
+    {
+        let flags = format!("--timeout 2 --elf {file}");
+        until(|| {
+            Ok(messages(&mut plain::sample(folder, &flags, &qemu)?)?
+                .contains(message)
+                .then_some(()))
+        })?;
+        assert!(warns("")? && !warns("--elf kernel.elf")?, "{file}");
+        assert!(report(folder, "--elf kernel.elf")?.percent("leaf", "self") > 90.0);
+    }
+    messages(&mut plain::sample(
+        folder,
+        "--timeout 1 --elf moved.elf --load-bias 0x80000",
+        &qemu,
+    )?)?;
+    assert!(!warns("")? && report(folder, "")?.percent("run", "total") > 90.0);
+
+    // A file with no build id is known by its code.
+    messages(&mut plain::sample(folder, "--timeout 1", &qemu)?)?;
+    AARCH64.build(&kernel, "-Wl,--build-id=none -DOTHER_BUILD")?;
+    let rebuilt = messages(perfmon()?.current_dir(folder).args(["report", "trace.perfmon"]))?;
+    assert!(rebuilt.contains("it has changed since, so it is not used"), "{rebuilt}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs GCC for the guests"]
+fn an_attached_guest_runs_on_and_one_that_its_user_stops_stays_stopped() -> Result<()> {
+    use std::io::{BufRead, BufReader, Write};
+    let folder = tempfile::tempdir()?;
+    let folder = folder.path();
+    let mut qemu = AARCH64.qemu(&AARCH64.build(&folder.join("kernel.elf"), "")?, false);
+    qemu.args(["-gdb", "unix:gdb,server=on,wait=off", "-monitor", "stdio"]).current_dir(folder);
+    let mut qemu = qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let (mut monitor, mut answers) =
+        (qemu.stdin.take().unwrap(), BufReader::new(qemu.stdout.take().unwrap()).lines());
+    let mut is_running = |command: &str| {
+        writeln!(monitor, "{command}\ninfo status").unwrap();
+        answers
+            .find_map(|line| Some(line.ok()?.split_once("VM status: ")?.1.starts_with("running")))
+            .unwrap()
+    };
+    let attach = |flags: &str| {
+        let mut sample = perfmon()?;
+        sample
+            .current_dir(folder)
+            .args(["sample", "--gdb", "./gdb", "--elf", "kernel.elf"])
+            .args(flags.split(' '));
+        anyhow::Ok(sample)
+    };
+    let mut check = || {
+        assert!(is_running(""));
+        messages(&mut attach("--timeout 1")?)?;
+        assert!(is_running("") && report(folder, "")?.percent("leaf", "self") > 90.0);
+
+        let mut sample = attach("-F 2 -o slow --timeout 60")?.stderr(Stdio::null()).spawn()?;
+        while !folder.join("slow").exists() {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        // A stop that comes during one of the sampler's own pauses is not noticed.
+        let stays_stopped = (0..5).any(|_| {
+            is_running("stop");
+            std::thread::sleep(Duration::from_millis(1600));
+            !is_running("")
+        });
+        text(Command::new("kill").args(["-INT", &sample.id().to_string()]))?;
+        sample.wait()?;
+        assert!(stays_stopped && is_running(""));
+        anyhow::Ok(())
+    };
+    let checked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(&mut check));
+    qemu.kill()?;
+    qemu.wait()?;
+    checked.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+#[test]
+fn capture_remembers_the_kernel_too() -> Result<()> {
+    let (folder, qemu) =
+        (tempfile::tempdir()?, Machine::new(Arch::Aarch64, "minimal-arm", "")?.command());
+    let mut capture = perfmon()?;
+    capture
+        .current_dir(&folder)
+        .args(["capture", "--"])
+        .arg(qemu.get_program())
+        .args(qemu.get_args());
+    messages(&mut capture)?;
+    let report = report(folder.path(), "")?;
+    assert_near!(report.percent("heavy", "self"), 75, 1);
+    assert_eq!(report.0["damage"], serde_json::Value::Null);
+    Ok(())
+}
