@@ -6,6 +6,7 @@ use anyhow::Result;
 use perfmon_core::EventId;
 use perfmon_core::record::{Data, Privilege};
 
+use crate::formats::perf::file::{PerfData, UNREAD};
 use crate::input::{Choices, Trace};
 use crate::profile::timing::Timing;
 use crate::profile::{Profile, filter};
@@ -68,8 +69,8 @@ impl Analysis {
     ) -> Result<T> {
         self.with_symbols(false, |trace, symbolizer| {
             let (result, description) = (write(trace, symbolizer)?, symbolizer.description());
-            if Timing::applies_to(description)
-                || description.is_from_emulator()
+            if !description.is_from_linux()
+                || description.attributes.contains_key(UNREAD)
                 || self.filter.masked
             {
                 let (profile, event, _) = self.profile(trace, symbolizer)?;
@@ -99,9 +100,27 @@ impl Analysis {
         read: impl FnOnce(&mut Trace, &mut Symbolizer<'_>) -> Result<T>,
     ) -> Result<T> {
         let mut trace = self.input.open()?;
-        let description = trace.description()?;
+        let owned;
+        let description = match (trace.description()?, trace.source_mut::<PerfData>()) {
+            (description, Some(source)) if source.needs_unwinder() => {
+                // The trace's reader keeps its own symbolizer, and so this, until the command ends.
+                let description: &'static _ = Box::leak(Box::new(description));
+                let no_pcs = || Ok(symbols::Pcs::default());
+                source.set_unwinder(Box::new(Symbolizer::new(
+                    description,
+                    &self.symbols,
+                    false,
+                    no_pcs,
+                )?));
+                description
+            }
+            (description, _) => {
+                owned = description;
+                &owned
+            }
+        };
         let mut symbolizer =
-            Symbolizer::new(&description, &self.symbols, lines, || first_pcs(&mut trace))?;
+            Symbolizer::new(description, &self.symbols, lines, || first_pcs(&mut trace))?;
         let result = read(&mut trace, &mut symbolizer)?;
         tell_some(symbolizer.take_notices());
         Ok(result)

@@ -95,6 +95,7 @@ fn fields(record: &Record<'_>, description: &Description) -> Vec<(&'static str, 
             FieldValue::Text(bytes) if ["build_id", "bytes"].contains(&name) => {
                 hex::encode(bytes).into()
             }
+            FieldValue::Text(bytes) if bytes.starts_with(b"\x7fELF") => hex::encode(bytes).into(),
             FieldValue::Text(text) => clean(text).into(),
         };
         fields.push((name, value));

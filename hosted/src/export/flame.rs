@@ -48,10 +48,9 @@ impl Folded {
             line.clear();
             line.extend(entry.key.task_name.map(|name| frame_name(description.name(name)) + ";"));
             for &function in functions.iter().rev() {
-                line.push_str(
-                    names[function]
-                        .get_or_insert_with(|| frame_name(&symbolizer.functions[function].name)),
-                );
+                line.push_str(names[function].get_or_insert_with(|| {
+                    frame_name(&symbolizer.functions.unique_name(function))
+                }));
                 line.push(';');
             }
             line.pop();

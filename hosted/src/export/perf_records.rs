@@ -307,15 +307,30 @@ impl<'a, 'd> Synth<'a, 'd> {
             return write_segments(binary, bias, part, stamp, emit);
         }
         let found = binary.map(|binary| std::path::absolute(&binary.path)).transpose()?;
-        let name = found
-            .as_ref()
-            .map_or(&self.symbolizer.description().spaces.files[mapping.file].name[..], |path| {
-                path.as_os_str().as_bytes()
-            });
+        let file = &self.symbolizer.description().spaces.files[mapping.file];
+        let name = found.as_ref().map_or(&file.name[..], |path| path.as_os_str().as_bytes());
         let offset = mapping.file_offset.unwrap_or(0).wrapping_add(part.start - mapping.start);
         let words = [stamp.ids, part.start, part.end - part.start, offset];
-        put(kind::MMAP, mode, &words, Some(name), stamp, emit)
+        match identity(&file.build_id).filter(|_| mode == misc::USER) {
+            Some(identity) => {
+                let words = [&words[..], &identity, &[READ_AND_EXECUTE]].concat();
+                put(kind::MMAP2, mode | misc::MMAP_BUILD_ID, &words, Some(name), stamp, emit)
+            }
+            None => put(kind::MMAP, mode, &words, Some(name), stamp, emit),
+        }
     }
+}
+
+/// A mapping's protection, with its flags above: it is private.
+const READ_AND_EXECUTE: u64 = 5 | 2 << 32;
+
+/// A build id as a mapping holds it. Without it, a reader would take names from whatever file has
+/// the mapping's path on its own machine.
+fn identity(build_id: &[u8]) -> Option<[u64; 3]> {
+    let mut bytes = [0; 24];
+    bytes[0] = build_id.len() as u8;
+    bytes.get_mut(4..4 + build_id.len())?.copy_from_slice(build_id);
+    (!build_id.is_empty()).then(|| zerocopy::transmute!(bytes))
 }
 
 fn write_alias(kernel: &Binary, alias: &Alias, stamp: Stamp, emit: Emit<'_>) -> Result<()> {

@@ -144,7 +144,7 @@ pub fn write(
     }
     for (id, (function, file)) in (1..).zip(functions) {
         let (name, file) = (
-            text(&symbolizer.functions[function].name),
+            text(&symbolizer.functions.unique_name(function)),
             file.map_or(0, |file| text(&symbolizer.source_files[file])),
         );
         document.functions.push(Function { id, name, file });

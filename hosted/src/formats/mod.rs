@@ -10,3 +10,4 @@ pub mod kallsyms;
 pub mod memory;
 pub mod perf;
 pub mod stream;
+pub mod vdso;

@@ -54,6 +54,10 @@ impl Trace {
         (&*self.source as &dyn Any).downcast_ref()
     }
 
+    pub(crate) fn source_mut<S: Source>(&mut self) -> Option<&mut S> {
+        (&mut *self.source as &mut dyn Any).downcast_mut()
+    }
+
     pub(crate) fn read_all(&mut self, sink: Sink<'_>) -> Result<Option<Damage>> {
         self.read(Pass::Description, sink)?;
         self.read(Pass::Data, sink)

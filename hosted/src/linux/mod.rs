@@ -4,6 +4,7 @@ mod controller;
 pub(crate) mod events;
 pub(crate) mod groups;
 pub(crate) mod hotplug;
+mod images;
 mod kernel_symbols;
 pub(crate) mod open;
 pub(crate) mod probe;

@@ -29,6 +29,11 @@ pub fn threads_of(process: i32) -> Result<Vec<i32>> {
 
 /// A process whose parent has not waited for it yet has ended all the same.
 pub fn is_running(process: i32) -> bool {
+    live_thread(process).is_some()
+}
+
+/// A process's mappings and root can be seen only through a thread that has not ended.
+pub fn live_thread(process: i32) -> Option<i32> {
     let alive = |thread: &i32| {
         let status = fs::read(format!("/proc/{process}/task/{thread}/stat")).unwrap_or_default();
         status
@@ -37,7 +42,7 @@ pub fn is_running(process: i32) -> bool {
             .and_then(|rest| rest.get(1))
             .is_some_and(|state| !b"ZX".contains(state))
     };
-    alive(&process) || threads_of(process).is_ok_and(|threads| threads.iter().any(alive))
+    Some(process).filter(alive).or_else(|| threads_of(process).ok()?.into_iter().find(alive))
 }
 
 /// A process that ends meanwhile, or may not be looked at, is passed over.
@@ -51,6 +56,7 @@ pub fn describe(process: i32, time: u64, sink: Sink<'_>) -> Result<()> {
             ))?;
         }
     }
-    let text = fs::read(format!("/proc/{process}/maps")).unwrap_or_default();
+    let thread = live_thread(process).unwrap_or(process);
+    let text = fs::read(format!("/proc/{process}/task/{thread}/maps")).unwrap_or_default();
     maps::images(process as u64, &text).try_for_each(|image| sink(&Record::new(None, time, image)))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use hashbrown::HashMap;
 use perfmon_core::EventId;
 use perfmon_core::record::{
@@ -13,13 +13,15 @@ use perfmon_core::record::{
 use super::events::{Event, Group, Sysfs, place, setting};
 use super::groups::{CLOCK_MONOTONIC, CpuEvents, Groups, now};
 use super::hotplug::{Change, Hotplug};
+use super::images::Images;
 use super::kernel_symbols::KernelSymbols;
 use super::open::{Target, Tasks, negotiate};
 use super::totals::Readings;
 use super::{procfs, ring};
-use crate::formats::build_id;
 use crate::formats::perf::attr::{LINK_REGISTER, branch, flag, pmu, read, sample};
-use crate::formats::perf::{Attr, Converter, NANOSECONDS, kind, names, tracepoint};
+use crate::formats::perf::user_stack::{Unwinder, needed_registers};
+use crate::formats::perf::{Attr, Converter, NANOSECONDS, inode_of, kind, names, tracepoint};
+use crate::formats::{build_id, vdso};
 use crate::trace::Sink;
 
 /// The key of the event that only brings the records of tasks and mappings.
@@ -40,6 +42,15 @@ pub fn ask_for(attr: &mut Attr, stack_depth: Option<u32>, branches: bool) {
         (attr.sample_type, attr.branch_sample_type) =
             (attr.sample_type | sample::BRANCH_STACK, branch::ANY);
     }
+}
+
+/// Has `attr`, which asks for call stacks, copy `bytes` of the user's in place of walking it.
+pub fn ask_for_copy(attr: &mut Attr, bytes: u32) -> Result<()> {
+    attr.user_registers =
+        needed_registers(Arch::TARGET).context("perfmon cannot unwind on this architecture")?;
+    (attr.user_stack, attr.flags) = (bytes, attr.flags | flag::EXCLUDE_USER_FRAMES);
+    attr.sample_type |= sample::USER_REGISTERS | sample::USER_STACK;
+    Ok(())
 }
 
 pub fn properties() -> Properties {
@@ -63,7 +74,7 @@ pub struct Recorder {
 struct RingReader {
     converter: Converter,
     kernel_symbols: KernelSymbols,
-    build_ids: HashMap<Vec<u8>, Vec<u8>>,
+    images: Images,
     /// The kernel counts each event's lost records, so samples can be told from others.
     counts_loss: bool,
     /// The samples and other records that each CPU is known to have lost.
@@ -157,10 +168,17 @@ impl Recorder {
             Attribute::new(b"release", rustix::system::uname().release().to_bytes()),
         ))?;
         sink(&Record::new(None, 0, TaskName::new(0, b"swapper")))?;
+        if let Some(bytes) = vdso::of_this_process() {
+            sink(&Record::new(None, 0, Attribute::new(vdso::ATTRIBUTE.as_bytes(), &bytes)))?;
+        }
         let all = (self.groups.target.tasks == Tasks::All).then(procfs::processes);
         for process in all.as_deref().unwrap_or(processes) {
             procfs::describe(*process, self.began, &mut |record| {
-                with_build_id(record, &mut self.rings.build_ids, sink)
+                let RingReader { images, converter, .. } = &mut self.rings;
+                images.complete(record, None, &mut |record| {
+                    converter.unwinder.iter_mut().for_each(|unwinder| unwinder.note(record));
+                    sink(record)
+                })
             })?;
         }
         Ok(())
@@ -168,10 +186,25 @@ impl Recorder {
 
     /// Empties every ring.
     pub fn drain(&mut self, sink: Sink<'_>) -> Result<()> {
-        self.groups
-            .online
-            .iter_mut()
-            .try_for_each(|(cpu, events)| self.rings.drain(*cpu, events, false, sink))
+        self.drain_all(false, sink)
+    }
+
+    /// A sample on one CPU may need a mapping that was made on another. So it is first settled how
+    /// far each ring is read, and the unwinder then learns of all that came before.
+    fn drain_all(&mut self, last: bool, sink: Sink<'_>) -> Result<()> {
+        let levels: Vec<_> = self.groups.online.values().map(level_of).collect();
+        if self.rings.converter.unwinder.is_some() {
+            self.groups.online.values().try_for_each(|events| self.rings.note_mappings(events))?;
+        }
+        let mut rings = self.groups.online.iter_mut().zip(levels);
+        rings.try_for_each(|((cpu, events), level)| {
+            self.rings.drain(*cpu, events, level, last, sink)
+        })
+    }
+
+    /// For samples that hold copies of user stacks. Only what it makes of them is passed on.
+    pub fn set_unwinder(&mut self, unwinder: Box<dyn Unwinder>) {
+        (self.rings.converter.arch, self.rings.converter.unwinder) = (Arch::TARGET, Some(unwinder));
     }
 
     /// The slower work that is due now and then: CPUs that came or went, and kernel symbols.
@@ -179,7 +212,9 @@ impl Recorder {
         for change in self.hotplug.follow(&mut self.groups)? {
             let (cpu, online) = match change {
                 Change::Offline(cpu, mut events) => {
-                    self.rings.drain(Some(cpu), &mut events, true, sink)?;
+                    self.rings.note_mappings(&events)?;
+                    let level = level_of(&events);
+                    self.rings.drain(Some(cpu), &mut events, level, true, sink)?;
                     self.rings.reported_loss.remove(&Some(cpu));
                     self.retired.add(Some(cpu), &events)?;
                     (cpu, false)
@@ -198,10 +233,7 @@ impl Recorder {
     pub fn finish(&mut self, sink: Sink<'_>, notices: &mut Vec<String>) -> Result<()> {
         self.groups.stop();
         let time = now();
-        self.groups
-            .online
-            .iter_mut()
-            .try_for_each(|(cpu, events)| self.rings.drain(*cpu, events, true, sink))?;
+        self.drain_all(true, sink)?;
         let mut totals: Vec<_> =
             self.retired.with_online(&self.groups)?.totals(&self.groups).into_iter().collect();
         totals.retain(|((key, _), total)| *key != TRACKER && total.enabled != 0);
@@ -221,24 +253,39 @@ impl Recorder {
     }
 }
 
-/// The kernel gives a build id only if it is new enough and has that page of the file in memory.
-fn with_build_id(
-    record: &Record<'_>,
-    known: &mut HashMap<Vec<u8>, Vec<u8>>,
-    sink: Sink<'_>,
-) -> Result<()> {
-    match record.data {
-        Data::Image(mut image) if image.build_id.is_empty() && image.name.starts_with(b"/") => {
-            image.build_id = known
-                .entry_ref(image.name)
-                .or_insert_with(|| build_id::of_file(image.name).unwrap_or_default());
-            sink(&Record::new(record.cpu, record.time, image))
-        }
-        _ => sink(record),
-    }
+fn level_of(events: &CpuEvents) -> usize {
+    events.ring.as_ref().map_or(0, |(_, mapping)| ring::level(mapping))
 }
 
 impl RingReader {
+    fn note_mappings(&mut self, events: &CpuEvents) -> Result<()> {
+        let (Some((_, mapping)), Some(mut unwinder)) =
+            (&events.ring, self.converter.unwinder.take())
+        else {
+            return Ok(());
+        };
+        let noted = ring::peek(mapping, ring::level(mapping), |header, bytes| match header.kind {
+            kind::MMAP2 | kind::COMM | kind::FORK => self.convert(bytes, None, &mut |record| {
+                unwinder.note(record);
+                Ok(())
+            }),
+            _ => Ok(()),
+        });
+        self.converter.unwinder = Some(unwinder);
+        noted
+    }
+
+    fn convert(&mut self, bytes: &[u8], cpu: Option<u32>, sink: Sink<'_>) -> Result<()> {
+        let inode = inode_of(bytes);
+        let converted = self.converter.convert(bytes, cpu, &mut |record| {
+            if let Data::Sample(sample) = &record.data {
+                self.kernel_symbols.note(sample);
+            }
+            self.images.complete(record, inode, sink)
+        });
+        converted?.map_err(|what| anyhow::anyhow!("in the kernel's ring, {what}"))
+    }
+
     fn learn_ids(&mut self, events: &CpuEvents) -> Result<()> {
         for opened in &events.opened {
             self.converter.add_id(opened.file.id()?, opened.event);
@@ -251,23 +298,18 @@ impl RingReader {
         &mut self,
         cpu: Option<u32>,
         events: &mut CpuEvents,
+        level: usize,
         last: bool,
         sink: Sink<'_>,
     ) -> Result<()> {
         let Some((_, mapping)) = &mut events.ring else { return Ok(()) };
         let mut check_loss = last && self.counts_loss;
-        ring::drain(mapping, |header, bytes| {
+        ring::drain(mapping, level, |header, bytes| {
             if header.kind == kind::LOST && self.counts_loss {
                 check_loss = true;
                 return Ok(());
             }
-            let converted = self.converter.convert(bytes, cpu, &mut |record| {
-                if let Data::Sample(sample) = &record.data {
-                    self.kernel_symbols.note(sample);
-                }
-                with_build_id(record, &mut self.build_ids, sink)
-            });
-            converted?.map_err(|what| anyhow::anyhow!("in the kernel's ring, {what}"))
+            self.convert(bytes, cpu, sink)
         })?;
         if !check_loss {
             return Ok(());

@@ -20,13 +20,29 @@ pub fn ranges(tail: u64, head: u64, size: usize) -> [Range<usize>; 2] {
     [start..size.min(start + len), 0..(start + len).saturating_sub(size)]
 }
 
-/// Passes on every record that is in the ring now, and gives their room back.
+/// How many bytes of records are in the ring now.
+pub fn level(ring: &impl RingMemory) -> usize {
+    ring.unread().iter().map(|part| part.len()).sum()
+}
+
+/// Passes on the records up to an earlier [`level`], and gives their room back.
 pub fn drain(
     ring: &mut impl RingMemory,
+    level: usize,
+    each: impl FnMut(Header, &[u8]) -> Result<()>,
+) -> Result<()> {
+    peek(ring, level, each).map(|()| ring.consume(level))
+}
+
+/// The same, but it leaves them there.
+pub fn peek(
+    ring: &impl RingMemory,
+    level: usize,
     mut each: impl FnMut(Header, &[u8]) -> Result<()>,
 ) -> Result<()> {
-    let [mut bytes, mut wrapped] = ring.unread();
-    let len = bytes.len() + wrapped.len();
+    let [first, second] = ring.unread();
+    let (mut bytes, mut wrapped) =
+        (&first[..level.min(first.len())], &second[..level.saturating_sub(first.len())]);
     while !bytes.is_empty() || !wrapped.is_empty() {
         if bytes.is_empty() {
             bytes = std::mem::take(&mut wrapped);
@@ -43,7 +59,6 @@ pub fn drain(
             each(header, &[std::mem::take(&mut bytes), rest].concat())?;
         }
     }
-    ring.consume(len);
     Ok(())
 }
 
@@ -143,7 +158,8 @@ mod tests {
                     times.push(record.time);
                     Ok(())
                 };
-                drain(&mut ring, |_, record| {
+                let level = level(&ring);
+                drain(&mut ring, level, |_, record| {
                     converter.convert(record, Some(3), &mut check).map(Result::unwrap)
                 })
                 .unwrap();

@@ -1,7 +1,7 @@
 //! `perfmon diff`: what got slower or faster. Functions are matched by name, so builds may differ.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -50,8 +50,33 @@ pub struct Options {
 struct Side {
     event: String,
     all: u64,
-    /// The events in each function itself.
-    weights: BTreeMap<String, u64>,
+    /// The events in each function itself, by its name and, for a local one, its source file.
+    weights: BTreeMap<String, BTreeMap<Option<String>, u64>>,
+}
+
+/// A name for each function of either side, with its events in both.
+///
+/// Addresses differ between builds, so functions of one name are told apart by their source files.
+/// Where the files do not match up, the functions are added together.
+fn pairs(sides: [&Side; 2]) -> Vec<(String, [u64; 2])> {
+    let names: BTreeSet<_> = sides.iter().flat_map(|side| side.weights.keys()).collect();
+    let (mut pairs, none) = (Vec::new(), BTreeMap::new());
+    for name in names {
+        let by_file = sides.map(|side| side.weights.get(name).unwrap_or(&none));
+        let files: BTreeSet<_> = by_file.iter().flat_map(|weights| weights.keys()).collect();
+        if files.len() > 1 && by_file.iter().any(|weights| weights.len() == files.len()) {
+            pairs.extend(files.into_iter().map(|file| {
+                let name = file.as_ref().map_or(name.clone(), |file| format!("{name} ({file})"));
+                (name, by_file.map(|weights| weights.get(file).copied().unwrap_or(0)))
+            }));
+        } else {
+            let sum = |weights: &BTreeMap<_, u64>| {
+                weights.values().fold(0, |sum, it| it.saturating_add(sum))
+            };
+            pairs.push((name.clone(), by_file.map(sum)));
+        }
+    }
+    pairs
 }
 
 impl Options {
@@ -92,6 +117,8 @@ impl Options {
                     let weight = side
                         .weights
                         .entry(if function.named { function.name.clone() } else { unnamed() })
+                        .or_default()
+                        .entry(function.file.clone())
                         .or_default();
                     *weight = weight.saturating_add(row.own.weight);
                 }
@@ -114,13 +141,7 @@ pub fn diff(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> {
         options.read(&options.before, &options.elf_a, options.filter.event.clone())?;
     let (after, damage) =
         options.read(&options.after, &options.elf_b, Some(before.event.clone()))?;
-    let weights =
-        |name: &String| [&before, &after].map(|side| side.weights.get(name).copied().unwrap_or(0));
-    let names = before
-        .weights
-        .keys()
-        .chain(after.weights.keys().filter(|name| !before.weights.contains_key(*name)));
-    let mut rows: Vec<_> = names.map(|name| (name, weights(name))).collect();
+    let mut rows = pairs([&before, &after]);
     rows.sort_by_key(|(_, [old, new])| Reverse(old.abs_diff(*new)));
     let omitted = rows.split_off(rows.len().min(row_limit(options.top, options.format))).len();
 

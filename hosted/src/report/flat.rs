@@ -96,7 +96,7 @@ impl Report<'_> {
             cells.extend(ratios.iter().map(|ratio| ratio.show(&counts)));
             cells
                 .extend(modules.then(|| short_module(&symbolizer.modules[function.module]).into()));
-            table.push(cells.into_iter().chain([function.name.clone()]));
+            table.push(cells.into_iter().chain([symbolizer.functions.unique_name(row.function)]));
         }
         table.print(out, rows.len().saturating_sub(top))
     }
@@ -115,7 +115,7 @@ impl Report<'_> {
                 format!(
                     "{} in {}",
                     symbolizer.source_of(frame).unwrap_or("[no line]".into()),
-                    function.name
+                    symbolizer.functions.unique_name(frame.function)
                 )
             };
             let name = match by {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::contents::Report;
 use super::flat::Row;
-use crate::symbols::Symbolizer;
+use crate::symbols::{Symbolizer, demangled};
 use crate::warnings::Unknown;
 
 /// There may be a million of these, so they borrow their names.
@@ -14,6 +14,11 @@ use crate::warnings::Unknown;
 struct Function<'a> {
     name: &'a str,
     module: &'a str,
+    /// Where another function has the same name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    qualifier: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    shared_by: Vec<String>,
     #[serde(rename = "self")]
     own: u64,
     total: u64,
@@ -143,6 +148,8 @@ impl Report<'_> {
             Function {
                 name: &function.name,
                 module: &symbolizer.modules[function.module],
+                qualifier: symbolizer.functions.qualifier(row.function),
+                shared_by: function.shared_by.iter().map(|name| demangled(name)).collect(),
                 own: row.own.samples,
                 total: row.total.samples,
                 self_weight: row.own.weight,

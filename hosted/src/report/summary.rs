@@ -93,7 +93,11 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
         let (cut, missing) = (of_samples(faults.cut()), of_samples(faults.missing_callers));
         let unchecked = if report.has_elf { "" } else { " (--elf lets callers be checked)" };
         line("Stacks", format!("{cut} cut short, {missing} miss a caller{unchecked}"), false)?;
-        for fault in stack_faults(faults) {
+        for fault in stack_faults(faults, report.description) {
+            // A share that reads as 0.0% needs no cure.
+            if fault.samples * 2000 < functions.all.samples {
+                break;
+            }
             let text = format!("{} {}: {}", of_samples(fault.samples), fault.what, fault.cure);
             textwrap::wrap(&text, WARNING_COLUMNS)
                 .into_iter()

@@ -116,7 +116,7 @@ impl Tree {
             let own = self.own(&node);
             lines.push(Line {
                 depth: node.depth,
-                name: name(&node).clone(),
+                name: symbolizer.functions.unique_name(node.function),
                 total: node.total.samples,
                 own: own.samples,
                 percentages: [of_all(node.total), of_all(own)],

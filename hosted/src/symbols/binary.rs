@@ -1,33 +1,27 @@
-//! One ELF file: its segments, symbols and debug information.
+//! One program or library: its segments, code, symbols and debug information.
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use hashbrown::HashMap;
-use object::elf::SHF_EXECINSTR;
-use object::{
-    Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable,
-    SectionFlags, SectionKind, SymbolIndex, SymbolKind,
-};
+use object::{Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol, SectionKind};
 use perfmon_core::record::Arch;
 
+use super::call_sites::CallSites;
 use super::cfi::{Abi, Cfi};
+use super::elf::{CRC, ElfFile};
+use super::elf_symbols::ElfSymbols;
 use super::frames::{Evidence, FrameLayout};
+use super::functions::Symbol;
 use super::instructions::{self, Instruction};
 use super::prologues::Flow;
-use super::table::{Candidate, Table};
-use crate::os::files::{folder_of, map, path_of};
-use crate::os::inputs::{open_candidate, protect};
+use crate::trace::description::Mapping;
 
-/// Where a system keeps separate debug files.
-pub const DEBUG_FOLDER: &str = "/usr/lib/debug";
 /// Of a longer function, the code is not read.
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
-
-static CRC: crc::Crc<u32, crc::Table<16>> =
-    crc::Crc::<u32, crc::Table<16>>::new(&crc::CRC_32_ISO_HDLC);
+const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
 
 /// A loadable segment.
 #[derive(Clone, Copy)]
@@ -48,43 +42,36 @@ pub struct SourceFrame {
 
 pub struct Binary {
     pub path: PathBuf,
-    /// Where it can be read. For a pipe, that is a copy.
-    contents: PathBuf,
     pub build_id: &'static [u8],
     pub segments: Vec<Segment>,
-    bytes: &'static [u8],
-    elf: object::File<'static>,
-    debug_file: Option<Box<Binary>>,
-    symbols: OnceCell<Table<SymbolIndex>>,
+    file: ElfFile,
+    debug_file: Option<ElfFile>,
+    debug_folders: Vec<PathBuf>,
+    symbols: OnceCell<ElfSymbols>,
     dwarf: OnceCell<Option<addr2line::Loader>>,
+    call_sites: OnceCell<Option<RefCell<CallSites>>>,
     cfi: OnceCell<Option<Cfi>>,
     /// By the function's first address.
     flows: RefCell<HashMap<u64, Flow>>,
     frame_layouts: RefCell<HashMap<u64, Option<FrameLayout>>>,
+    /// The places where it has names that were wanted and could not be read.
+    unread: RefCell<Vec<String>>,
 }
 
 impl Binary {
     /// Opens `path`, with its separate debug file if it is stripped and one can be found.
     pub fn open(path: &Path, debug_folders: &[PathBuf]) -> Result<Self> {
-        Self::open_copy(path, path, debug_folders)
+        Ok(Self::new(path, ElfFile::open(path)?, None, debug_folders))
     }
 
-    /// As [`Self::open`], with the bytes of `path` at `contents`.
-    pub fn open_copy(path: &Path, contents: &Path, debug_folders: &[PathBuf]) -> Result<Self> {
-        let mut binary = Self { path: path.into(), ..Self::open_alone(contents)? };
-        if binary.elf.section_by_name(".debug_info").is_none() {
-            binary.debug_file = binary.find_debug_file(debug_folders).map(Box::new);
-        }
-        Ok(binary)
-    }
-
-    fn open_alone(path: &Path) -> Result<Self> {
-        // Names borrow from the mapping, so it is kept until the command ends.
-        let bytes: &[u8] = Box::leak(Box::new(map(&open_candidate(path)?)?));
-        ensure!(bytes.starts_with(b"\x7fELF"), "it is not an ELF file");
-        protect(path);
-        let elf = object::File::parse(bytes).context("it is a malformed ELF file")?;
-        let segments = elf.segments().map(|segment| {
+    /// The `file` that is known as `path`. With no `debug_file`, one is looked for.
+    pub fn new(
+        path: &Path,
+        file: ElfFile,
+        debug_file: Option<ElfFile>,
+        debug_folders: &[PathBuf],
+    ) -> Self {
+        let segments = file.elf.segments().map(|segment| {
             let (offset, file_size) = segment.file_range();
             let executable = segment.permissions().executable();
             Segment {
@@ -95,53 +82,34 @@ impl Binary {
                 executable,
             }
         });
-        Ok(Self {
+        let find = || (!file.has_dwarf()).then(|| file.find_debug_file(path, debug_folders))?;
+        Self {
             path: path.into(),
-            contents: path.into(),
-            build_id: elf.build_id().ok().flatten().unwrap_or_default(),
+            build_id: file.build_id(),
             segments: segments.collect(),
-            bytes,
-            elf,
-            debug_file: None,
+            debug_file: debug_file.or_else(find),
+            file,
+            debug_folders: debug_folders.into(),
             symbols: OnceCell::new(),
             dwarf: OnceCell::new(),
+            call_sites: OnceCell::new(),
             cfi: OnceCell::new(),
             flows: RefCell::default(),
             frame_layouts: RefCell::default(),
-        })
+            unread: RefCell::default(),
+        }
     }
 
-    fn find_debug_file(&self, folders: &[PathBuf]) -> Option<Self> {
-        let mut paths = Vec::new();
-        if let [first, rest @ ..] = self.build_id {
-            let name = format!(".build-id/{first:02x}/{}.debug", hex::encode(rest));
-            paths.extend(folders.iter().map(|folder| folder.join(&name)));
-        }
-        let link = self.elf.gnu_debuglink().ok().flatten();
-        if let Some(name) = link.and_then(|(name, _)| path_of(name).file_name()) {
-            let beside = std::path::absolute(folder_of(&self.path)).ok()?;
-            let below = beside.strip_prefix("/").unwrap_or(&beside);
-            paths.extend([beside.join(name), beside.join(".debug").join(name)]);
-            paths.extend(
-                folders
-                    .iter()
-                    .flat_map(|folder| [folder.join(below).join(name), folder.join(name)]),
-            );
-        }
-        paths
-            .iter()
-            .filter(|path| **path != self.path)
-            .filter_map(|path| Self::open_alone(path).ok())
-            .find(|found| match link {
-                Some((_, expected)) if self.build_id.is_empty() => {
-                    CRC.checksum(found.bytes) == expected
-                }
-                _ => found.build_id == self.build_id,
-            })
+    /// If this is only a debug file, the program at `path` with it, provided that they belong together.
+    pub fn with_program(&self, path: &Path) -> Option<Self> {
+        let program = self.file.is_debug_only().then(|| ElfFile::open(path).ok())??;
+        let debug_file = ElfFile::of_bytes(&self.file.path, self.file.bytes).ok()?;
+        (program.has_debug_file(&debug_file))
+            .then(|| Self::new(path, program, Some(debug_file), &self.debug_folders))
     }
 
     pub fn may_be_for(&self, arch: Arch) -> bool {
-        match self.elf.architecture() {
+        match self.file.elf.architecture() {
             _ if arch == Arch::Unknown => true,
             Architecture::X86_64 | Architecture::X86_64_X32 | Architecture::I386 => {
                 matches!(arch, Arch::X86_64 | Arch::X86)
@@ -152,13 +120,15 @@ impl Binary {
     }
 
     pub fn is_64_bit(&self) -> bool {
-        self.elf.is_64()
+        self.file.elf.is_64()
     }
 
     /// It tells builds apart that have no build id, and does not change when a file is stripped.
     pub fn code_checksum(&self) -> u32 {
         let mut digest = CRC.digest();
-        for section in self.elf.sections().filter(|section| section.kind() == SectionKind::Text) {
+        for section in
+            self.file.elf.sections().filter(|section| section.kind() == SectionKind::Text)
+        {
             digest.update(&section.address().to_le_bytes());
             digest.update(section.data().unwrap_or_default());
         }
@@ -167,7 +137,7 @@ impl Binary {
 
     /// The section of code that holds `address`.
     pub fn code_section_at(&self, address: u64) -> Option<Range<u64>> {
-        let code = self.elf.sections().filter(|section| section.kind() == SectionKind::Text);
+        let code = self.file.elf.sections().filter(|section| section.kind() == SectionKind::Text);
         code.map(|section| section.address()..section.address().saturating_add(section.size()))
             .find(|range| range.contains(&address))
     }
@@ -180,14 +150,37 @@ impl Binary {
         self.segments.iter().any(|segment| address.wrapping_sub(segment.address) < segment.size)
     }
 
-    /// The link address of the byte at `offset`. Segments need not lie at their offsets, and lld's
+    /// The link address of what ran at `address`. Segments need not lie at their offsets, and lld's
     /// do not.
-    pub fn address_of_offset(&self, offset: u64) -> Option<u64> {
-        let segment = self
-            .segments
-            .iter()
-            .find(|segment| offset.wrapping_sub(segment.offset) < segment.file_size)?;
+    pub fn link_address(&self, mapping: &Mapping, address: u64) -> Option<u64> {
+        let distance = address - mapping.start;
+        let Some(first) = mapping.file_offset else {
+            return Some(self.lowest_address().wrapping_add(distance));
+        };
+        if self.file.is_debug_only() {
+            return self
+                .start_of_code(mapping.end - mapping.start, first)
+                .map(|start| start.wrapping_add(distance));
+        }
+        let offset = first.wrapping_add(distance);
+        let segment =
+            self.segments.iter().find(|it| offset.wrapping_sub(it.offset) < it.file_size)?;
         Some(segment.address.wrapping_add(offset - segment.offset))
+    }
+
+    /// A debug file has lost its offsets, so a mapping is told by its length: the code's, in pages.
+    fn start_of_code(&self, len: u64, file_offset: u64) -> Option<u64> {
+        let mut code = self.segments.iter().filter(|segment| segment.executable);
+        let mut starts = code.by_ref().flat_map(|segment| {
+            PAGE_SIZES.into_iter().filter_map(move |page| {
+                let lead = segment.address % page;
+                let is_first = file_offset == 0 && segment.address == self.lowest_address();
+                (is_first || lead.checked_add(segment.size)?.checked_next_multiple_of(page)? == len)
+                    .then_some(segment.address - lead)
+            })
+        });
+        let first = starts.next()?;
+        starts.all(|other| other == first).then_some(first)
     }
 
     pub fn offset_of_address(&self, address: u64) -> Option<u64> {
@@ -199,31 +192,35 @@ impl Binary {
     }
 
     pub fn address_of_symbol(&self, name: &[u8]) -> Option<u64> {
-        self.elf.symbol_by_name_bytes(name).map(|symbol| symbol.address())
+        self.files()
+            .find_map(|file| file.elf.symbol_by_name_bytes(name))
+            .map(|symbol| symbol.address())
     }
 
     pub fn code(&self, range: Range<u64>) -> Option<&'static [u8]> {
-        let rest = self.bytes.get(self.offset_of_address(range.start)? as usize..)?;
+        let rest = self.file.bytes.get(self.offset_of_address(range.start)? as usize..)?;
         rest.get(..range.end.checked_sub(range.start)? as usize)
     }
 
     /// The call whose last byte is at `address`, with its target if that is in the instruction.
     pub fn call_ending_at(&self, address: u64) -> Option<Option<u64>> {
         let end = address.checked_add(1)?;
-        instructions::call_before(self.elf.architecture(), end, |start| self.code(start..end))
+        instructions::call_before(self.file.elf.architecture(), end, |start| self.code(start..end))
     }
 
     /// Whether the instruction that ends at `address` is known not to be a call.
     pub fn rules_out_call_at(&self, address: u64) -> bool {
-        Abi::of(self.elf.architecture()).is_some()
+        Abi::of(self.file.elf.architecture()).is_some()
             && self.offset_of_address(address).is_some()
             && self.call_ending_at(address).is_none()
     }
 
     /// The unwind tables, if the architecture is known.
     pub fn cfi(&self) -> Option<&Cfi> {
-        let files = [self].into_iter().chain(self.debug_file.as_deref()).map(|file| &file.elf);
-        self.cfi.get_or_init(|| Some(Cfi::new(Abi::of(self.elf.architecture())?, files))).as_ref()
+        let files = self.files().map(|file| &file.elf);
+        self.cfi
+            .get_or_init(|| Some(Cfi::new(Abi::of(self.file.elf.architecture())?, files)))
+            .as_ref()
     }
 
     /// What the stack frame is like at `address`, if that can be told.
@@ -233,14 +230,14 @@ impl Binary {
     }
 
     fn find_frame_layout(&self, address: u64) -> Option<FrameLayout> {
-        let architecture = self.elf.architecture();
+        let architecture = self.file.elf.architecture();
         let word_size = Abi::of(architecture)?.word_size;
         let (function, rows) = match self.cfi()?.function_at(address) {
             Some((function, rows)) => (function, Some(rows)),
             None => {
                 // GCC's cold part of a function starts in the middle of its frame.
                 let is_whole = |name| memchr::memmem::find(name, b".cold").is_none();
-                (self.symbol_with_range(address).filter(|(_, name)| is_whole(name))?.0, None)
+                (self.symbols().find(address).filter(|(_, it)| is_whole(it.names[0]))?.0, None)
             }
         };
         let code =
@@ -251,7 +248,7 @@ impl Binary {
             instructions::decode(architecture, function.start, code, &mut decoded);
             Flow::new(&function, &decoded, word_size)
         });
-        let entry_point = self.elf.entry();
+        let entry_point = self.file.elf.entry();
         FrameLayout::new(Evidence { architecture, function, rows, flow, entry_point }, address)
     }
 
@@ -259,47 +256,115 @@ impl Binary {
     pub fn instructions(&self) -> Vec<Instruction> {
         let mut all = Vec::new();
         // Sections may overlap in a malformed file, so no more is decoded than the file holds.
-        let mut budget = self.bytes.len();
-        for section in self.elf.sections().filter(|section| section.kind() == SectionKind::Text) {
+        let mut budget = self.file.bytes.len();
+        for section in
+            self.file.elf.sections().filter(|section| section.kind() == SectionKind::Text)
+        {
             let code = section.data().unwrap_or_default();
             let Some(rest) = budget.checked_sub(code.len()) else { break };
             budget = rest;
-            instructions::decode(self.elf.architecture(), section.address(), code, &mut all);
+            instructions::decode(self.file.elf.architecture(), section.address(), code, &mut all);
         }
         all.sort_by_key(|instruction| instruction.address);
         all
     }
 
-    fn symbol_table(&self) -> Option<(&object::File<'static>, object::SymbolTable<'static, '_>)> {
-        let debug_files = self.debug_file.iter().map(|file| &file.elf);
-        let full = std::iter::once(&self.elf)
-            .chain(debug_files)
-            .find_map(|elf| Some((elf, elf.symbol_table()?)));
-        full.or_else(|| Some((&self.elf, self.elf.dynamic_symbol_table()?)))
+    fn files(&self) -> impl Iterator<Item = &ElfFile> {
+        [&self.file].into_iter().chain(&self.debug_file)
     }
 
     pub fn has_symbols(&self) -> bool {
-        self.symbol_table().is_some()
+        let has_table =
+            |file: &ElfFile| file.elf.symbol_table().or(file.elf.dynamic_symbol_table()).is_some();
+        self.files().any(|file| has_table(file) || file.has_dwarf())
+            || self.file.elf.section_by_name(".gnu_debugdata").is_some()
     }
 
-    /// The name of the symbol that holds `address`, as it is stored.
-    pub fn symbol_at(&self, address: u64) -> Option<&'static [u8]> {
-        self.symbol_with_range(address).map(|(_, name)| name)
+    /// How much it can name: more with a full table of symbols, and more again with DWARF.
+    pub fn richness(&self) -> (bool, bool) {
+        (
+            self.files().any(|file| file.elf.symbol_table().is_some()),
+            self.files().any(ElfFile::has_dwarf),
+        )
     }
 
-    fn symbol_with_range(&self, address: u64) -> Option<(Range<u64>, &'static [u8])> {
-        let (elf, table) = self.symbol_table()?;
-        let symbols = self.symbols.get_or_init(|| {
-            Table::new(table.symbols().filter_map(|symbol| candidate(elf, &symbol)).collect())
+    fn symbols(&self) -> &ElfSymbols {
+        self.symbols.get_or_init(|| {
+            let failed = |error| self.cannot_read(format!("its .gnu_debugdata: {error}"));
+            let mini = self.file.mini_debug_file().and_then(|file| file.map_err(failed).ok());
+            let decode = |range: Range<u64>| {
+                let code =
+                    self.code(range.clone()).filter(|it| it.len() as u64 <= MAX_FUNCTION_BYTES);
+                let mut decoded = Vec::new();
+                instructions::decode(
+                    self.file.elf.architecture(),
+                    range.start,
+                    code.unwrap_or_default(),
+                    &mut decoded,
+                );
+                decoded
+            };
+            ElfSymbols::new(
+                &self.file.elf,
+                self.debug_file.iter().chain(&mini).map(|file| &file.elf),
+                decode,
+            )
+        })
+    }
+
+    pub fn symbol_at(&self, address: u64) -> Option<Symbol<'_>> {
+        let symbol = self.symbols().find(address).map(|(_, symbol)| symbol);
+        if let (None, None, Some(name)) = (&symbol, &self.debug_file, self.file.debug_link()) {
+            let name = name.display();
+            self.cannot_read(format!(
+                "its debug file {name}, which is not here; give --debug-dir, or --elf that file"
+            ));
+        }
+        symbol
+    }
+
+    fn cannot_read(&self, what: String) {
+        let mut unread = self.unread.borrow_mut();
+        if !unread.contains(&what) {
+            unread.push(what);
+        }
+    }
+
+    /// The places where it has names that were wanted and could not be read.
+    pub fn take_unread(&self) -> Vec<String> {
+        self.unread.take()
+    }
+
+    fn dwarf_file(&self) -> Option<&ElfFile> {
+        self.files().filter(|file| file.has_dwarf()).last()
+    }
+
+    fn load_dwarf(&self) -> Option<addr2line::Loader> {
+        let file = self.dwarf_file()?;
+        let missing = |name: PathBuf| {
+            self.cannot_read(format!(
+                "the shared debug file {}, which is not here; give --debug-dir",
+                name.display()
+            ))
+        };
+        let shared = file.find_shared_file(&self.debug_folders).map_err(missing).ok().flatten();
+        let loaded = addr2line::Loader::new_with_sup(&file.path, shared.map(|shared| shared.path));
+        loaded.map_err(|error| self.cannot_read(format!("its debug information: {error}"))).ok()
+    }
+
+    /// The stored name of the function that the source calls just before `return_address`.
+    pub fn callee_before(&self, return_address: u64) -> Option<&'static [u8]> {
+        let sites = self.call_sites.get_or_init(|| {
+            let file = self.dwarf_file()?;
+            let shared = file.find_shared_file(&self.debug_folders).ok().flatten();
+            CallSites::new(&file.elf, shared.as_ref().map(|it| &it.elf)).ok().map(RefCell::new)
         });
-        let (range, index) = symbols.find_with_range(address)?;
-        Some((range, table.symbol_by_index(index).ok()?.name_bytes().ok()?))
+        sites.as_ref()?.borrow_mut().callee(return_address)
     }
 
     /// The functions at `address`, the innermost inlined one first.
     pub fn source_at(&self, address: u64) -> Vec<SourceFrame> {
-        let path = &self.debug_file.as_deref().unwrap_or(self).contents;
-        let dwarf = self.dwarf.get_or_init(|| addr2line::Loader::new(path).ok());
+        let dwarf = self.dwarf.get_or_init(|| self.load_dwarf());
         let Some(Ok(mut frames)) = dwarf.as_ref().map(|dwarf| dwarf.find_frames(address)) else {
             return Vec::new();
         };
@@ -310,33 +375,4 @@ impl Binary {
         });
         frames.collect()
     }
-}
-
-fn candidate(
-    elf: &object::File<'static>,
-    symbol: &object::Symbol<'static, '_>,
-) -> Option<Candidate<SymbolIndex>> {
-    let function = symbol.kind() == SymbolKind::Text;
-    if !function && !matches!(symbol.kind(), SymbolKind::Unknown | SymbolKind::Label) {
-        return None;
-    }
-    let section = elf.section_by_index(symbol.section_index()?).ok()?;
-    let SectionFlags::Elf { sh_flags, .. } = section.flags() else { return None };
-    // `$x` and `$d` only mark code and data.
-    if !function
-        && (!sh_flags.contains(SHF_EXECINSTR)
-            || matches!(symbol.name_bytes(), Ok([] | [b'$', ..] | [b'.', b'L', ..])))
-    {
-        return None;
-    }
-    let thumb_bit = u64::from(function && elf.architecture() == Architecture::Arm);
-    Some(Candidate {
-        start: symbol.address() & !thumb_bit,
-        len: symbol.size(),
-        limit: section.address().saturating_add(section.size()),
-        rank: 4 * u8::from(!function)
-            + 2 * u8::from(symbol.is_weak())
-            + u8::from(symbol.is_local()),
-        name: symbol.index(),
-    })
 }

@@ -98,7 +98,8 @@ impl Symbolizer<'_> {
             _ => (frames, &[][..]),
         };
         // Linux tells only of a walk that reached its limit.
-        let is_linuxs = self.description.is_from_linux() && !is_unwound;
+        let is_linuxs =
+            self.description.is_from_linux() && stack.cause == CutCause::Unknown && !is_unwound;
         let cause = if is_linuxs { CutCause::Depth } else { stack.cause };
         let recorded = cut_short.then_some(cause);
 
@@ -111,6 +112,14 @@ impl Symbolizer<'_> {
             let origin = Origin { privilege: Privilege::User, ..origin };
             let (pc, link, top) = (entry.get(), stack.user_link, stack.user_top);
             end = self.add_part(&Part { origin, pc, link, top, frames, is_unwound }, calls);
+        }
+        for index in (1..calls.len()).rev() {
+            let (callee, caller) = (calls[index - 1], calls[index]);
+            let is_shared =
+                !self.functions[self.places[callee.place].function].shared_by.is_empty();
+            if is_shared && !callee.misses_caller {
+                calls[index - 1].place = self.called_from(callee.place, caller.place);
+            }
         }
         *cut = match (recorded, end) {
             (Some(CutCause::Depth), _) => recorded,
@@ -167,7 +176,7 @@ impl Symbolizer<'_> {
 
     pub fn function_of_mark(&mut self, name: &str) -> usize {
         let module = self.modules.insert_full("[unknown]".into()).0;
-        self.unnamed(module, name.into())
+        self.functions.unnamed(module, name.into())
     }
 
     fn add_part(&mut self, part: &Part<'_>, calls: &mut Vec<Call>) -> End {

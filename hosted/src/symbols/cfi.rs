@@ -4,7 +4,6 @@
 //! keeps the rules for the stack pointer, the frame pointer and the return address, which are all
 //! that compilers' code needs to go from a frame to its caller's.
 
-use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ops::Range;
 
@@ -14,6 +13,11 @@ use gimli::{
 };
 use hashbrown::HashMap;
 use object::{Architecture, Object, ObjectSection};
+
+use super::call_sites::section_bytes;
+
+/// The expression that linkers give for x86-64's PLT: a stub pushes a word at its 11th byte.
+const PLT_EXPRESSION: &[u8] = &[0x77, 8, 0x80, 0, 0x3f, 0x1a, 0x3b, 0x2a, 0x33, 0x24, 0x22];
 
 type Bytes = EndianSlice<'static, LittleEndian>;
 
@@ -62,6 +66,8 @@ impl Abi {
 pub enum Cfa {
     StackPointer(i64),
     FramePointer(i64),
+    /// By [`PLT_EXPRESSION`], until [`Rows::at`] works that out.
+    Plt,
     /// It takes another register, or an expression.
     Other,
 }
@@ -123,7 +129,7 @@ impl Row {
         let cfa = match self.cfa {
             Cfa::StackPointer(by) => registers.stack_pointer.map(|at| at.wrapping_add_signed(by)),
             Cfa::FramePointer(by) => registers.frame_pointer.map(|at| at.wrapping_add_signed(by)),
-            Cfa::Other => None,
+            Cfa::Plt | Cfa::Other => None,
         };
         let mut recover = |rule, present| match rule {
             Rule::Unchanged => present,
@@ -147,7 +153,10 @@ pub struct Rows {
 impl Rows {
     pub fn at(&self, address: u64) -> Option<Row> {
         let before = &self.rows[..self.rows.partition_point(|(start, _)| *start <= address)];
-        before.last().map(|(_, row)| *row)
+        let in_stub = Cfa::StackPointer(if address % 16 >= 11 { 16 } else { 8 });
+        before
+            .last()
+            .map(|(_, row)| if row.cfa == Cfa::Plt { Row { cfa: in_stub, ..*row } } else { *row })
     }
 }
 
@@ -218,12 +227,7 @@ impl Cfi {
 fn sections_of(file: &object::File<'static>, abi: Abi) -> impl Iterator<Item = Section> {
     let find = |name| {
         let section = file.section_by_name(name).filter(|_| file.is_little_endian())?;
-        let bytes: &'static [u8] = match section.uncompressed_data().ok()? {
-            Cow::Borrowed(bytes) => bytes,
-            // Like the file's mapping, it is kept until the command ends.
-            Cow::Owned(bytes) => bytes.leak(),
-        };
-        Some((section.address(), bytes))
+        Some((section.address(), section_bytes(file, name)?))
     };
     let eh = find(".eh_frame").map(|(address, bytes)| {
         let mut frames = EhFrame::new(bytes, LittleEndian);
@@ -270,7 +274,12 @@ fn rows_of<S: UnwindSection<Bytes>>(
     let (mut context, mut found) = (UnwindContext::new(), Rows::default());
     let mut table = entry.rows(section, bases, &mut context)?;
     while let Some(next) = table.next_row()? {
-        let row = Row::new(next, entry.cie().return_address_register(), abi);
+        let mut row = Row::new(next, entry.cie().return_address_register(), abi);
+        if let CfaRule::Expression(expression) = next.cfa()
+            && expression.get(section)?.0.slice() == PLT_EXPRESSION
+        {
+            row.cfa = Cfa::Plt;
+        }
         found.uses_frame_pointer |= matches!(row.cfa, Cfa::FramePointer(_));
         if found.rows.last().is_none_or(|(_, last)| *last != row) {
             found.rows.push((next.start_address(), row));

@@ -10,16 +10,19 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use hashbrown::{HashMap, HashSet};
 
-use super::binary::{Binary, DEBUG_FOLDER};
+use super::binary::Binary;
+use super::elf::{DEBUG_FOLDER, ElfFile};
 use super::given::{Given, GivenFile, How, split_argument};
+use super::jit::JitMap;
 use super::kallsyms::KernelSymbols;
 use super::remembered::Remembered;
 use crate::formats::perf::LINUX_KERNEL;
+use crate::formats::vdso::{self, VDSO};
 use crate::formats::{build_id, kallsyms};
 use crate::os::files::{decoded, path_of};
 use crate::os::inputs::{open_regular, reopenable};
 use crate::text::clean;
-use crate::trace::description::{Description, Mapping};
+use crate::trace::description::{Description, MappedFile, Mapping};
 
 const MAX_KALLSYMS: u64 = 256 << 20;
 const MAX_LISTED_IMAGES: usize = 20;
@@ -96,6 +99,7 @@ pub struct Files<'a> {
     /// Given files that the trace does not mention: user programs at their link addresses.
     pub unplaced: Vec<Rc<Binary>>,
     of_images: HashMap<usize, Option<Rc<Binary>>>,
+    jit_maps: HashMap<u64, Option<Rc<JitMap>>>,
     notices: Vec<(Notice, String)>,
 }
 
@@ -164,6 +168,7 @@ impl<'a> Files<'a> {
             kernel: None,
             kernel_symbols: given_symbols.map_or_else(OnceCell::new, OnceCell::from),
             of_images: HashMap::new(),
+            jit_maps: HashMap::new(),
         };
         match (kernel, remembered, failure) {
             (Some(kernel), Some(remembered), _) if remembered.is_replaced_by(&kernel) => {
@@ -203,6 +208,15 @@ impl<'a> Files<'a> {
     /// What the user should know about the files that were and were not used, the gravest first.
     pub fn take_notices(&mut self) -> Vec<String> {
         let mut notices = std::mem::take(&mut self.notices);
+        let given = self.given.files.iter().map(|file| &file.binary);
+        let mut used: Vec<_> = given.chain(self.of_images.values().flatten()).collect();
+        used.sort_by_key(|binary| &binary.path);
+        for binary in used {
+            let text = |what| format!("some names of {} are in {what}", binary.path.display());
+            notices.extend(
+                binary.take_unread().into_iter().map(|what| (Notice::Unreadable, text(what))),
+            );
+        }
         if let Some(first) = self.without_file.first() {
             let mut names: Vec<_> =
                 self.without_file.iter().take(MAX_LISTED_IMAGES).cloned().collect();
@@ -252,10 +266,7 @@ impl<'a> Files<'a> {
     }
 
     fn is_same_build(&mut self, binary: &Binary, recorded: &[u8]) -> bool {
-        // Old perf pads an id to 20 bytes.
-        let padded =
-            |rest: &[u8]| !binary.build_id.is_empty() && rest.iter().all(|byte| *byte == 0);
-        if recorded.is_empty() || recorded.strip_prefix(binary.build_id).is_some_and(padded) {
+        if is_build(binary, recorded) {
             return true;
         }
         let found =
@@ -286,28 +297,96 @@ impl<'a> Files<'a> {
             return known.clone();
         }
         let image = &self.description.spaces.files[mapping.file];
-        let mut found =
+        let given =
             self.given.of_image(image).map(|index| Rc::clone(&self.given.files[index].binary));
-        if found.is_none() && !self.description.is_from_linux() {
-            self.without_file.insert(clean(&image.name));
-        } else if found.is_none() && image.name.starts_with(b"/") && !image.name.starts_with(b"//")
-        {
-            match Binary::open(path_of(&image.name), &self.debug_folders) {
-                // A file here of another architecture only shares its path with the traced one.
-                Ok(binary) if !binary.may_be_for(self.description.arch) => {
-                    self.without_file.insert(clean(&image.name));
-                }
-                Ok(binary) => found = Some(Rc::new(binary)),
-                Err(error) => self.notices.push((
-                    Notice::Unreadable,
-                    format!("no names for {}: {error}; give it with --elf", clean(&image.name)),
-                )),
+        let found = match given {
+            Some(given) if self.description.is_from_linux() => {
+                Some(given.with_program(path_of(&image.name)).map_or(given, Rc::new))
             }
-        }
+            None if self.description.is_from_linux() => self.on_this_machine(image).map(Rc::new),
+            None => {
+                self.without_file.insert(clean(&image.name));
+                None
+            }
+            given => given,
+        };
         let found = found.filter(|binary| self.is_same_build(binary, &image.build_id));
         self.of_images.insert(mapping.file, found.clone());
         found
     }
+
+    /// The file at the path that a Linux trace gives, or the copy that perf has kept of it.
+    fn on_this_machine(&mut self, image: &MappedFile) -> Option<Binary> {
+        let cached = || cached_by_perf(&image.build_id, &self.debug_folders);
+        if image.name == VDSO {
+            return self.vdso(image).or_else(cached);
+        }
+        if !image.name.starts_with(b"/") || image.jit_process.is_some() {
+            return None;
+        }
+        match Binary::open(path_of(&image.name), &self.debug_folders) {
+            Ok(binary)
+                if binary.may_be_for(self.description.arch)
+                    && is_build(&binary, &image.build_id) =>
+            {
+                Some(binary)
+            }
+            _ if let Some(cached) = cached() => Some(cached),
+            // A file here of another architecture only shares its path with the traced one.
+            Ok(binary) if !binary.may_be_for(self.description.arch) => {
+                self.without_file.insert(clean(&image.name));
+                None
+            }
+            Ok(binary) => Some(binary),
+            Err(error) => {
+                let text =
+                    format!("no names for {}: {error}; give it with --elf", clean(&image.name));
+                self.notices.push((Notice::Unreadable, text));
+                None
+            }
+        }
+    }
+
+    /// The one that the trace holds or, if the build id is the same, this machine's.
+    fn vdso(&self, image: &MappedFile) -> Option<Binary> {
+        let recorded = self.description.attributes.get(vdso::ATTRIBUTE).cloned();
+        let bytes =
+            recorded.or_else(|| vdso::of_this_process().filter(|_| !image.build_id.is_empty()))?;
+        let file = ElfFile::of_bytes(path_of(VDSO), bytes.leak()).ok()?;
+        Some(Binary::new(path_of(VDSO), file, None, &self.debug_folders))
+            .filter(|it| is_build(it, &image.build_id))
+    }
+
+    /// What a JIT compiler says of its code in `mapping`.
+    pub fn jit_map(&mut self, mapping: &Mapping) -> Option<Rc<JitMap>> {
+        let process = self.description.spaces.files[mapping.file].jit_process?;
+        let read = || {
+            let path = PathBuf::from(format!("/tmp/perf-{process}.map"));
+            let failed = |error| format!("no names from {}: {error}", path.display());
+            let map =
+                (self.description.is_from_linux() && path.exists()).then(|| JitMap::read(&path))?;
+            map.map(Rc::new)
+                .map_err(|error| self.notices.push((Notice::Unreadable, failed(error))))
+                .ok()
+        };
+        self.jit_maps.entry(process).or_insert_with(read).clone()
+    }
+}
+
+fn is_build(binary: &Binary, recorded: &[u8]) -> bool {
+    // Old perf pads an id to 20 bytes.
+    let padded = |rest: &[u8]| !binary.build_id.is_empty() && rest.iter().all(|byte| *byte == 0);
+    recorded.is_empty() || recorded.strip_prefix(binary.build_id).is_some_and(padded)
+}
+
+fn cached_by_perf(build_id: &[u8], debug_folders: &[PathBuf]) -> Option<Binary> {
+    let (first, rest) = build_id.split_first()?;
+    let folder =
+        std::env::home_dir()?.join(format!(".debug/.build-id/{first:02x}/{}", hex::encode(rest)));
+    let mut copies = ["elf", "vdso"]
+        .into_iter()
+        .filter_map(|name| Binary::open(&folder.join(name), debug_folders).ok());
+    copies.find(|copy| is_build(copy, build_id))
 }
 
 /// The file whose code holds the most of the kernel's samples. If none holds any, the kernel may

@@ -10,6 +10,7 @@ use hashbrown::HashMap;
 use perfmon_core::record::Arch;
 
 use super::binary::Binary;
+use super::elf::ElfFile;
 use crate::os::files::path_of;
 use crate::os::inputs::reopenable;
 use crate::trace::description::MappedFile;
@@ -52,6 +53,7 @@ fn file_name(path: &Path) -> &[u8] {
 }
 
 fn stem(name: &[u8]) -> Vec<u8> {
+    let name = name.strip_suffix(b".debug").unwrap_or(name);
     let name = name.strip_suffix(b".elf").unwrap_or(name);
     name.strip_prefix(b"_").unwrap_or(name).into()
 }
@@ -65,6 +67,55 @@ pub fn split_argument(argument: &Path) -> (Option<&[u8]>, &Path) {
     }
 }
 
+struct Opened {
+    path: PathBuf,
+    file: ElfFile,
+    debug_file: Option<ElfFile>,
+    how: How,
+}
+
+/// The ELF files that the arguments give, and the folders among those.
+fn open_all(arguments: &[PathBuf]) -> Result<(Vec<Opened>, Vec<PathBuf>)> {
+    let (mut files, mut folders) = (Vec::new(), Vec::new());
+    let unreadable = |path: &Path| format!("cannot read {}", path.display());
+    for (image, path) in arguments.iter().map(|argument| split_argument(argument)) {
+        if image.is_none() && path.is_dir() {
+            folders.push(path.to_path_buf());
+            continue;
+        }
+        let file =
+            reopenable(path).and_then(|it| ElfFile::open(&it)).with_context(|| unreadable(path))?;
+        let how = image.map_or(How::Alone, |image| How::AsImage(image.into()));
+        files.push(Opened { path: path.into(), file, debug_file: None, how });
+    }
+    for folder in &folders {
+        let entries = folder.read_dir().with_context(|| unreadable(folder))?;
+        let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+        paths.sort();
+        files.extend(paths.into_iter().filter_map(|path| {
+            let (file, how) = (ElfFile::open(&path).ok()?, How::InFolder(folder.clone()));
+            Some(Opened { path, file, debug_file: None, how })
+        }));
+    }
+    Ok((files, folders))
+}
+
+/// Joins each separate debug file to its program, if that is given too.
+fn with_debug_files(opened: Vec<Opened>) -> Vec<Opened> {
+    let (debug_files, mut programs): (Vec<_>, Vec<_>) =
+        opened.into_iter().partition(|it| it.file.is_debug_only());
+    for debug in debug_files {
+        match programs
+            .iter_mut()
+            .find(|it| !it.file.is_debug_only() && it.file.has_debug_file(&debug.file))
+        {
+            Some(program) => program.debug_file = Some(debug.file),
+            None => programs.push(debug),
+        }
+    }
+    programs
+}
+
 impl Given {
     pub fn open(
         arguments: &[PathBuf],
@@ -72,36 +123,19 @@ impl Given {
         debug_folders: &[PathBuf],
         arch: Arch,
     ) -> Result<Self> {
-        let (mut files, mut folders) = (Vec::new(), Vec::new());
-        let unreadable = |path: &Path| format!("cannot read {}", path.display());
-        for (image, path) in arguments.iter().map(|argument| split_argument(argument)) {
-            if image.is_none() && path.is_dir() {
-                folders.push(path.to_path_buf());
-                continue;
-            }
-            let binary = reopenable(path)
-                .and_then(|contents| Binary::open_copy(path, &contents, debug_folders))
-                .with_context(|| unreadable(path))?;
-            if !binary.may_be_for(arch) {
+        let (opened, folders) = open_all(arguments)?;
+        let mut files = Vec::new();
+        for Opened { path, file, debug_file, how } in with_debug_files(opened) {
+            let binary = Binary::new(&path, file, debug_file, debug_folders);
+            let is_in_folder = matches!(how, How::InFolder(_));
+            // A build's folder also holds object files and the host's tools.
+            if binary.may_be_for(arch) && !(is_in_folder && binary.segments.is_empty()) {
+                files.push(GivenFile { binary: Rc::new(binary), how });
+            } else if !is_in_folder {
                 let (path, arch) = (path.display(), arch.name());
                 bail!("{path} is for another architecture than the trace, which is of {arch}");
             }
-            let how = image.map_or(How::Alone, |image| How::AsImage(image.into()));
-            files.push(GivenFile { binary: Rc::new(binary), how });
         }
-        for folder in &folders {
-            let entries = folder.read_dir().with_context(|| unreadable(folder))?;
-            let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
-            paths.sort();
-            // A build's folder also holds sources, object files and the host's tools.
-            let programs = (paths.iter().filter_map(|path| Binary::open(path, debug_folders).ok()))
-                .filter(|binary| binary.may_be_for(arch) && !binary.segments.is_empty());
-            files.extend(programs.map(|binary| GivenFile {
-                binary: Rc::new(binary),
-                how: How::InFolder(folder.clone()),
-            }));
-        }
-
         let remembered = remembered.filter(|binary| binary.may_be_for(arch));
         files.extend(remembered.map(|it| GivenFile { binary: Rc::new(it), how: How::Remembered }));
 
@@ -121,7 +155,7 @@ impl Given {
                 let first = by_clue.entry(clue).or_insert(index);
                 let other: &Binary = &files[*first].binary;
                 let is_copy = !other.build_id.is_empty() && other.build_id == binary.build_id;
-                if is_copy && !other.has_symbols() {
+                if is_copy && other.richness() < binary.richness() {
                     *first = index;
                 }
             }

@@ -1,5 +1,6 @@
 //! Names a kernel's addresses from a list of its symbols.
 
+use super::functions::Symbol;
 use super::table::{Candidate, Table};
 use crate::formats::kallsyms::{parse, rank};
 use crate::trace::description::KernelSymbol;
@@ -45,8 +46,9 @@ impl KernelSymbols {
         self.symbols.is_empty()
     }
 
-    pub fn find(&self, address: u64) -> Option<&[u8]> {
-        Some(&self.symbols[self.table.find(address)?].name[..]).filter(|name| !name.is_empty())
+    pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
+        let KernelSymbol { start, name, .. } = &self.symbols[self.table.find(address)?];
+        (!name.is_empty()).then(|| Symbol { start: Some(*start), ..Symbol::called(name) })
     }
 }
 
@@ -59,7 +61,8 @@ mod tests {
         for end in ["\n", "\r\n", "\r"] {
             let lines = ["$ cat /proc/kallsyms", "10 T one", "", "2A t two\t[module]", "30 D data"];
             let symbols = KernelSymbols::from_text(lines.join(end).as_bytes(), 0);
-            let found = [0x10, 0x2a, 0x30].map(|address| symbols.find(address));
+            let found =
+                [0x10, 0x2a, 0x30].map(|address| symbols.find(address).map(|it| it.names[0]));
             assert_eq!(found, [Some(&b"one"[..]), Some(b"two"), None]);
         }
     }

@@ -1,17 +1,27 @@
 //! Gives addresses their functions and lines. Each address is looked up once.
 
 mod binary;
+mod call_sites;
 mod callers;
 mod cfi;
+mod elf;
+mod elf_symbols;
 mod files;
 mod frames;
+mod functions;
 mod given;
 mod instructions;
+mod jit;
 mod kallsyms;
+mod labels;
+#[cfg(target_os = "linux")]
+mod live;
+mod plt;
 mod prologues;
 mod remembered;
 mod table;
 mod unwind;
+mod user_stacks;
 
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -23,28 +33,24 @@ pub use callers::{Callers, Step};
 pub use cfi::Registers;
 use files::Files;
 pub use files::{Options, Pcs};
+use functions::Symbol;
+pub use functions::{Function, FunctionTable, demangled};
 use hashbrown::HashMap;
 use indexmap::IndexSet;
 pub use instructions::{Effect, Instruction};
+#[cfg(target_os = "linux")]
+pub use live::LiveUnwinder;
 use perfmon_core::record::Privilege;
 pub use remembered::{Remembered, kernel_file};
 pub use unwind::{Program, unwind};
 
 use crate::formats::perf::LINUX_KERNEL;
+use crate::formats::vdso::VDSO;
 use crate::text::clean;
 use crate::trace::description::{Description, Layout, Mapping};
 
 /// A prime, so that aligned addresses use all of them.
 const RECENT_PLACES: usize = 4093;
-
-#[derive(PartialEq, Eq, Hash)]
-pub struct Function {
-    /// An address with no symbol gets a name that starts with `0x` or `[`.
-    pub name: String,
-    /// An index into [`Symbolizer::modules`].
-    pub module: usize,
-    pub named: bool,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Frame {
@@ -95,7 +101,7 @@ pub struct Symbolizer<'a> {
     files: Files<'a>,
     inline: bool,
     lines: bool,
-    pub functions: IndexSet<Function, foldhash::fast::RandomState>,
+    pub functions: FunctionTable,
     pub modules: IndexSet<String, foldhash::fast::RandomState>,
     pub source_files: IndexSet<String>,
     pub places: Vec<Place>,
@@ -105,8 +111,8 @@ pub struct Symbolizer<'a> {
     recent_places: Vec<Option<(Origin, u64, usize)>>,
     /// By the index of the mapped file.
     modules_of_images: HashMap<usize, usize>,
-    /// By module and stored name, so that each is demangled once.
-    known_symbols: HashMap<(usize, Vec<u8>), usize>,
+    /// For code that functions share: by its place and its caller's.
+    chosen_places: HashMap<(usize, usize), usize>,
 }
 
 impl<'a> Symbolizer<'a> {
@@ -123,7 +129,7 @@ impl<'a> Symbolizer<'a> {
             files: Files::new(description, options, pcs)?,
             inline: options.inline,
             lines,
-            functions: IndexSet::default(),
+            functions: FunctionTable::default(),
             modules: IndexSet::default(),
             source_files: IndexSet::new(),
             places: Vec::new(),
@@ -131,7 +137,7 @@ impl<'a> Symbolizer<'a> {
             known_places: HashMap::new(),
             recent_places: vec![None; RECENT_PLACES],
             modules_of_images: HashMap::new(),
-            known_symbols: HashMap::new(),
+            chosen_places: HashMap::new(),
         })
     }
 
@@ -230,15 +236,12 @@ impl<'a> Symbolizer<'a> {
         let name_of = |mapping: &Mapping| &self.description.spaces.files[mapping.file].name;
         if let Some(mapping) = mapping.filter(|mapping| !name_of(mapping).starts_with(LINUX_KERNEL))
         {
-            let binary = self.files.of(&mapping).and_then(|binary| {
-                let linked = match mapping.file_offset {
-                    Some(offset) => {
-                        binary.address_of_offset(offset.wrapping_add(address - mapping.start))?
-                    }
-                    None => binary.lowest_address().wrapping_add(address - mapping.start),
-                };
-                Some((binary, linked))
-            });
+            // A 32-bit process has another vDSO than the one that is known.
+            let is_other_vdso = name_of(&mapping) == VDSO && mapping.start >> 32 == 0;
+            let binary =
+                self.files.of(&mapping).filter(|it| !(is_other_vdso && it.is_64_bit())).and_then(
+                    |binary| binary.link_address(&mapping, address).map(|linked| (binary, linked)),
+                );
             let add = || self.modules.insert_full(clean(name_of(&mapping))).0;
             return (Some(*self.modules_of_images.entry(mapping.file).or_insert_with(add)), binary);
         }
@@ -257,7 +260,8 @@ impl<'a> Symbolizer<'a> {
 
     fn in_unknown_program(&mut self, address: u64) -> Place {
         let module = self.modules.insert_full("[unknown program]".into()).0;
-        let (function, first) = (self.unnamed(module, format!("{address:#x}")), self.frames.len());
+        let (function, first) =
+            (self.functions.unnamed(module, format!("{address:#x}")), self.frames.len());
         self.push_frame(function, None);
         Place { address, binary: None, function, frames: first..self.frames.len() }
     }
@@ -270,34 +274,39 @@ impl<'a> Symbolizer<'a> {
             _ => "[unknown]",
         };
         let module = own_module.unwrap_or_else(|| self.modules.insert_full(side.into()).0);
-        let symbol = match &binary {
-            Some((binary, linked)) => binary.symbol_at(*linked),
-            None if privilege == Privilege::User => None,
-            None => self.files.kernel_symbols().find(address),
+        let jit_map = mapping.and_then(|mapping| self.files.jit_map(&mapping));
+        let symbol = match (&binary, &jit_map) {
+            (Some((binary, linked)), _) => binary.symbol_at(*linked),
+            (None, Some(map)) => map.find(address),
+            _ if privilege == Privilege::User => None,
+            _ => self.files.kernel_symbols().find(address),
         };
         let mut source = match &binary {
-            Some((binary, linked)) if self.lines || self.inline => binary.source_at(*linked),
+            Some((binary, linked)) if self.lines || self.inline || symbol.is_none() => {
+                binary.source_at(*linked)
+            }
             _ => Vec::new(),
         };
         let outermost = source.pop();
-        let symbol = symbol
-            .or(outermost.as_ref().and_then(|frame| Some(frame.name.as_ref()?.as_bytes())))
-            .map(Vec::from);
+        let by_dwarf = || Some(Symbol::called(outermost.as_ref()?.name.as_ref()?.as_bytes()));
+        let symbol = symbol.or_else(by_dwarf);
         let function = match (symbol, own_module.and(mapping)) {
-            (Some(symbol), _) => self.function(module, symbol),
+            (Some(symbol), _) => self.functions.named(module, &symbol),
             (None, Some(mapping)) => {
                 let offset =
                     (address - mapping.start).wrapping_add(mapping.file_offset.unwrap_or(0));
                 let file = short_module(&self.modules[module]).trim_matches(['[', ']']);
-                self.unnamed(module, format!("[{file}+{offset:#x}]"))
+                self.functions.unnamed(module, format!("[{file}+{offset:#x}]"))
             }
-            (None, None) => self.unnamed(module, format!("{address:#x}")),
+            (None, None) => self.functions.unnamed(module, format!("{address:#x}")),
         };
 
         let first = self.frames.len();
         for inlined in source.iter().filter(|_| self.inline).collect::<Vec<_>>() {
-            let function =
-                self.function(module, inlined.name.as_deref().unwrap_or("[inlined]").into());
+            let function = match &inlined.name {
+                Some(name) => self.functions.named(module, &Symbol::called(name.as_bytes())),
+                None => self.functions.unnamed(module, "[inlined]".into()),
+            };
             self.push_frame(function, Some(inlined));
         }
         self.push_frame(function, outermost.as_ref());
@@ -311,16 +320,32 @@ impl<'a> Symbolizer<'a> {
         self.frames.push(Frame { function, source });
     }
 
-    fn function(&mut self, module: usize, symbol: Vec<u8>) -> usize {
-        let functions = &mut self.functions;
-        *self.known_symbols.entry((module, symbol)).or_insert_with_key(|(_, symbol)| {
-            let name = clean(&*addr2line::demangle_auto(String::from_utf8_lossy(symbol), None));
-            functions.insert_full(Function { name, module, named: true }).0
-        })
-    }
-
-    fn unnamed(&mut self, module: usize, name: String) -> usize {
-        self.functions.insert_full(Function { name, module, named: false }).0
+    /// `place` as the one of the functions sharing its code that `caller` calls, if DWARF tells.
+    fn called_from(&mut self, place: usize, caller: usize) -> usize {
+        if let Some(known) = self.chosen_places.get(&(place, caller)) {
+            return *known;
+        }
+        let Place { address, ref binary, function, .. } = self.places[place];
+        let Function { module, start, ref shared_by, .. } = self.functions[function];
+        let called = self.places[caller]
+            .binary
+            .as_ref()
+            .and_then(|(file, call)| file.callee_before(call.wrapping_add(1)));
+        let chosen = called
+            .filter(|name| shared_by.iter().any(|its| its == name))
+            .map(|name| (name, binary.clone()));
+        let chosen = chosen.map_or(place, |(name, binary)| {
+            // The lines that DWARF gives for the shared code may be of any of its functions.
+            let (function, first) = (
+                self.functions.named(module, &Symbol { start, ..Symbol::called(name) }),
+                self.frames.len(),
+            );
+            self.push_frame(function, None);
+            self.places.push(Place { address, binary, function, frames: first..first + 1 });
+            self.places.len() - 1
+        });
+        self.chosen_places.insert((place, caller), chosen);
+        chosen
     }
 }
 

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use perfmon_core::record::Attribute;
 
-use super::binary::{Binary, DEBUG_FOLDER};
+use super::binary::Binary;
+use super::elf::DEBUG_FOLDER;
 use crate::os::files::path_of;
 use crate::os::qemu::kernel_of;
 use crate::trace::description::Description;

@@ -93,7 +93,7 @@ struct Flow<'a> {
     binary: &'a Binary,
     code: Vec<Instruction>,
     /// The instructions after the direct calls of each function.
-    return_sites: HashMap<&'a [u8], Vec<usize>>,
+    return_sites: HashMap<u64, Vec<usize>>,
 }
 
 impl<'a> Flow<'a> {
@@ -101,7 +101,7 @@ impl<'a> Flow<'a> {
         let (code, mut return_sites) = (binary.instructions(), HashMap::<_, Vec<_>>::new());
         for (index, instruction) in code.iter().enumerate() {
             if let Effect::Call(Some(target)) = instruction.effect
-                && let Some(function) = binary.symbol_at(target)
+                && let Some(function) = binary.symbol_at(target).and_then(|symbol| symbol.start)
             {
                 return_sites.entry(function).or_default().push(index + 1);
             }
@@ -128,9 +128,9 @@ impl<'a> Flow<'a> {
                     to.and_then(|to| self.index_of(to)).into_iter().collect()
                 }
                 Effect::Return => calls.pop().map(|site| vec![site]).unwrap_or_else(|| {
-                    let function = self.binary.symbol_at(address);
+                    let function = self.binary.symbol_at(address).and_then(|symbol| symbol.start);
                     function
-                        .and_then(|name| self.return_sites.get(name))
+                        .and_then(|start| self.return_sites.get(&start))
                         .cloned()
                         .unwrap_or_default()
                 }),

@@ -10,6 +10,7 @@ mod masked;
 mod names;
 mod stacks;
 mod stopped;
+mod unread;
 
 use std::fmt;
 
@@ -36,6 +37,8 @@ pub enum Warning {
     Masked(masked::Blind),
     /// Many stacks are cut short or miss a caller.
     Stacks(stacks::Broken),
+    /// Part of a perf.data is passed over.
+    Unread(unread::Unread),
 }
 
 impl Warning {
@@ -47,6 +50,7 @@ impl Warning {
             Self::Late(finding) => ("late", finding),
             Self::Masked(finding) => ("masked", finding),
             Self::Stacks(finding) => ("stacks", finding),
+            Self::Unread(finding) => ("unread", finding),
         }
     }
 
@@ -89,7 +93,8 @@ pub fn find(
     event: Option<EventId>,
 ) -> Vec<Warning> {
     let description = symbolizer.description();
-    let Some(event) = event else { return Vec::new() };
+    let unread = unread::find(description).map(Warning::Unread);
+    let Some(event) = event else { return unread.into_iter().collect() };
     let found = [
         code::find(symbolizer).map(Warning::Code),
         stopped::find(profile, description, event).map(Warning::Stopped),
@@ -97,6 +102,7 @@ pub fn find(
         late::find(profile, symbolizer, event).map(Warning::Late),
         masked::find(profile, symbolizer, event).map(Warning::Masked),
         stacks::find(profile, symbolizer, event).map(Warning::Stacks),
+        unread,
     ];
     found.into_iter().flatten().collect()
 }

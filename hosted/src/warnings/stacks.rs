@@ -7,6 +7,7 @@ use super::finding::Finding;
 use crate::profile::{Profile, StackFaults};
 use crate::symbols::Symbolizer;
 use crate::text::percent;
+use crate::trace::description::Description;
 
 /// The share of samples, in percent, from which one fault gets the warning.
 const LARGE: f64 = 5.0;
@@ -23,7 +24,16 @@ const FRAME_POINTERS: &str =
     "build all code with -fno-omit-frame-pointer or -C force-frame-pointers=yes";
 
 /// Those that occur, the most frequent first.
-pub fn stack_faults(faults: &StackFaults) -> Vec<StackFault> {
+pub fn stack_faults(faults: &StackFaults, description: &Description) -> Vec<StackFault> {
+    let bounds = match () {
+        () if description.is_from_linux() => {
+            "record more of each stack, as with --call-graph dwarf,65528"
+        }
+        () if description.is_from_emulator() => {
+            "give --elf a file with unwind tables, as -g makes them"
+        }
+        () => "give StackBounds that hold every stack",
+    };
     let cut = |cause, what, cure| StackFault { samples: faults.cut_by(cause), what, cure };
     let mut all = vec![
         cut(
@@ -31,11 +41,7 @@ pub fn stack_faults(faults: &StackFaults) -> Vec<StackFault> {
             "cut at the depth limit",
             "raise the stack depth, if it is not at its most",
         ),
-        cut(
-            CutCause::Bounds,
-            "cut where the walk left the stack's bounds",
-            "give StackBounds that hold every stack",
-        ),
+        cut(CutCause::Bounds, "cut where the walk left the stack's bounds", bounds),
         cut(CutCause::NoFramePointer, "cut in code with no frame pointers", FRAME_POINTERS),
         cut(
             CutCause::Unknown,
@@ -69,7 +75,7 @@ pub fn find(profile: &Profile, symbolizer: &mut Symbolizer<'_>, event: EventId) 
     profile.for_each_settled(symbolizer, Some(event), |_, _, entry, callers| {
         faults.add(entry, callers)
     });
-    let worst = stack_faults(&faults).into_iter().next()?;
+    let worst = stack_faults(&faults, symbolizer.description()).into_iter().next()?;
     let share = percent(worst.samples, profile.tally(event).samples);
     (share >= LARGE).then_some(Broken { share, worst })
 }

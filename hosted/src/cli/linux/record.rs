@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use indicatif::{HumanBytes, ProgressBar};
 use perfmon_core::record::{Attribute, Data, Record};
 
@@ -18,11 +18,12 @@ use crate::formats::stream::PacketWriter;
 use crate::linux::events::{Group, Sysfs, parse, present_cpus, setting};
 use crate::linux::groups::{now, usual_ring_pages};
 use crate::linux::probe;
-use crate::linux::recorder::{Recorder, ask_for};
+use crate::linux::recorder::{Recorder, ask_for, ask_for_copy};
 use crate::os::inputs::protect_those_of_command;
 use crate::os::output::Destination;
 use crate::os::process::Status;
 use crate::os::signals::Signals;
+use crate::symbols::LiveUnwinder;
 use crate::text::{counted, grouped, tell};
 
 const DEFAULT_FREQUENCY: u64 = 4000;
@@ -50,6 +51,10 @@ pub struct Options {
     /// Record call stacks, by frame pointers
     #[arg(short = 'g')]
     stacks: bool,
+    /// Record call stacks by frame pointers (fp), or by unwind tables (dwarf), which need none.
+    /// dwarf,BYTES copies that much of each stack [default: 8192]
+    #[arg(long, value_name = "HOW", value_parser = CallGraph::parse)]
+    call_graph: Option<CallGraph>,
     /// Record the last branches
     #[arg(short, long)]
     branch_any: bool,
@@ -70,6 +75,27 @@ pub struct Options {
     output: PathBuf,
     #[command(flatten)]
     workload: workload::Options,
+}
+
+#[derive(Clone, Copy)]
+enum CallGraph {
+    FramePointers,
+    /// With the bytes of each stack that are copied.
+    Dwarf(u32),
+}
+
+impl CallGraph {
+    fn parse(text: &str) -> Result<Self> {
+        match text.trim().to_lowercase().split(',').collect::<Vec<_>>()[..] {
+            ["fp"] => Ok(Self::FramePointers),
+            ["dwarf"] => Ok(Self::Dwarf(8192)),
+            ["dwarf", bytes] => match bytes.trim().parse::<u32>() {
+                Ok(bytes @ 1..=65_528) => Ok(Self::Dwarf(bytes.next_multiple_of(8))),
+                _ => bail!("from 1 to 65528 bytes of a stack can be copied"),
+            },
+            _ => bail!("expected fp, dwarf or dwarf,BYTES"),
+        }
+    }
 }
 
 impl Options {
@@ -100,6 +126,9 @@ impl Options {
             });
             for event in &mut group.events[..sampled] {
                 self.sample(&mut event.attr, highest);
+                if let Some(CallGraph::Dwarf(bytes)) = self.call_graph {
+                    ask_for_copy(&mut event.attr, bytes)?;
+                }
             }
         }
         Ok(groups)
@@ -122,7 +151,8 @@ impl Options {
         attr.sample_type = sample::IP | period | if is_tracepoint { sample::RAW } else { 0 };
         ask_for(
             attr,
-            self.stacks.then_some(perfmon_core::stream::MAX_FRAMES as u32),
+            (self.stacks || self.call_graph.is_some())
+                .then_some(perfmon_core::stream::MAX_FRAMES as u32),
             self.branch_any,
         );
     }
@@ -157,11 +187,15 @@ pub fn record(options: &Options) -> Result<Status> {
     let destination = Destination::for_trace(&options.output)?;
     // This comes before the events, which may use up every descriptor.
     let signals = Signals::catch()?;
+    let copies_stacks = matches!(options.call_graph, Some(CallGraph::Dwarf(_)));
     let pages = options
         .mmap_pages
-        .map_or_else(default_ring_pages, |pages| Ok(pages as usize))?
+        .map_or_else(|| default_ring_pages(copies_stacks), |pages| Ok(pages as usize))?
         .next_power_of_two();
     let mut recorder = Recorder::open(groups, target, options.switch_events, pages, &mut notices)?;
+    if copies_stacks {
+        recorder.set_unwinder(Box::<LiveUnwinder>::default());
+    }
     notices.drain(..).for_each(tell);
     recorder.start()?;
     // What the command prints must not land in the trace.
@@ -190,8 +224,10 @@ pub fn record(options: &Options) -> Result<Status> {
 }
 
 /// On a small machine a busy workload can keep the recorder waiting for long, so rings are larger.
-fn default_ring_pages() -> Result<usize> {
-    Ok(usual_ring_pages() * (8 / present_cpus()?.len().max(1)).max(1))
+/// Copies of stacks fill them far sooner, while the recorder reads a library's tables.
+fn default_ring_pages(copies_stacks: bool) -> Result<usize> {
+    let times_for_all = if copies_stacks { 128 } else { 8 };
+    Ok(usual_ring_pages() * (times_for_all / present_cpus()?.len().max(1)).max(1))
 }
 
 /// Writes the trace for as long as the workload lasts.

@@ -58,6 +58,7 @@ pub mod flag {
     pub const EXCLUDE_HOST: u64 = 1 << 19;
     pub const EXCLUDE_GUEST: u64 = 1 << 20;
     pub const EXCLUDE_KERNEL_FRAMES: u64 = 1 << 21;
+    pub const EXCLUDE_USER_FRAMES: u64 = 1 << 22;
     pub const MMAP2: u64 = 1 << 23;
     pub const COMM_EXEC: u64 = 1 << 24;
     pub const USE_CLOCK: u64 = 1 << 25;
@@ -79,6 +80,7 @@ pub mod sample {
     pub const RAW: u64 = 1 << 10;
     pub const BRANCH_STACK: u64 = 1 << 11;
     pub const USER_REGISTERS: u64 = 1 << 12;
+    pub const USER_STACK: u64 = 1 << 13;
     pub const IDENTIFIER: u64 = 1 << 16;
 }
 
@@ -92,6 +94,7 @@ pub mod read {
 
 pub mod branch {
     pub const ANY: u64 = 1 << 3;
+    pub const CALL_STACK: u64 = 1 << 11;
     pub const HARDWARE_INDEX: u64 = 1 << 17;
     pub const COUNTERS: u64 = 1 << 19;
 }

@@ -2,17 +2,20 @@
 
 use anyhow::Result;
 use hashbrown::HashMap;
+use indexmap::IndexSet;
 use perfmon_core::EventId;
 use perfmon_core::record::{
-    Address, Branch, Count, Data, Exec, Exit, Fork, Image, Loss, LossCause, Privilege, Record,
-    Sample, Switch, TaskName, Throttle,
+    Address, Arch, Branch, Count, CutCause, Data, Exec, Exit, Fork, Image, Kernel, Loss, LossCause,
+    Privilege, Record, Sample, Switch, TaskName, Throttle,
 };
+use perfmon_core::stream::MAX_FRAMES;
 
 use super::attr::{Attr, flag, read};
 use super::fields::{Fields, Reading, until_nul};
 use super::sample::{self, Origin};
 use super::tracepoint::Format;
-use super::{Header, kind, misc};
+use super::user_stack::Unwinder;
+use super::{Header, LINUX_KERNEL, kind, misc};
 use crate::trace::Sink;
 
 /// What is wrong with a record.
@@ -37,6 +40,12 @@ pub struct Converter {
     /// Loss that has been reported in place, and that a closing summary repeats.
     reported_loss: u64,
     time: u64,
+    pub arch: Arch,
+    /// With none, a stack that is only a copy counts as cut short.
+    pub unwinder: Option<Box<dyn Unwinder>>,
+    /// The user's parts of call chains, each once, and their positions by their cookies.
+    chains: IndexSet<Vec<u8>>,
+    deferred: HashMap<u64, usize>,
     readings: Vec<Reading>,
     frames: Vec<Address>,
     branches: Vec<Branch>,
@@ -53,6 +62,12 @@ impl Converter {
 
     pub fn add_id(&mut self, id: u64, event: usize) {
         self.ids.insert(id, event);
+    }
+
+    /// Gets ready to convert the same records again.
+    pub fn rewind(&mut self) {
+        (self.reported_loss, self.time) = (0, 0);
+        self.last_values.clear();
     }
 
     /// If not, a record's time is that of the last sample, so samples cannot be skipped.
@@ -115,7 +130,21 @@ impl Converter {
             misc::USER => Privilege::User,
             _ => Privilege::Unknown,
         };
-        sample.stack = parsed.stack(attr, sample.privilege, &mut self.frames);
+        let deferred = |cookie| self.deferred.get(&cookie).map(|chain| &self.chains[*chain][..]);
+        let mut stack = parsed.stack(attr, sample.privilege, deferred, &mut self.frames);
+        if parsed.has_copy_of_stack(attr) {
+            let unwound = parsed.user_state(attr, self.arch).zip(self.unwinder.as_mut());
+            let cut = unwound.map_or(Some(CutCause::Unknown), |(state, unwinder)| {
+                self.frames
+                    .extend((sample.privilege != Privilege::User).then(|| Address::new(state.pc)));
+                unwinder.unwind(sample.space, time, &state, &mut self.frames)
+            });
+            self.frames.truncate(MAX_FRAMES);
+            (stack.cut_short, stack.cause) = (cut.is_some(), cut.unwrap_or_default());
+            stack.is_unwound = true;
+        }
+        sample.stack = stack;
+        sample.stack.frames = &self.frames;
         sample.branches = parsed.branches(&mut self.branches);
 
         let mut emit = || {
@@ -159,6 +188,11 @@ impl Converter {
         cpu: Option<u32>,
         sink: Sink<'_>,
     ) -> Option<Result<()>> {
+        if header.kind == kind::CALLCHAIN_DEFERRED {
+            let mut input = Fields(body);
+            let (cookie, count) = (input.u64()?, input.u64()?);
+            self.deferred.insert(cookie, self.chains.insert_full(input.array(count, 8)?.into()).0);
+        }
         if header.kind > kind::SWITCH_CPU_WIDE {
             return Some(Ok(()));
         }
@@ -171,7 +205,15 @@ impl Converter {
         let has = |bit: u16| header.misc & bit != 0;
         let data: Data<'_> = match header.kind {
             kind::MMAP | kind::MMAP2 if !has(misc::MMAP_DATA) => {
-                let mut image = image(header, input)?;
+                let (mut image, _) = parse_image(header, input)?;
+                // perf's newer files give the kernel's build id nowhere else.
+                if image.name.starts_with(LINUX_KERNEL)
+                    && !image.build_id.is_empty()
+                    && let error @ Err(_) =
+                        sink(&Record::new(None, 0, Kernel::new(0, image.build_id)))
+                {
+                    return Some(error);
+                }
                 if image.build_id.is_empty() {
                     image.build_id = self.build_ids.get(image.name).map_or(&[], |id| id);
                 }
@@ -235,23 +277,34 @@ fn valid_cpu(cpu: Option<u32>) -> Option<u32> {
     cpu.filter(|cpu| *cpu < u16::MAX.into())
 }
 
-fn image(header: Header, mut input: Fields<'_>) -> Option<Image<'_>> {
+/// The inode of the file that `record` maps, if it is such a record and gives that.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+pub fn inode_of(record: &[u8]) -> Option<u64> {
+    let header = Header::of(record).filter(|header| header.kind == kind::MMAP2)?;
+    parse_image(header, Fields(&record[Header::SIZE..]))?.1
+}
+
+/// With its file's inode, if the record gives that.
+fn parse_image(header: Header, mut input: Fields<'_>) -> Option<(Image<'_>, Option<u64>)> {
     let (process, _thread) = (input.u32()?, input.u32()?);
     let (start, len, offset) = (input.u64()?, input.u64()?, input.u64()?);
-    let mut build_id = &[][..];
+    let (mut build_id, mut inode) = (&[][..], None);
     if header.kind == kind::MMAP2 {
         let (file, _protection_and_flags) = (input.bytes(24)?, input.u64()?);
         if header.misc & misc::MMAP_BUILD_ID != 0 {
             build_id = file[4..].get(..file[0].into())?;
+        } else {
+            inode = Fields(&file[8..]).u64();
         }
     }
     let in_kernel = process == u32::MAX || header.misc & misc::MODE == misc::KERNEL;
-    Some(Image::new(
+    let image = Image::new(
         (!in_kernel).then_some(process.into()),
         start,
         len,
         Some(offset),
         until_nul(input.0),
         build_id,
-    ))
+    );
+    Some((image, inode))
 }

@@ -8,9 +8,12 @@ pub mod maps;
 pub mod names;
 mod sample;
 pub mod tracepoint;
+pub mod user_stack;
 
 pub use attr::Attr;
 pub use convert::Converter;
+#[cfg(all(feature = "linux", target_os = "linux"))]
+pub use convert::inode_of;
 
 /// Record types.
 pub mod kind {
@@ -26,6 +29,7 @@ pub mod kind {
     pub const LOST_SAMPLES: u32 = 13;
     pub const SWITCH: u32 = 14;
     pub const SWITCH_CPU_WIDE: u32 = 15;
+    pub const CALLCHAIN_DEFERRED: u32 = 22;
 }
 
 /// Bits of a record's `misc`. The same bit means different things in different records.
@@ -44,6 +48,8 @@ pub mod misc {
 pub mod context {
     pub const KERNEL: u64 = -128_i64 as u64;
     pub const USER: u64 = -512_i64 as u64;
+    /// The next word is the cookie of a later record, which has the user's part.
+    pub const USER_DEFERRED: u64 = -640_i64 as u64;
     pub const LOWEST: u64 = -4095_i64 as u64;
 }
 

@@ -1,14 +1,16 @@
 //! The fields of a sample record, and those that follow every other record.
 
-use perfmon_core::record::{Address, Branch, Privilege, Stack};
+use perfmon_core::record::{Address, Arch, Branch, CutCause, Privilege, Stack};
 use perfmon_core::stream::{MAX_BRANCHES, MAX_FRAMES};
 
 use super::attr::{Attr, LINK_REGISTER, branch, flag, sample};
 use super::context;
 use super::fields::{Fields, Reading};
+use super::user_stack::UserState;
 
 /// The kernel's limit on a call chain, unless the attribute gives one.
 const USUAL_MAX_STACK: usize = 127;
+const ABI_32: u64 = 1;
 
 /// Who and when.
 #[derive(Clone, Copy, Default)]
@@ -27,7 +29,9 @@ pub struct Parsed<'a> {
     pub chain: &'a [u8],
     pub payload: &'a [u8],
     pub branches: &'a [u8],
-    pub user_link: Option<u64>,
+    user_registers: &'a [u8],
+    is_32_bit: bool,
+    user_stack: &'a [u8],
 }
 
 fn halves(word: u64) -> (u32, u32) {
@@ -95,28 +99,45 @@ pub fn parse<'a>(attr: &Attr, body: &'a [u8], readings: &mut Vec<Reading>) -> Op
         parsed.branches = input.array(count, 24)?;
         input.array(if attr.branch_sample_type & branch::COUNTERS != 0 { count } else { 0 }, 8)?;
     }
-    // Only AArch64 has this register among those that perf can ask for alone.
-    if attr.samples(sample::USER_REGISTERS)
-        && attr.user_registers == LINK_REGISTER
-        && input.u64()? != 0
-    {
-        parsed.user_link = input.u64();
+    // A thread of the kernel's own has no user registers.
+    if let Some(abi @ 1..) = input.u64_if(attr.samples(sample::USER_REGISTERS))? {
+        parsed.is_32_bit = abi == ABI_32;
+        parsed.user_registers = input.array(attr.user_registers.count_ones().into(), 8)?;
+    }
+    if let Some(size @ 1..) = input.u64_if(attr.samples(sample::USER_STACK))? {
+        let (copy, filled) = (input.array(size, 1)?, input.u64()?);
+        parsed.user_stack = copy.get(..filled as usize).unwrap_or(copy);
     }
     Some(parsed)
 }
 
-impl Parsed<'_> {
-    /// The call chain without its markers and without the sampled address, in `frames`.
+fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes.as_chunks().0.iter().map(|bytes| u64::from_le_bytes(*bytes))
+}
+
+impl<'a> Parsed<'a> {
+    /// Fills `frames` with the call chain, without its markers and without the sampled address, and
+    /// returns the rest of the stack. `deferred` gives the user's part by its cookie.
     #[inline]
-    pub fn stack<'a>(
+    pub fn stack<'d>(
         &self,
         attr: &Attr,
         privilege: Privilege,
-        frames: &'a mut Vec<Address>,
-    ) -> Stack<'a> {
+        deferred: impl FnOnce(u64) -> Option<&'d [u8]>,
+        frames: &mut Vec<Address>,
+    ) -> Stack<'static> {
         frames.clear();
         let (mut stack, mut side, mut entries) = (Stack::default(), privilege, 0);
-        for address in self.chain.as_chunks().0.iter().map(|bytes| u64::from_le_bytes(*bytes)) {
+        let (mut chain, mut user_part) = (self.chain, Some(&[][..]));
+        if let Some((head, end)) = chain.split_last_chunk::<16>()
+            && words(end).next() == Some(context::USER_DEFERRED)
+        {
+            (chain, user_part) = (head, words(end).last().and_then(deferred));
+        }
+        let user_part = user_part.map(|part| [context::USER].into_iter().chain(words(part)));
+        // The task may have ended before it came back to user mode.
+        let lacks_user_part = user_part.is_none();
+        for address in words(chain).chain(user_part.into_iter().flatten()) {
             match address {
                 context::KERNEL => side = Privilege::Kernel,
                 context::USER => side = Privilege::User,
@@ -134,14 +155,36 @@ impl Parsed<'_> {
         let limit = Some(usize::from(attr.max_stack))
             .filter(|limit| *limit != 0)
             .unwrap_or(USUAL_MAX_STACK);
-        stack.cut_short = entries >= limit.min(MAX_FRAMES);
-        stack.link = self.user_link.filter(|_| privilege == Privilege::User);
-        stack.frames = frames;
+        stack.cut_short = entries >= limit.min(MAX_FRAMES) || lacks_user_part;
+        if lacks_user_part {
+            stack.cause = CutCause::Bounds;
+        }
+        // Only AArch64 has this register among those that perf can ask for alone.
+        let has_link = attr.user_registers == LINK_REGISTER && privilege == Privilege::User;
+        stack.link = words(self.user_registers).next().filter(|_| has_link);
         stack
     }
 
+    /// Whether the user's part of the stack is a copy that is still to be unwound.
     #[inline]
-    pub fn branches<'a>(&self, branches: &'a mut Vec<Branch>) -> &'a [Branch] {
+    pub fn has_copy_of_stack(&self, attr: &Attr) -> bool {
+        attr.samples(sample::USER_STACK)
+            && attr.has(flag::EXCLUDE_USER_FRAMES)
+            && !self.user_registers.is_empty()
+    }
+
+    pub fn user_state(&self, attr: &Attr, arch: Arch) -> Option<UserState<'a>> {
+        UserState::new(
+            arch,
+            attr.user_registers,
+            self.user_registers,
+            self.is_32_bit,
+            self.user_stack,
+        )
+    }
+
+    #[inline]
+    pub fn branches<'b>(&self, branches: &'b mut Vec<Branch>) -> &'b [Branch] {
         branches.clear();
         branches.extend(
             self.branches.as_chunks::<8>().0.as_chunks().0.iter().take(MAX_BRANCHES).map(

@@ -11,11 +11,17 @@ use super::gaps::TimeGap;
 use super::layouts::{Layouts, Mapping, PartsId};
 use super::timeline::{Moment, Timelines};
 
+/// How Linux's names for memory with no file begin.
+const ANONYMOUS: [&str; 8] =
+    ["//anon", "[anon", "[heap]", "[stack", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV"];
+
 /// A file that is mapped, as the trace names it.
 #[derive(PartialEq, Eq, Hash)]
 pub struct MappedFile {
     pub name: Vec<u8>,
     pub build_id: Vec<u8>,
+    /// The process, if this is memory with no file, where a JIT compiler puts its code.
+    pub jit_process: Option<u64>,
 }
 
 /// The mappings of an address space during a time in which none is replaced. Samples with the same
@@ -45,9 +51,10 @@ pub struct Spaces {
 
 impl Spaces {
     pub(super) fn mapping_of(&mut self, image: &Image<'_>) -> Mapping {
-        let (file, _) = self
-            .files
-            .insert_full(MappedFile { name: image.name.into(), build_id: image.build_id.into() });
+        let is_anonymous = ANONYMOUS.iter().any(|start| image.name.starts_with(start.as_bytes()));
+        let (name, build_id) = (image.name.into(), image.build_id.into());
+        let jit_process = image.space.filter(|_| is_anonymous);
+        let (file, _) = self.files.insert_full(MappedFile { name, build_id, jit_process });
         Mapping {
             start: image.start,
             end: image.start.saturating_add(image.len),

@@ -49,6 +49,10 @@ impl Metadata {
         !self.attrs.is_empty()
     }
 
+    pub fn attrs(&self) -> &[Attr] {
+        &self.attrs
+    }
+
     pub fn add_event(&mut self, attr: &[u8], ids: &[u8]) -> Result<()> {
         ensure!(self.attrs.len() < MAX_EVENTS, "it has over {MAX_EVENTS} events, the limit");
         self.ids
@@ -154,6 +158,7 @@ impl Metadata {
         });
         self.ids.iter().for_each(|(id, event)| converter.add_id(*id, *event));
         converter.build_ids = self.build_ids.clone();
+        converter.arch = self.arch;
         converter
     }
 }

@@ -1,21 +1,30 @@
 //! Reads perf.data, in file and in pipe mode.
 
+mod compressed;
 mod metadata;
+mod unread;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use compressed::{Packed, Unpacked};
 use metadata::Metadata;
 pub use metadata::feature;
+use perfmon_core::record::{Attribute, Record};
 
+use super::attr::sample;
 use super::fields::Fields;
-use super::{Header, kind};
+use super::user_stack::Unwinder;
+use super::{Converter, Header, kind};
 use crate::trace::{Damage, Pass, Sink, Source};
 
 pub const MAGIC: &[u8] = b"PERFILE2";
 pub const HEADER_BYTES: u64 = 104;
+/// The key of the attribute that lists what the file holds and perfmon makes no use of.
+pub const UNREAD: &str = "unread";
 const PIPE_HEADER_BYTES: u64 = 16;
 const MAX_SECTION: u64 = 64 << 20;
 
@@ -29,13 +38,17 @@ mod added {
     pub const AUXTRACE: u32 = 71;
     pub const EVENT_UPDATE: u32 = 78;
     pub const FEATURE: u32 = 80;
-    pub const COMPRESSED: [u32; 2] = [81, 83];
+    pub const COMPRESSED: u32 = 81;
+    pub const COMPRESSED_WITH_SIZE: u32 = 83;
 }
 
 pub struct PerfData {
     file: File,
     data: Range<u64>,
     metadata: Metadata,
+    /// It outlasts a pass, because a deferred call chain comes after its sample.
+    converter: Converter,
+    unpacked: Option<Unpacked>,
     /// What is wrong outside the records.
     damage: Damage,
 }
@@ -61,6 +74,8 @@ impl PerfData {
             file,
             data: PIPE_HEADER_BYTES..len,
             metadata: Metadata::default(),
+            converter: Converter::default(),
+            unpacked: None,
             damage: Damage::default(),
         };
         let read = if words::<2>(&header)[1] == PIPE_HEADER_BYTES {
@@ -70,7 +85,17 @@ impl PerfData {
         };
         read.context("it is a perf.data that cannot be read")?;
         ensure!(this.metadata.has_events(), "it is a perf.data that describes no event");
+        this.converter = this.metadata.converter();
         Ok(this)
+    }
+
+    /// Whether its samples hold copies of user stacks.
+    pub fn needs_unwinder(&self) -> bool {
+        self.metadata.attrs().iter().any(|attr| attr.samples(sample::USER_STACK))
+    }
+
+    pub fn set_unwinder(&mut self, unwinder: Box<dyn Unwinder>) {
+        self.converter.unwinder = Some(unwinder);
     }
 
     fn read_sections(&mut self, header: &[u8]) -> Result<()> {
@@ -100,22 +125,26 @@ impl PerfData {
         for (index, feature) in (0..).zip(perfmon_core::driver::bits(features)) {
             ensure!(
                 feature != feature::DIRECTORY,
-                "it is the index of a `perf record --threads` folder; merge that with `perf \
-                 inject`"
+                "it is the index of a `perf record --threads` folder; record again without \
+                 that flag"
             );
-            if !feature::USED.contains(&feature) {
-                continue;
-            }
             let place = section(&self.file, self.data.end.saturating_add(16 * index), 16)
                 .map(|bytes| words(&bytes));
-            let content = place.and_then(|[offset, size]| section(&self.file, offset, size));
-            if content.ok().and_then(|bytes| self.metadata.add_feature(feature, &bytes)).is_none() {
+            if place.ok().and_then(|place| self.read_feature(feature, place)).is_none() {
                 self.damage
                     .add(format_args!("its closing section {feature} is cut short or malformed"));
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Returns `None` if the section is damaged. One that is of no use only has to be there.
+    fn read_feature(&mut self, feature: u32, [offset, size]: [u64; 2]) -> Option<()> {
+        if !feature::USED.contains(&feature) {
+            return section(&self.file, offset.saturating_add(size), 0).ok().map(drop);
+        }
+        self.metadata.add_feature(feature, &section(&self.file, offset, size).ok()?)
     }
 
     fn read_pipe_metadata(&mut self) -> Result<()> {
@@ -184,31 +213,87 @@ fn for_each_record(
         .then(|| format!("the records are cut short at {:#x}", position.min(len))))
 }
 
+fn unpack(file: &File, data: Range<u64>) -> Result<Unpacked> {
+    let mut packed = Packed::new()?;
+    for_each_record(file, data, |header, record, _| {
+        let mut body = Fields(&record[Header::SIZE..]);
+        match header.kind {
+            added::COMPRESSED => packed.add(body.0),
+            added::COMPRESSED_WITH_SIZE => {
+                packed.add(body.u64().and_then(|size| body.array(size, 1)).unwrap_or_default())
+            }
+            _ => Ok(()),
+        }
+    })?;
+    packed.unpack()
+}
+
+/// One reading of the records.
+struct Reading<'a, 's> {
+    converter: &'a mut Converter,
+    pass: Pass,
+    sink: Sink<'s>,
+    damage: Damage,
+    unread: BTreeSet<&'static str>,
+}
+
+impl Reading<'_, '_> {
+    #[inline]
+    fn take(&mut self, header: Header, record: &[u8], end: u64) -> Result<()> {
+        if header.kind != kind::SAMPLE {
+            self.unread.extend(unread::in_record(header.kind));
+        } else if self.pass == Pass::Description && self.converter.dates_every_record() {
+            return Ok(());
+        }
+        if header.kind < added::FIRST
+            && let Err(what) = self.converter.convert(record, None, self.sink)?
+        {
+            self.damage.add(format_args!("before {end:#x}, {what}"));
+            self.damage.missing_samples += u64::from(header.kind == kind::SAMPLE);
+        }
+        Ok(())
+    }
+
+    fn take_unpacked(&mut self, Unpacked { file, failure }: &Unpacked) -> Result<()> {
+        let all = 0..file.metadata()?.len();
+        let stopped = for_each_record(file, all, |header, record, after| {
+            self.take(header, record, after.start)
+        })?;
+        failure
+            .iter()
+            .chain(&stopped)
+            .for_each(|it| self.damage.add(format_args!("among the compressed records: {it}")));
+        Ok(())
+    }
+}
+
 impl Source for PerfData {
     fn read(&mut self, pass: Pass, sink: Sink<'_>) -> Result<Damage> {
         self.metadata.describe(sink)?;
-        let (mut converter, mut damage) = (self.metadata.converter(), self.damage.clone());
+        self.converter.rewind();
+        let (converter, damage) = (&mut self.converter, self.damage.clone());
+        let unread = self.metadata.attrs().iter().flat_map(unread::in_samples).collect();
+        let (mut reading, mut has_unpacked) =
+            (Reading { converter, pass, sink, damage, unread }, false);
         let stopped = for_each_record(&self.file, self.data.clone(), |header, record, after| {
-            if added::COMPRESSED.contains(&header.kind) {
-                bail!(
-                    "this perf.data is compressed; record it without -z, or unpack it with `perf \
-                     inject -i FILE -o OUT`"
-                );
-            }
-            if header.kind >= added::FIRST
-                || header.kind == kind::SAMPLE
-                    && pass == Pass::Description
-                    && converter.dates_every_record()
+            // Records have their times, so all that are compressed can stand in the place of the first.
+            if matches!(header.kind, added::COMPRESSED | added::COMPRESSED_WITH_SIZE)
+                && !std::mem::replace(&mut has_unpacked, true)
             {
-                return Ok(());
+                let unpacked = self
+                    .unpacked
+                    .take()
+                    .map_or_else(|| unpack(&self.file, self.data.clone()), Ok)?;
+                return reading.take_unpacked(self.unpacked.insert(unpacked));
             }
-            if let Err(what) = converter.convert(record, None, sink)? {
-                damage.add(format_args!("before {:#x}, {what}", after.start));
-                damage.missing_samples += u64::from(header.kind == kind::SAMPLE);
-            }
-            Ok(())
+            reading.take(header, record, after.start)
         });
+        let Reading { mut damage, unread, sink, .. } = reading;
         stopped?.inspect(|finding| damage.add(finding));
+        if !unread.is_empty() {
+            let text = Vec::from_iter(unread).join("; ");
+            sink(&Record::new(None, 0, Attribute::new(UNREAD.as_bytes(), text.as_bytes())))?;
+        }
         Ok(damage)
     }
 }

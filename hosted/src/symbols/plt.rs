@@ -1,0 +1,104 @@
+//! Names the stubs of the procedure linkage table (PLT) after the functions that they lead to.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+use object::{
+    Architecture, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationFlags,
+    RelocationTarget, elf,
+};
+
+type Elf = object::File<'static>;
+type Stub = (Range<u64>, Vec<u8>);
+
+/// An entry of the global offset table.
+struct Slot {
+    name: Vec<u8>,
+    /// It has a stub in `.plt`, in the order of the slots.
+    is_jump_slot: bool,
+}
+
+/// `name_at` gives the function at an address, for the stubs of indirect functions.
+pub fn stubs<'a>(elf: &Elf, name_at: impl Fn(u64) -> Option<&'a [u8]>) -> Vec<Stub> {
+    if [".plt", ".plt.got"].iter().all(|name| elf.section_by_name(name).is_none()) {
+        return Vec::new();
+    }
+    let (header_bytes, kinds) = match elf.architecture() {
+        Architecture::X86_64 => return x86_64(elf, &slots(elf, &[], name_at)),
+        Architecture::I386 => (16, [elf::R_386_JMP_SLOT, elf::R_386_IRELATIVE]),
+        Architecture::Aarch64 => (32, [elf::R_AARCH64_JUMP_SLOT, elf::R_AARCH64_IRELATIVE]),
+        Architecture::Riscv64 | Architecture::Riscv32 => {
+            (32, [elf::R_RISCV_JUMP_SLOT, elf::R_RISCV_IRELATIVE])
+        }
+        _ => return Vec::new(),
+    };
+    let names = slots(elf, &kinds, name_at).into_values().filter(|slot| slot.is_jump_slot);
+    let names: Vec<_> = names.map(|slot| slot.name).collect();
+    in_order(elf, header_bytes, names).unwrap_or_default()
+}
+
+fn slots<'a>(
+    elf: &Elf,
+    jump_kinds: &[elf::RelocationType],
+    name_at: impl Fn(u64) -> Option<&'a [u8]>,
+) -> BTreeMap<u64, Slot> {
+    let tables: Vec<_> =
+        [".got.plt", ".got"].iter().filter_map(|name| elf.section_by_name(name)).collect();
+    let is_in_table =
+        |address: u64| tables.iter().any(|it| address.wrapping_sub(it.address()) < it.size());
+    let relocations = elf.dynamic_relocations().into_iter().flatten();
+    let slots = relocations.filter(|(address, _)| is_in_table(*address)).map(|(address, relocation)| {
+        let name = match relocation.target() {
+            RelocationTarget::Symbol(index) => (elf.dynamic_symbol_table())
+                .and_then(|table| table.symbol_by_index(index).ok()?.name_bytes().ok()),
+            _ => name_at(relocation.addend() as u64),
+        };
+        let is_jump_slot =
+            matches!(relocation.flags(), RelocationFlags::Elf { r_type } if jump_kinds.contains(&r_type));
+        (address, Slot { name: name.unwrap_or_default().into(), is_jump_slot })
+    });
+    slots.collect()
+}
+
+/// A mangled name has to be demangled before anything is added to it.
+fn stub(code: Range<u64>, target: &[u8]) -> Option<Stub> {
+    (!target.is_empty() && code.start < code.end)
+        .then(|| (code, (super::functions::demangled(target) + "@plt").into()))
+}
+
+/// Stubs of one size follow a header. If the sizes do not work out, none is named.
+fn in_order(elf: &Elf, header_bytes: u64, names: Vec<Vec<u8>>) -> Option<Vec<Stub>> {
+    let table = elf.section_by_name(".plt")?;
+    let (bytes, count) = (table.size().checked_sub(header_bytes)?, names.len() as u64);
+    // AArch64's has a trampoline of 32 bytes for thread-local storage at its end.
+    let each =
+        [16, 24].into_iter().find(|each| [0, 32].contains(&bytes.wrapping_sub(each * count)))?;
+    let starts = (0..).map(|index| table.address().wrapping_add(header_bytes + index * each));
+    Some(
+        starts
+            .zip(names)
+            .filter_map(|(start, name)| stub(start..start.wrapping_add(each), &name))
+            .collect(),
+    )
+}
+
+/// Each stub jumps through its slot.
+fn x86_64(elf: &Elf, slots: &BTreeMap<u64, Slot>) -> Vec<Stub> {
+    let mut stubs = Vec::new();
+    for table in
+        [".plt", ".plt.sec", ".plt.got"].iter().filter_map(|name| elf.section_by_name(name))
+    {
+        let (code, each) = (table.data().unwrap_or_default(), table.align().clamp(8, 16));
+        for jump in Decoder::with_ip(64, code, table.address(), DecoderOptions::NONE) {
+            if jump.mnemonic() == Mnemonic::Jmp
+                && jump.is_ip_rel_memory_operand()
+                && let Some(slot) = slots.get(&jump.ip_rel_memory_address())
+            {
+                let start = jump.ip() - jump.ip() % each;
+                stubs.extend(stub(start..start.wrapping_add(each), &slot.name));
+            }
+        }
+    }
+    stubs
+}
