@@ -29,6 +29,8 @@ pub fn prepare() -> Result<()> {
         Tool("llvm-objdump", &["llvm", "llvm", "llvm"]),
         Tool("ld.lld", &["lld", "lld", "lld"]),
         Tool("c++", &["g++", "gcc-c++", "gcc"]),
+        Tool("dwz", &["dwz", "dwz"]),
+        Tool("xz", &["xz-utils", "xz", "xz"]),
         Tool("jq", &["jq", "jq", "jq"]),
         Tool("chromium", &["chromium", "chromium", "chromium"]),
         Tool("python3", &["python3", "python3", "python"]),

@@ -9,10 +9,14 @@ use crate::support::{Ran, corpus, perfmon, report};
 
 /// Each file that `SOURCES.md` lists, with its section.
 fn recordings() -> Vec<(PathBuf, String)> {
-    let sources = fs::read_to_string(corpus("perf-data/SOURCES.md")).unwrap();
+    ["perf-data", "perf-data-more"].into_iter().flat_map(recordings_in).collect()
+}
+
+fn recordings_in(folder: &str) -> Vec<(PathBuf, String)> {
+    let sources = fs::read_to_string(corpus(folder).join("SOURCES.md")).unwrap();
     let sections = sources.split("\n## ").filter_map(|section| section.split_once('\n'));
     let listed: Vec<_> = sections
-        .map(|(name, text)| (corpus("perf-data").join(name.trim()), text.replace(',', "")))
+        .map(|(name, text)| (corpus(folder).join(name.trim()), text.replace(',', "")))
         .filter(|(path, _)| path.is_file())
         .collect();
     assert!(!listed.is_empty());

@@ -2,10 +2,13 @@
 
 mod controller;
 mod failures;
+#[cfg(target_arch = "x86_64")]
+mod names;
 mod other_pmus;
 mod record;
 mod stat;
 mod symbols;
+mod unwinding;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -142,7 +142,10 @@ fn an_interrupt_ends_the_trace_cleanly_and_a_kill_leaves_it_readable() {
         let mut recorder =
             start(&bench, User::Current, "perfmon record -e cpu-clock -- split threads 1 3000");
         drop(recorder.stdin.take());
-        wait_for_trace(&bench, 3000);
+        // The trace starts with a copy of the vDSO, and the samples follow.
+        wait_for_trace(&bench, 1);
+        std::thread::sleep(Duration::from_millis(500));
+        wait_for_trace(&bench, bench.path("trace.perfmon").metadata().unwrap().len() + 3000);
         kill_process(Pid::from_child(&recorder), signal).unwrap();
         assert_eq!(recorder.wait().unwrap().success(), status == 0);
         let report = perfmon("report {} --format json", &[&bench.path("trace.perfmon")])
