@@ -98,6 +98,17 @@ pub fn report_perf_data() -> Result<()> {
     measure("report-perf-data-perf", 1, PERF_REPORT)
 }
 
+/// The workload is Debian's own programs, which have no frame pointers.
+pub fn report_dwarf() -> Result<()> {
+    shell(
+        "perf record -N -q -o dwarf.data -e cpu-clock:u -F 10000 --call-graph dwarf -m 4096 -- \
+         sh -c 'seq 3000000 | sed -E s/[0-4][0-9]+/x/g | gzip > /dev/null'",
+    )?;
+    measure("report-dwarf", 3, "perfmon report dwarf.data")?;
+    measure("report-dwarf-perf", 1, "perf report --stdio --no-inline -g none -i dwarf.data")?;
+    Ok(std::fs::remove_file(path("dwarf.data"))?)
+}
+
 pub fn report_scaling() -> Result<()> {
     for (name, samples, cpus) in
         [("1m", MILLION, 2), ("10m", 10 * MILLION, 2), ("256-cpus", MILLION, 256)]

@@ -27,6 +27,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("decode", host::decode),
     ("report", host::report),
     ("report-perf-data", host::report_perf_data),
+    ("report-dwarf", host::report_dwarf),
     ("report-scaling", host::report_scaling),
     ("flamegraph", host::flamegraph),
     ("record-startup", host::record_startup),
