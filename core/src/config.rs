@@ -27,6 +27,11 @@ impl EventConfig {
         if rate == 0 && flags.intersects(Flags::SAMPLING) {
             return Err(Error::RateNeeded { event, flags: flags & Flags::SAMPLING });
         }
+        if matches!(event, Event::Own(_)) && flags.intersects(Flags::TIMEBASE | Flags::LAST_BRANCH)
+        {
+            let reason = "the kernel's own events have no timebase and no last branches";
+            return Err(Error::Unsupported { event, reason });
+        }
         if !flags.intersects(Flags::OS | Flags::USER) {
             flags |= Flags::OS | Flags::USER;
         }
@@ -166,6 +171,11 @@ impl Config {
     #[inline]
     pub fn events(&self) -> &[EventConfig] {
         &self.events
+    }
+
+    /// The events that take a counter.
+    pub(crate) fn counter_events(&self) -> impl Iterator<Item = &EventConfig> {
+        self.events.iter().filter(|config| !matches!(config.event, Event::Own(_)))
     }
 
     /// Whether any event is sampled.

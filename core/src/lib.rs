@@ -64,9 +64,10 @@ pub use control::{
 };
 #[doc(hidden)]
 pub use control::{Driver, Installed, Loan};
+pub use cpu::Leaving;
 pub use error::Error;
 pub use format::error::{DecodeError, DecodeErrorKind};
-pub use format::event::{Event, EventId, Flags};
+pub use format::event::{Event, EventId, Flags, Label};
 pub use format::record::BufferMode;
 pub use format::stream::Format;
 pub use format::{buffer, record, stream};

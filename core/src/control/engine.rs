@@ -1,11 +1,15 @@
 //! What the control path needs of a source and its CPUs, with their types left out.
 
 use super::storage::Buffers;
+use crate::cpu::Leaving;
 use crate::cpu::state::PerCpu;
 use crate::error::Error;
 use crate::format::buffer::decode::Packed;
+use crate::format::event::Label;
 use crate::format::record::Properties;
+use crate::source::context::Context;
 use crate::source::driver::Pmu;
+use crate::source::unwind::AnyStack;
 
 /// A source, and the state of the CPUs that it serves.
 pub(super) trait Machine {
@@ -14,6 +18,11 @@ pub(super) trait Machine {
     fn pmu(&self) -> &Self::Pmu;
     fn cpu(&self, cpu: usize) -> Option<&PerCpu<Self::Pmu>>;
     fn storage(&self) -> &dyn Buffers;
+
+    #[inline(always)]
+    fn collecting(&self, cpu: usize) -> Option<&PerCpu<Self::Pmu>> {
+        self.cpu(cpu).filter(|state| state.ring().is_running())
+    }
 
     fn existing_cpu(&self, cpu: usize) -> Result<&PerCpu<Self::Pmu>, Error> {
         self.cpu(cpu).ok_or_else(|| Error::NoSuchCpu { cpu, cpus: self.storage().cpus() })
@@ -44,6 +53,17 @@ pub(super) trait Engine {
     /// Writes a note to the buffer of `cpu`, and says whether that could be done.
     fn write_note(&self, cpu: usize, note: &Packed<'_>) -> bool;
     fn count_loss(&self, cpu: usize);
+    /// Begins a span that has this `number`, or else ends it.
+    fn span(&self, cpu: usize, label: Label, number: Option<u32>);
+    fn leave_cpu(&self, cpu: usize, why: Leaving, site: &Context<AnyStack<'_>>);
+    fn count_event(
+        &self,
+        cpu: usize,
+        label: Label,
+        weight: u64,
+        key: u64,
+        site: &Context<AnyStack<'_>>,
+    );
 }
 
 impl<M: Machine> Engine for M {
@@ -127,6 +147,39 @@ impl<M: Machine> Engine for M {
     fn count_loss(&self, cpu: usize) {
         self.cpu(cpu).into_iter().for_each(|state| state.count_loss(self.pmu()));
     }
+
+    #[inline(always)]
+    fn span(&self, cpu: usize, label: Label, number: Option<u32>) {
+        if let Some(state) = self.collecting(cpu) {
+            write_span(self.pmu(), state, label, number);
+        }
+    }
+
+    fn leave_cpu(&self, cpu: usize, why: Leaving, site: &Context<AnyStack<'_>>) {
+        let (pmu, Some(state)) = (self.pmu(), self.collecting(cpu)) else { return };
+        state.record(pmu, |session, ring| session.write_leave(ring, pmu.now(), why, site));
+    }
+
+    fn count_event(
+        &self,
+        cpu: usize,
+        label: Label,
+        weight: u64,
+        key: u64,
+        site: &Context<AnyStack<'_>>,
+    ) {
+        let (pmu, Some(state)) = (self.pmu(), self.collecting(cpu)) else { return };
+        state.record(pmu, |session, ring| {
+            session.count_event(pmu, ring, label, [weight, key], site);
+            true
+        });
+    }
+}
+
+/// It is out of line, so that a call while no trace runs saves no registers.
+#[inline(never)]
+fn write_span<P: Pmu>(pmu: &P, state: &PerCpu<P>, label: Label, number: Option<u32>) {
+    state.record(pmu, |session, ring| session.write_span(ring, pmu.now(), label, number));
 }
 
 impl dyn Engine + '_ {

@@ -5,7 +5,7 @@ use super::text::clip;
 use crate::cpu::MAX_NOTE_BYTES;
 use crate::format::buffer::decode::Packed;
 use crate::format::pack::Packer;
-use crate::format::record::{Gauge, Marker, Note};
+use crate::format::record::{Gauge, Marker, Note, Wake};
 
 impl dyn Engine + '_ {
     pub fn marker(&self, cpu: usize, text: &str) {
@@ -14,6 +14,12 @@ impl dyn Engine + '_ {
 
     pub fn gauge(&self, cpu: usize, name: &str, value: i64) {
         self.record(cpu, &Gauge::new(clip(name), value));
+    }
+
+    pub fn wake_task(&self, cpu: usize, task: u64) {
+        if self.buffers().is_started(cpu) {
+            self.record(cpu, &Wake::new(task));
+        }
     }
 
     fn record<N: Note>(&self, cpu: usize, note: &N) {

@@ -12,6 +12,7 @@ mod drain;
 mod engine;
 mod gate;
 mod hardware_check;
+mod latency_calls;
 mod lifecycle;
 mod loan;
 mod markers;

@@ -14,8 +14,11 @@ use super::text::{clip, clip_build_id};
 use crate::error::Error;
 use crate::format::buffer::decode::Packed;
 use crate::format::buffer::layout::Lifetime;
+use crate::format::event::Label;
 use crate::format::pack::Packer;
-use crate::format::record::{Alias, Ended, Idle, Image, Kernel, NamesLost, Note, TaskName};
+use crate::format::record::{
+    Alias, Ended, Idle, Image, Kernel, LabelName, NamesLost, Note, TaskName,
+};
 use crate::ring::catalog::{Editor, Entry};
 
 /// The key of the kernel's own images.
@@ -283,6 +286,10 @@ impl dyn Engine + '_ {
 
     pub fn declare_idle(&self, task: u64) -> Result<(), Error> {
         self.declare(task, &Idle::new(task))
+    }
+
+    pub fn declare_label(&self, Label(label): Label, name: &str) -> Result<(), Error> {
+        self.declare(label.into(), &LabelName::new(label.into(), clip(name)))
     }
 
     pub fn declare_alias(&self, range: Range<u64>, link_address: u64) -> Result<(), Error> {

@@ -24,13 +24,14 @@ impl<P: Pmu> Session<P> {
     pub(super) fn prepare(&mut self, pmu: &P, config: &Config, pages: usize) -> Result<(), Error> {
         self.probe(pmu, config)?;
         self.assign_counters(pmu, config)?;
+        self.add_own_events(config);
         self.size_samples(pmu, config, pages)
     }
 
     #[inline(never)]
     fn probe(&mut self, pmu: &P, config: &Config) -> Result<(), Error> {
         pmu.probe_into(&mut self.hardware)?;
-        if config.events().iter().all(|it| it.rate == 0 && !matches!(it.event, Event::Timer)) {
+        if config.counter_events().all(|it| it.rate == 0 && !matches!(it.event, Event::Timer)) {
             pmu.only_count(&mut self.hardware);
         }
         Ok(())
@@ -100,7 +101,7 @@ impl<P: Pmu> Session<P> {
         ring.unlock();
 
         self.enabled = 0;
-        for slot in self.slots.iter_mut() {
+        for slot in &mut self.slots.all {
             (slot.total, slot.reported, slot.running) = (0, 0, 0);
         }
         Ok(())
@@ -116,9 +117,12 @@ impl<P: Pmu> Session<P> {
         let fields = &mut [0; MAX_NAME + 24];
         put_note(&mut out, fields, &properties);
         put_note(&mut out, fields, &Setup::new(rate, config.buffer_mode()));
-        for (slot, event) in self.slots.iter().zip(config.events()) {
+        let mut events = config.counter_events();
+        for slot in self.slots.with_own() {
             let scratch = &mut [0; 17];
-            let name = pmu.substitute(&self.hardware, *event).event.spell(scratch);
+            // The kernel's own events come last, and have the names of their labels.
+            let event = events.next().map(|event| pmu.substitute(&self.hardware, *event).event);
+            let name = event.map_or(&[][..], |event| event.spell(scratch));
             let info = EventInfo::new(slot.id, slot.rate.into(), slot.flags, name);
             put_note(&mut out, fields, &info);
         }
@@ -191,12 +195,17 @@ impl<P: Pmu> Session<P> {
         let _ = self.writer.commit(ring, &out);
         // The descriptor has room for the totals however full the buffer is.
         let descriptor = &ring.descriptor;
-        for (words, slot) in descriptor.totals.iter().zip(self.slots.iter()) {
+        self.slots.own_mut().iter_mut().for_each(|slot| slot.running = self.enabled);
+        for (words, slot) in descriptor.totals.iter().zip(self.slots.with_own()) {
             words.event.set(slot.id.0.into());
             Word::set_pair(&words.count, slot.total);
             Word::set_pair(&words.running, slot.running);
         }
-        descriptor.totals.get(self.slots.len()).into_iter().for_each(|end| end.event.set(0));
+        descriptor
+            .totals
+            .get(self.slots.with_own().len())
+            .into_iter()
+            .for_each(|end| end.event.set(0));
         Word::set_pair(&descriptor.enabled, self.enabled);
         Word::set_pair(&descriptor.stopped_at, time);
         descriptor.status.publish(status::STOPPED);

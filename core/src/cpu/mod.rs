@@ -4,8 +4,10 @@
 //! that is never waited for, and the other files each add one job to the session.
 
 mod hooks;
+mod latency;
 mod lifecycle;
 mod overflow;
+mod own_events;
 mod pending;
 mod sample;
 mod schedule;
@@ -16,3 +18,4 @@ pub(crate) mod state;
 mod throttle;
 
 pub(crate) use hooks::MAX_NOTE_BYTES;
+pub use latency::Leaving;

@@ -7,6 +7,7 @@ use crate::format::buffer::layout::size;
 use crate::format::event::{EventId, Flags};
 use crate::ring::memory::Ring;
 use crate::ring::reservation::Reservation;
+use crate::source::context::Context;
 use crate::source::driver::Pmu;
 use crate::source::unwind::frames::{AnyStack, put_any_stack};
 
@@ -32,6 +33,24 @@ fn put_sample(out: &mut Reservation<'_>, slot: &Slot, interrupt: &Interrupt, per
         false => out.tick(slot.id),
     }
     out.detail(periods, context.user, context.masked);
+}
+
+/// A sample of the place from which the kernel has called us.
+#[inline(never)]
+pub(super) fn put_call_site(
+    out: &mut Reservation<'_>,
+    event: EventId,
+    periods: u64,
+    depth: u8,
+    site: &Context<AnyStack<'_>>,
+) {
+    out.pc(event, site.space, site.pc);
+    out.detail(periods, site.user, site.masked);
+    if let AnyStack(Some(stack)) = site.stack
+        && depth != 0
+    {
+        put_any_stack(out, depth, site.user, stack);
+    }
 }
 
 /// The steps are out of line and called one after another, so that their stack frames do not add up.

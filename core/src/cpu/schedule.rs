@@ -13,7 +13,7 @@ impl<P: Pmu> Session<P> {
     pub(super) fn assign_counters(&mut self, pmu: &P, config: &Config) -> Result<(), Error> {
         let multiplex = config.multiplexing();
         self.slots.len = 0;
-        for event in config.events() {
+        for event in config.counter_events() {
             let event = pmu.substitute(&self.hardware, *event);
             let Encoding { select, counters, id, .. } = encode(pmu, &self.hardware, &event)?;
             let id = id.unwrap_or(EventId::local(self.slots.len.into()));
@@ -28,7 +28,7 @@ impl<P: Pmu> Session<P> {
             slot.stack_depth = if stacks { config.options.stack_depth } else { 0 };
             slot.assignment = Assignment::new(counters, multiplex && timebase);
         }
-        let names = config.events().iter().map(|config| config.event);
+        let names = config.counter_events().map(|config| config.event);
         self.sets = assign(&mut self.slots, multiplex).map_err(|refusal| refusal.error(names))?;
         Ok(())
     }

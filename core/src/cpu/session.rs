@@ -26,6 +26,7 @@ pub(crate) struct Session<P: Pmu> {
     /// The first event is the only one that is sampled, for no more than its PC and stack.
     pub(super) fits_fast_path: bool,
     pub(super) branch_depth: u8,
+    pub(super) stack_depth: u8,
     pub(super) writer: Writer,
     pub hardware: P::Cpu,
     pub(super) throttle: Throttle,
@@ -53,6 +54,7 @@ impl<P: Pmu> Session<P> {
             running: false,
             fits_fast_path: false,
             branch_depth: 0,
+            stack_depth: 0,
             writer: Writer::ZERO,
             hardware: P::IDLE,
             throttle: Throttle::ZERO,

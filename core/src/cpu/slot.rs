@@ -13,11 +13,23 @@ use crate::source::driver::Pmu;
 #[repr(C)]
 pub(super) struct Slots {
     pub all: [Slot; MAX_EVENTS],
+    /// How many have counters.
     pub len: u8,
+    /// How many of the kernel's own events follow those.
+    pub own: u8,
 }
 
 impl Slots {
-    pub const ZERO: Self = Self { all: [Slot::ZERO; MAX_EVENTS], len: 0 };
+    pub const ZERO: Self = Self { all: [Slot::ZERO; MAX_EVENTS], len: 0, own: 0 };
+
+    pub fn with_own(&self) -> &[Slot] {
+        self.all.get(..usize::from(self.len) + usize::from(self.own)).unwrap_or_default()
+    }
+
+    pub fn own_mut(&mut self) -> &mut [Slot] {
+        let first = usize::from(self.len);
+        self.all.get_mut(first..first + usize::from(self.own)).unwrap_or_default()
+    }
 }
 
 impl Deref for Slots {

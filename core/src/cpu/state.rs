@@ -297,7 +297,19 @@ impl<P: Pmu> PerCpu<P> {
         self.with_session(pmu, write) == Some(true)
     }
 
+    /// If the CPU is collecting, calls `write`. If that finds no room, or this has interrupted
+    /// another call, the record is counted as lost.
+    #[inline(always)]
+    pub fn record(&self, pmu: &P, write: impl FnOnce(&mut Session<P>, Ring<'_>) -> bool) {
+        let write = |session: &mut Session<P>| !session.running || write(session, self.ring());
+        if self.with_session(pmu, write) != Some(true) {
+            self.count_loss(pmu);
+        }
+    }
+
     /// Counts a record that was not written as lost, if the CPU is collecting.
+    #[cold]
+    #[inline(never)]
     pub fn count_loss(&self, pmu: &P) {
         self.pending.add_loss();
         self.with_session(pmu, |_| {});

@@ -27,7 +27,16 @@ pub enum Event {
     Named(&'static str),
     /// A hardware code, laid out as in the architecture's event select register.
     Raw(u64),
+    /// One of the kernel's own, such as bytes allocated, which it counts with
+    /// [`count_event`](crate::Profiler::count_event). It takes no counter.
+    Own(Label),
 }
+
+/// The kernel's number for a kind of span, a reason to wait or an event of its own.
+///
+/// Records hold the number alone. [`declare_label`](crate::Profiler::declare_label) names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Label(pub u8);
 
 /// The most events that one buffer describes.
 pub(crate) const MAX_EVENTS: usize = 32;
@@ -72,7 +81,7 @@ impl Event {
             Self::CacheMisses => "cache-misses",
             Self::Timer => "timer",
             Self::Named(name) => name,
-            Self::Raw(_) => return None,
+            Self::Raw(_) | Self::Own(_) => return None,
         })
     }
 
@@ -104,6 +113,7 @@ impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Raw(code) => write!(f, "r{code:x}"),
+            Self::Own(Label(number)) => write!(f, "label {number}"),
             named => f.write_str(named.name().unwrap_or_default()),
         }
     }
@@ -119,6 +129,20 @@ pub struct EventId(pub u16);
 impl EventId {
     /// The timer source's event.
     pub const TIMER: Self = Self::in_group(5, 0);
+
+    /// The event of a sample that says where a task left its CPU. It has no weight of its own.
+    pub const OFF_CPU: Self = Self::in_group(7, 0x100);
+
+    /// The id of one of the kernel's [own](Event::Own) events.
+    pub const fn own(label: Label) -> Self {
+        Self::in_group(7, label.0 as u16)
+    }
+
+    /// The label, if this is one of the kernel's own events.
+    pub const fn label(self) -> Option<Label> {
+        let label = Label(self.0 as u8);
+        if Self::own(label).0 == self.0 { Some(label) } else { None }
+    }
 
     const fn in_group(group: u16, number: u16) -> Self {
         Self(group << 11 | number & 0x7ff)

@@ -35,6 +35,7 @@ impl Memory {
         self.pages.as_flattened()
     }
 
+    #[inline]
     pub fn is_running(&self) -> bool {
         self.descriptor.status.acquire() == status::RUNNING
     }

@@ -117,9 +117,28 @@ impl Writer {
         Reservation::new(self.find_room(ring, words, time).unwrap_or_default())
     }
 
+    /// Like [`reserve`](Self::reserve), with the common case in the caller's own code.
+    #[inline(always)]
+    pub fn reserve_inline<'a>(
+        &mut self,
+        ring: Ring<'a>,
+        words: usize,
+        time: u64,
+    ) -> Reservation<'a> {
+        match self.has_room(ring, words) {
+            true => Reservation::new(self.at_head(ring, words).unwrap_or_default()),
+            false => self.reserve(ring, words, time),
+        }
+    }
+
+    #[inline(always)]
+    fn has_room(&self, ring: Ring<'_>, words: usize) -> bool {
+        self.head.saturating_add(words) <= self.limit && new_epoch(ring).is_none()
+    }
+
     #[inline(never)]
     fn find_room<'a>(&mut self, ring: Ring<'a>, words: usize, time: u64) -> Option<&'a [Word]> {
-        if self.head.saturating_add(words) > self.limit || new_epoch(ring).is_some() {
+        if !self.has_room(ring, words) {
             self.make_room(ring, words, time)?;
         }
         self.at_head(ring, words)
@@ -249,7 +268,7 @@ impl Writer {
             match first.load() as u8 {
                 kind::TIME => return at,
                 kind::PC | kind::TICK => gap.add(1, 0),
-                kind::NOTE => gap.add(0, 1),
+                kind::NOTE | kind::SPAN_BEGIN | kind::SPAN_END => gap.add(0, 1),
                 kind::EPOCH => gap.epoch = rest.first().map_or(0, Word::load),
                 kind::SWITCH => {
                     gap.add(0, 1);
@@ -270,6 +289,7 @@ impl Writer {
 }
 
 /// The epoch, if it has changed since the last record.
+#[inline]
 fn new_epoch(ring: Ring<'_>) -> Option<u32> {
     Some(ring.descriptor.epoch.load())
         .filter(|epoch| *epoch != ring.descriptor.recorded_epoch.load())

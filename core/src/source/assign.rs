@@ -13,6 +13,12 @@ pub(crate) fn encode<P: Pmu>(
     cpu: &P::Cpu,
     event: &EventConfig,
 ) -> Result<Encoding, Error> {
+    if let event @ Event::Own(_) = event.event {
+        return Err(Error::Unsupported {
+            event,
+            reason: "no counter counts the kernel's own events",
+        });
+    }
     let encoding = pmu.encode(cpu, event)?;
     if (1..encoding.min_rate).contains(&event.rate) {
         let EventConfig { event, rate, .. } = *event;

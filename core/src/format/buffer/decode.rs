@@ -8,7 +8,7 @@ use crate::format::event::{EventId, MAX_EVENTS};
 use crate::format::pack::{Packer, Unpacker};
 use crate::format::record::{
     Count, CutCause, Data, EventInfo, Image, Loss, LossCause, Note, Privilege, Record, Sample,
-    Switch, TaskCount, TaskName, Total, Value,
+    SpanBegin, SpanEnd, Switch, TaskCount, TaskName, Total, Value,
 };
 
 const PLAIN_BYTES: usize = 4 * (size::ONE_VALUE + size::PC);
@@ -25,6 +25,8 @@ pub(crate) enum Entry<'a> {
     Loss(Loss),
     Switch(Switch),
     TaskCount(TaskCount),
+    SpanBegin(SpanBegin),
+    SpanEnd(SpanEnd),
     Packed(Packed<'a>),
 }
 
@@ -44,6 +46,8 @@ impl Entry<'_> {
             Self::Loss(loss) => pack(loss, out),
             Self::Switch(switch) => pack(switch, out),
             Self::TaskCount(count) => pack(count, out),
+            Self::SpanBegin(begin) => pack(begin, out),
+            Self::SpanEnd(end) => pack(end, out),
             Self::Packed(note) => {
                 out.raw(note.fields);
                 if let Some([first, last]) = note.epochs() {
@@ -322,6 +326,10 @@ impl<'a> Records<'a> {
                     TaskCount::new(known(self.task), EventId(first as u16), record.field(4));
                 return Some(Entry::TaskCount(TaskCount { epoch: self.epoch.into(), ..count }));
             }
+            kind::SPAN_BEGIN => {
+                return Some(Entry::SpanBegin(SpanBegin::new(record.flags().into(), first as u32)));
+            }
+            kind::SPAN_END => return Some(Entry::SpanEnd(SpanEnd::new(record.flags().into()))),
             kind::EPOCH => {
                 self.epoch = first as u32;
                 return None;
@@ -431,6 +439,7 @@ fn extend<'a>(sample: &mut Sample<'a>, record: Stored<'a>) -> bool {
                 false => sample.stack.top = words,
             }
         }
+        kind::PAYLOAD => sample.payload = record.payload,
         kind::BRANCHES => sample.branches = slice_at(record.payload, 0),
         _ => return false,
     }
@@ -501,6 +510,8 @@ impl<'a> Records<'a> {
                 Ok(Entry::Loss(loss)) => *data = Data::Loss(loss),
                 Ok(Entry::Switch(switch)) => *data = Data::Switch(switch),
                 Ok(Entry::TaskCount(count)) => *data = Data::TaskCount(count),
+                Ok(Entry::SpanBegin(begin)) => *data = Data::SpanBegin(begin),
+                Ok(Entry::SpanEnd(end)) => *data = Data::SpanEnd(end),
                 Ok(Entry::Packed(note)) => match note.unpack(data) {
                     Ok(true) => {}
                     Ok(false) => continue,

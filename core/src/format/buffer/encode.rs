@@ -107,6 +107,18 @@ pub(crate) trait RecordSink {
         self.put(one_value(extension_word(kind::SWITCH, 0, size::ONE_VALUE), task));
     }
 
+    /// The begin of a span that has this `number`, or else its end.
+    #[inline]
+    fn span(&mut self, label: u8, number: Option<u32>) {
+        let kind = if number.is_some() { kind::SPAN_BEGIN } else { kind::SPAN_END };
+        self.put([extension_word(kind, label, size::SPAN), number.unwrap_or(0)]);
+    }
+
+    /// The key of a sample of one of the kernel's own events.
+    fn key(&mut self, key: u64) {
+        self.put(one_value(extension_word(kind::PAYLOAD, 0, size::ONE_VALUE), key));
+    }
+
     fn task_count(&mut self, event: EventId, count: u64) {
         self.put([extension_word(kind::TASK_COUNT, 0, size::TASK_COUNT)]);
         self.put(one_value(event.0.into(), count));

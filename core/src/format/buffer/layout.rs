@@ -59,6 +59,12 @@ pub(crate) mod kind {
     pub const EPOCH: u8 = 0x88;
     /// Before a note: its first and last epoch. In the catalog, more follows.
     pub const LIFETIME: u8 = 0x89;
+    /// A span begins, and its number follows. The flags hold its label.
+    pub const SPAN_BEGIN: u8 = 0x8a;
+    /// A span ends, and a word of 0 follows. The flags hold its label.
+    pub const SPAN_END: u8 = 0x8b;
+    /// After a sample: its payload.
+    pub const PAYLOAD: u8 = 0x8c;
 
     pub const USER: u8 = 1;
     pub const MASKED: u8 = 2;
@@ -85,6 +91,7 @@ pub(crate) mod size {
     pub const STACK_TOPS: usize = 20;
     pub const EPOCH: usize = 2;
     pub const LIFETIME: usize = 3;
+    pub const SPAN: usize = 2;
 
     #[inline]
     pub const fn stack(frames: usize) -> usize {

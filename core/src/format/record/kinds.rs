@@ -146,6 +146,20 @@ coded! {
 }
 
 coded! {
+    /// Why a task leaves its CPU.
+    LeaveCause {
+        /// Not recorded.
+        Unknown = 0 "unknown",
+        /// It could go on: it was preempted, or it yields.
+        Runnable = 1 "runnable",
+        /// It waits until it is woken.
+        Blocked = 2 "blocked",
+        /// It has ended.
+        Exited = 3 "exited",
+    }
+}
+
+coded! {
     /// Why records are missing.
     LossCause {
         /// The source dropped them and does not say why.

@@ -7,7 +7,7 @@ mod sample;
 
 #[doc(hidden)]
 pub use field::FieldValue;
-pub use kinds::{Arch, BufferMode, CutCause, LossCause, Privilege, SourceKind};
+pub use kinds::{Arch, BufferMode, CutCause, LeaveCause, LossCause, Privilege, SourceKind};
 pub(crate) use notes::Note;
 pub use notes::*;
 pub use sample::{Address, Branch, Sample, Stack};

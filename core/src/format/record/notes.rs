@@ -5,7 +5,7 @@
 //! Fields after a `+` below came later, and are left out while they are all zero.
 
 use super::field::{Field, FieldValue, Zero};
-use super::kinds::{Arch, BufferMode, LossCause, SourceKind};
+use super::kinds::{Arch, BufferMode, LeaveCause, LossCause, SourceKind};
 use super::sample::Sample;
 use crate::format::event::{EventId, Flags};
 use crate::format::pack::{Packer, Unpacker};
@@ -287,6 +287,14 @@ notes! {
         epoch: u64,
     }
 
+    /// What one of the kernel's [labels](crate::Label) is called.
+    15 "label" LabelName<'a> {
+        /// The label.
+        label: u32,
+        /// Its name.
+        name: &'a [u8],
+    }
+
     /// Events since this event's last sample or count. It belongs to a timebase sample if it has
     /// that sample's CPU and time.
     32 "count" Count {
@@ -387,6 +395,41 @@ notes! {
         closed: bool,
         /// The bytes.
         bytes: &'a [u8],
+    }
+
+    /// The running task enters a span.
+    44 "span-begin" SpanBegin {
+        /// The kind of span.
+        label: u32,
+        /// Which of that kind it is, such as a system call's number.
+        number: u32,
+    }
+
+    /// The running task leaves its innermost span of a kind.
+    45 "span-end" SpanEnd {
+        /// The kind of span.
+        label: u32,
+    }
+
+    /// Why the running task leaves its CPU at the next switch. A sample of [`EventId::OFF_CPU`]
+    /// just before it says where.
+    46 "leave" Leave {
+        /// Why.
+        cause: LeaveCause,
+        /// The label of what a blocked task waits for.
+        reason: u32,
+    }
+
+    /// A blocked task can run again.
+    47 "wake" Wake {
+        /// The task.
+        task: u64,
+    }
+
+    /// A part of the input is missing here. It may have held any CPU's records.
+    48 "hole" Hole {
+        /// How many packets of a stream.
+        packets: u64,
     }
 }
 

@@ -1,0 +1,56 @@
+//! The context of a call, where there is no interrupt to give one.
+
+#![allow(unsafe_code)]
+
+use core::arch::asm;
+
+use super::{CallStack, Memory, Registers};
+use crate::source::context::Context;
+
+impl Context {
+    /// The place and the call stack of the caller, whose stack lies in `memory`.
+    ///
+    /// Pass it on at once: it describes the stack as it is until the caller returns.
+    #[inline(always)]
+    pub fn here(memory: Memory<'_>) -> Context<CallStack<'_>> {
+        let (pc, registers) = read_registers();
+        Context::new(pc as u64).stack(CallStack::new(registers, memory))
+    }
+}
+
+#[inline(always)]
+fn read_registers() -> (usize, Registers) {
+    let (pc, frame, link_or_stack): (usize, usize, usize);
+    // Each names scratch registers for its results, so that none is the link register.
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: it only copies registers.
+    let registers = unsafe {
+        asm!(
+            "adr x9, .", "mov x10, x29", "mov x11, x30",
+            out("x9") pc, out("x10") frame, out("x11") link_or_stack,
+            options(nomem, nostack, preserves_flags),
+        );
+        Registers::aarch64(frame, link_or_stack)
+    };
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it only copies registers.
+    let registers = unsafe {
+        asm!(
+            "lea rax, [rip]", "mov rcx, rbp", "mov rdx, rsp",
+            out("rax") pc, out("rcx") frame, out("rdx") link_or_stack,
+            options(nomem, nostack, preserves_flags),
+        );
+        Registers::x86(frame, link_or_stack)
+    };
+    #[cfg(target_arch = "riscv64")]
+    // SAFETY: it only copies registers.
+    let registers = unsafe {
+        asm!(
+            "auipc t0, 0", "mv t1, s0", "mv t2, ra",
+            out("t0") pc, out("t1") frame, out("t2") link_or_stack,
+            options(nomem, nostack, preserves_flags),
+        );
+        Registers::riscv(frame, link_or_stack)
+    };
+    (pc, registers)
+}
