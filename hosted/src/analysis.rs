@@ -8,8 +8,9 @@ use perfmon_core::record::{Data, Privilege};
 
 use crate::formats::perf::file::{PerfData, UNREAD};
 use crate::input::{Choices, Trace};
+use crate::profile::latency::Latency;
 use crate::profile::timing::Timing;
-use crate::profile::{Profile, filter};
+use crate::profile::{Filter, Profile, filter};
 use crate::symbols::{self, Symbolizer};
 use crate::text::tell;
 use crate::trace::description::Description;
@@ -77,6 +78,27 @@ impl Analysis {
                 warnings::find(&profile, symbolizer, event).iter().for_each(tell);
             }
             Ok(result)
+        })
+    }
+
+    /// Like [`run`](Self::run), for views of spans and waits.
+    pub fn run_with_latency(
+        &self,
+        show: impl FnOnce(
+            &Profile,
+            &mut Symbolizer<'_>,
+            Option<EventId>,
+            Option<&Damage>,
+            (&Latency, &Filter<'_>),
+        ) -> Result<()>,
+    ) -> Result<Option<Damage>> {
+        self.with_symbols(false, |trace, symbolizer| {
+            let description = symbolizer.description();
+            let latency = Latency::read(trace, description)?;
+            let filter = Filter::new(&self.filter, description, trace)?;
+            let (profile, event, damage) = self.profile(trace, symbolizer)?;
+            show(&profile, symbolizer, event, damage.as_ref(), (&latency, &filter))?;
+            Ok(damage)
         })
     }
 

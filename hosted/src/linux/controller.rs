@@ -241,6 +241,9 @@ fn group_of(
 ) -> Result<Group> {
     let (name, rate) = match event {
         perfmon_core::Event::Timer => ("cpu-clock".into(), u64::from(rate) * 1_000_000),
+        perfmon_core::Event::Own(_) => {
+            bail!("only a kernel that embeds perfmon has events of its own")
+        }
         _ => (event.to_string(), rate.into()),
     };
     let mut groups = parse(&[name], &Sysfs::default())?;

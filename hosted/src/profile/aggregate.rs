@@ -73,6 +73,8 @@ pub struct Lost {
 pub struct Profile {
     pub cells: HashMap<(EventId, Option<u32>), Cell>,
     pub tasks: HashMap<(EventId, Task), TaskCell>,
+    /// The samples of the kernel's own events, by their keys.
+    pub keys: HashMap<(EventId, u64), Tally>,
     stacks: Stacks,
     /// What each event counted up to the timebase samples of each stack.
     pub followers: HashMap<(usize, EventId), u64>,
@@ -91,9 +93,16 @@ pub struct Profile {
     pub is_partial: bool,
     /// Some of the trace could not be read.
     pub is_damaged: bool,
+    /// Its samples are waits, and the trace's own events are left out.
+    pub is_off_cpu: bool,
     pub timing: Timing,
     /// Each CPU's last sample: its time, and its stack if the filter let it through.
     last_samples: HashMap<Option<u32>, (u64, Option<usize>)>,
+}
+
+/// Whether the kernel's own calls make the samples of `event`, and no interrupt.
+fn is_asked_for(event: EventId) -> bool {
+    event == EventId::OFF_CPU || event.label().is_some()
 }
 
 impl Profile {
@@ -123,12 +132,12 @@ impl Profile {
             match &record.data {
                 Data::Sample(sample) => {
                     let task = tasks.at(sample.task, Moment::of(record));
-                    if has_turns {
+                    if has_turns && !is_asked_for(sample.event) {
                         turns.add_sample(record.cpu, sample.event, task, sample.weight);
                     }
                     let add = || profile.add_sample(record, sample, task, symbolizer);
                     let stack = accepted.then(add).flatten();
-                    if is_timed {
+                    if is_timed && !is_asked_for(sample.event) {
                         profile.timing.add_sample(record, sample, stack, description);
                     }
                     if has_timebase && (stack.is_some() || !accepted) {
@@ -148,7 +157,8 @@ impl Profile {
                     if accepted {
                         profile.add_other(record, description);
                     }
-                    if is_timed {
+                    let is_own = matches!(other, Data::Total(total) if is_asked_for(total.event));
+                    if is_timed && !options.off_cpu && !is_own {
                         profile.timing.add_other(record, description);
                     }
                 }
@@ -156,6 +166,7 @@ impl Profile {
             Ok(())
         })?;
         profile.is_damaged = damage.is_some();
+        profile.is_off_cpu = options.off_cpu;
         Ok((profile, damage))
     }
 
@@ -178,6 +189,10 @@ impl Profile {
         }
         self.tasks.entry((sample.event, task)).or_default().tally += Tally::of(sample);
         let layout = symbolizer.description().spaces.layout(sample.space, Moment::of(record));
+        if let (Some(_), Ok(key)) = (sample.event.label(), sample.payload.try_into()) {
+            *self.keys.entry((sample.event, u64::from_le_bytes(key))).or_default() +=
+                Tally::of(sample);
+        }
         self.branches += sample.branches.len() as u64;
         for branch in sample.branches {
             let edge =
@@ -282,6 +297,9 @@ impl Profile {
 
     /// The described events in their order, and then any others that have records.
     pub fn events(&self, description: &Description) -> Vec<EventId> {
+        if self.is_off_cpu {
+            return vec![EventId::OFF_CPU];
+        }
         let others: BTreeSet<_> = self
             .cells
             .keys()
@@ -301,7 +319,8 @@ impl Profile {
         let fit = |id: EventId| {
             let exact = wanted
                 .map_or(Some(false), |wanted| closeness(&description.event(id).name, wanted))?;
-            Some((exact, sampled.get(&id).copied().unwrap_or_default(), id))
+            let samples = sampled.get(&id).copied().unwrap_or_default();
+            Some((exact, (samples.1 != 0 && id.label().is_none(), samples), id))
         };
         self.events(description)
             .into_iter()

@@ -4,8 +4,11 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use anyhow::Result;
+use perfmon_core::EventId;
 use perfmon_core::record::{Data, Record};
 
+use super::latency::{Latency, Owner};
+use super::spans::{Inside, is_called};
 use crate::input::Trace;
 use crate::text::tell;
 use crate::trace::Pass;
@@ -30,6 +33,12 @@ pub struct Options {
     /// Only samples that were taken with interrupts masked
     #[arg(long)]
     pub masked: bool,
+    /// Only what happened inside spans of this name, as in syscall or syscall:63
+    #[arg(long, value_name = "NAME")]
+    pub span: Option<String>,
+    /// Show the time for which tasks waited, by where they left the CPU, in place of samples
+    #[arg(long, conflicts_with = "event")]
+    pub off_cpu: bool,
 }
 
 pub struct Filter<'a> {
@@ -37,6 +46,7 @@ pub struct Filter<'a> {
     description: &'a Description,
     task_numbers: Vec<u64>,
     start: u64,
+    inside: Option<Inside>,
 }
 
 impl<'a> Filter<'a> {
@@ -54,6 +64,7 @@ impl<'a> Filter<'a> {
                 Ok(())
             })?;
         }
+        start = if start == u64::MAX { 0 } else { start };
         if options.time.is_some() && description.ticks_per_second == 0 {
             tell("the trace does not give its clock's rate, so --time counts billions of ticks");
         }
@@ -68,12 +79,59 @@ impl<'a> Filter<'a> {
             );
         }
         let task_numbers = options.task.iter().filter_map(|task| task.parse().ok()).collect();
-        Ok(Self { options, description, task_numbers, start })
+        let mut inside = None;
+        if options.span.is_some() || options.off_cpu {
+            trace.rewrite = None;
+            let latency = Latency::read(trace, description)?;
+            inside = options
+                .span
+                .as_ref()
+                .map(|name| Inside::new(&latency, name, description))
+                .transpose()?;
+            if options.off_cpu {
+                weigh_waits(trace, latency, description)?;
+            }
+        }
+        Ok(Self { options, description, task_numbers, start, inside })
+    }
+
+    /// The part of the time from `start` to `end` that passes, in nanoseconds from the trace's start.
+    pub fn clip(&self, start: u64, end: u64) -> Range<u64> {
+        let [start, end] = [start, end].map(|time| self.since_start(time));
+        let range = self.options.time.clone().unwrap_or(0..u64::MAX);
+        start.max(range.start)..end.min(range.end)
+    }
+
+    /// In nanoseconds.
+    pub fn since_start(&self, time: u64) -> u64 {
+        self.description.nanoseconds(time.saturating_sub(self.start))
+    }
+
+    /// Whether something that `task` began on `cpu` at `time` passes.
+    pub fn accepts_start(&self, task: Task, cpu: Option<u32>, time: u64) -> bool {
+        self.accepts_task(task)
+            && self.accepts_cpu(cpu)
+            && self
+                .options
+                .time
+                .as_ref()
+                .is_none_or(|range| range.contains(&self.since_start(time)))
+    }
+
+    pub fn accepts_span(&self, label: u32, number: u32) -> bool {
+        self.options
+            .span
+            .as_ref()
+            .is_none_or(|name| is_called(name, label, number, self.description))
     }
 
     /// Whether a CPU's totals hold more than the filter lets through.
     pub fn splits_cpus(&self) -> bool {
-        self.options.time.is_some() || !self.options.task.is_empty() || self.options.masked
+        self.options.time.is_some()
+            || !self.options.task.is_empty()
+            || self.options.masked
+            || self.inside.is_some()
+            || self.options.off_cpu
     }
 
     #[inline]
@@ -96,14 +154,17 @@ impl<'a> Filter<'a> {
     /// The same, whatever its task.
     #[inline]
     pub fn accepts_any_task(&self, record: &Record<'_>) -> bool {
-        let Options { time, masked, .. } = self.options;
-        let since_start = || self.description.nanoseconds(record.time.saturating_sub(self.start));
+        let Options { time, masked, off_cpu, .. } = self.options;
         self.accepts_cpu(record.cpu)
-            && time.as_ref().is_none_or(|range| range.contains(&since_start()))
+            && time.as_ref().is_none_or(|range| range.contains(&self.since_start(record.time)))
             && match record.data {
                 Data::Sample(sample) if *masked && !sample.masked => false,
+                Data::Sample(sample) if sample.event == EventId::OFF_CPU && !off_cpu => false,
+                Data::Sample(sample) => self.inside.as_ref().is_none_or(|inside| {
+                    inside.holds(Owner::new(sample.task, record.cpu, self.description), record.time)
+                }),
                 // A task's turn is counted whole.
-                Data::TaskCount(_) if *masked => false,
+                Data::TaskCount(_) if *masked || *off_cpu || self.inside.is_some() => false,
                 _ => true,
             }
     }
@@ -130,6 +191,25 @@ impl<'a> Filter<'a> {
             || task.number.is_some_and(|task| self.task_numbers.contains(&task))
             || self.options.task.iter().any(|wanted| Some(&**wanted) == name)
     }
+}
+
+/// Leaves the trace with one sample for each wait that has a place, which weighs its nanoseconds.
+fn weigh_waits(trace: &mut Trace, latency: Latency, description: &Description) -> Result<()> {
+    let events = description.events.keys().copied().chain([EventId::OFF_CPU]);
+    let events: Vec<_> = events.filter(|id| description.marks_leaving(*id)).collect();
+    let mut waits = latency.waits_by_site;
+    waits.values_mut().for_each(|ticks| *ticks = description.nanoseconds(*ticks));
+    anyhow::ensure!(
+        !waits.is_empty() && (description.is_from_embedding() || events.len() > 1),
+        "the trace has no whole wait with a place; a kernel gives that with leave_cpu, and on \
+         Linux record with -a -g -e sched:sched_switch"
+    );
+    trace.rewrite = Some(Box::new(move |record, sample| {
+        let mut wait = Some(*sample).filter(|sample| events.contains(&sample.event))?;
+        (wait.event, wait.weight) = (EventId::OFF_CPU, *waits.get(&(record.cpu, record.time))?);
+        Some(wait)
+    }));
+    Ok(())
 }
 
 /// Whether an event's name is exactly the `wanted` one, if it fits at all: `cycles` also finds

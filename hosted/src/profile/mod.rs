@@ -4,6 +4,8 @@ mod aggregate;
 mod callers;
 pub mod filter;
 mod functions;
+pub mod latency;
+mod spans;
 mod stacks;
 mod tally;
 pub mod timing;

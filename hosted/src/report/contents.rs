@@ -5,7 +5,8 @@ use std::time::Duration;
 use perfmon_core::EventId;
 
 use super::counts::Counts;
-use crate::profile::{Functions, Profile, Tally};
+use crate::profile::latency::Latency;
+use crate::profile::{Filter, Functions, Profile, Tally};
 use crate::trace::Damage;
 use crate::trace::description::Description;
 use crate::warnings::{self, Warning};
@@ -20,6 +21,8 @@ pub struct Report<'a> {
     pub functions: Functions,
     pub has_elf: bool,
     pub warnings: Vec<Warning>,
+    /// For the views that show it, with the filter to apply to it.
+    pub latency: Option<(&'a Latency, &'a Filter<'a>)>,
 }
 
 impl Report<'_> {

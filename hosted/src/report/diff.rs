@@ -10,9 +10,11 @@ use serde_json::json;
 
 use super::format::{TextOrJson, print_json, row_limit};
 use super::table::{Table, share};
+use super::{span_diff, spans};
 use crate::analysis::{Analysis, Input};
 use crate::input::Choices;
-use crate::profile::{Functions, filter};
+use crate::profile::latency::Latency;
+use crate::profile::{Filter, Functions, filter};
 use crate::symbols::{self, short_module};
 use crate::text::{grouped, percent, tell};
 use crate::trace::Damage;
@@ -32,6 +34,9 @@ pub struct Options {
     /// The same for B
     #[arg(long, value_name = "FILE")]
     elf_b: Vec<PathBuf>,
+    /// Compare how long the kernel's spans took
+    #[arg(long)]
+    spans: bool,
     /// How to print the differences
     #[arg(long, value_enum, default_value_t)]
     format: TextOrJson,
@@ -80,6 +85,17 @@ fn pairs(sides: [&Side; 2]) -> Vec<(String, [u64; 2])> {
 }
 
 impl Options {
+    fn read_spans(&self, path: &Path) -> Result<(Vec<spans::Row>, Option<Damage>)> {
+        let input = Input { path: path.into(), choices: self.choices.clone() };
+        let mut trace = input.open()?;
+        let description = trace.description()?;
+        let latency = Latency::read(&mut trace, &description)?;
+        let filter = Filter::new(&self.filter, &description, &mut trace)?;
+        let rows = spans::rows(&latency, &filter, &description);
+        anyhow::ensure!(!rows.is_empty(), "{} has no spans", path.display());
+        Ok((rows, latency.damage))
+    }
+
     fn read(
         &self,
         path: &Path,
@@ -137,10 +153,24 @@ fn change(before: u64, after: u64) -> String {
 }
 
 pub fn diff(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> {
+    if options.spans {
+        let (before, first_damage) = options.read_spans(&options.before)?;
+        let (after, damage) = options.read_spans(&options.after)?;
+        span_diff::print(
+            [before, after],
+            options.format,
+            row_limit(options.top, options.format),
+            out,
+        )?;
+        return Ok(first_damage.or(damage));
+    }
     let (before, first_damage) =
         options.read(&options.before, &options.elf_a, options.filter.event.clone())?;
-    let (after, damage) =
-        options.read(&options.after, &options.elf_b, Some(before.event.clone()))?;
+    let (after, damage) = options.read(
+        &options.after,
+        &options.elf_b,
+        Some(before.event.clone()).filter(|_| !options.filter.off_cpu),
+    )?;
     let mut rows = pairs([&before, &after]);
     rows.sort_by_key(|(_, [old, new])| Reverse(old.abs_diff(*new)));
     let omitted = rows.split_off(rows.len().min(row_limit(options.top, options.format))).len();

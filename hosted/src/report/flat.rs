@@ -23,6 +23,8 @@ pub enum By {
     Module,
     Task,
     Cpu,
+    /// The key that the kernel gave with an event of its own, such as a lock's address
+    Key,
 }
 
 /// A row of any table but the functions'.
@@ -158,6 +160,15 @@ impl Report<'_> {
             }
         }
         sorted(rows.into_values())
+    }
+
+    /// A large key is likely to be an address.
+    pub fn rows_by_key(&self) -> Vec<Row> {
+        let keys = self.profile.keys.iter().filter(|((event, _), _)| Some(*event) == self.event);
+        sorted(keys.map(|((_, key), &Tally { samples, weight })| {
+            let name = if *key < 1 << 20 { key.to_string() } else { format!("{key:#x}") };
+            Row { name, samples, weight, ..Row::default() }
+        }))
     }
 
     pub fn rows_by_cpu(&self) -> Vec<Row> {

@@ -8,8 +8,11 @@ pub mod diff;
 mod flat;
 pub mod format;
 mod json;
+mod span_diff;
+mod spans;
 mod summary;
 pub mod table;
+mod task_times;
 mod tree;
 
 use std::io::Write;
@@ -22,7 +25,8 @@ use format::{TextOrJson, row_limit};
 use tree::{Direction, Tree};
 
 use crate::analysis::Analysis;
-use crate::profile::Functions;
+use crate::profile::latency::Latency;
+use crate::profile::{Filter, Functions, Profile};
 use crate::symbols::Symbolizer;
 use crate::text::tell;
 use crate::trace::Damage;
@@ -55,6 +59,9 @@ pub struct Options {
     /// Show the hottest branches
     #[arg(long, group = "view")]
     branches: bool,
+    /// Show how long the kernel's spans took
+    #[arg(long, group = "view")]
+    spans: bool,
     /// Show this many rows; 0 is all [default: 20 in text, all in JSON]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
@@ -87,21 +94,42 @@ impl Options {
 }
 
 pub fn report(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> {
-    let lines = matches!(options.by, By::Line | By::Address);
-    options.analysis.run(lines, |profile, symbolizer, event, damage| {
+    let mut show = |profile: &Profile,
+                    symbolizer: &mut Symbolizer<'_>,
+                    event,
+                    damage: Option<&Damage>,
+                    latency: Option<(&Latency, &Filter<'_>)>| {
         let description = symbolizer.description();
         let (counts, functions) =
             (Counts::new(profile, description), Functions::new(profile, symbolizer, event));
         let has_elf = !options.analysis.symbols.elf.is_empty() || symbolizer.kernel().is_some();
         let warnings = warnings::find(profile, symbolizer, event);
-        let report =
-            Report { description, profile, damage, event, counts, functions, has_elf, warnings };
+        let report = Report {
+            description,
+            profile,
+            damage,
+            event,
+            counts,
+            functions,
+            has_elf,
+            warnings,
+            latency,
+        };
         match options.format {
             TextOrJson::Text => print_text(&report, symbolizer, options, out)?,
             TextOrJson::Json => print_json(&report, symbolizer, options, out)?,
         }
         options.unmet_need(&report, symbolizer).into_iter().for_each(tell);
         Ok(())
+    };
+    if options.spans || options.by == By::Task {
+        return options.analysis.run_with_latency(|profile, symbolizer, event, damage, latency| {
+            show(profile, symbolizer, event, damage, Some(latency))
+        });
+    }
+    let lines = matches!(options.by, By::Line | By::Address);
+    options.analysis.run(lines, |profile, symbolizer, event, damage| {
+        show(profile, symbolizer, event, damage, None)
     })
 }
 
@@ -119,6 +147,13 @@ fn print_text(
     if options.branches {
         return Ok(branches::print(&branches::rows(report, symbolizer), top, out)?);
     }
+    if let Some((latency, filter)) = report.latency {
+        if options.spans {
+            return Ok(spans::print(&spans::rows(latency, filter, report.description), top, out)?);
+        }
+        let times = task_times::rows(latency, filter, report.description);
+        task_times::print(&times, latency, top, out)?;
+    }
     let (rows, title, top) = match options.by {
         By::Function if !report.functions.rows.is_empty() => {
             return Ok(report.print_functions(symbolizer, top, out)?);
@@ -126,6 +161,7 @@ fn print_text(
         // With no PC samples, the counts are the story.
         By::Function | By::Cpu => (report.rows_by_cpu(), "CPU", usize::MAX),
         By::Task => (report.rows_by_task(), "task", top),
+        By::Key => (report.rows_by_key(), "key", top),
         By::Module => (report.rows_by_place(symbolizer, By::Module), "module", top),
         by @ (By::Line | By::Address) => (report.rows_by_place(symbolizer, by), "place", top),
     };
@@ -155,6 +191,22 @@ fn print_json(
     if options.branches {
         let rows = branches::rows(report, symbolizer);
         views.insert("edges".into(), serde_json::json!(rows[..top.min(rows.len())]));
+    }
+    if options.by == By::Key {
+        let rows = report.rows_by_key();
+        views.insert("keys".into(), report.rows_json(&rows[..top.min(rows.len())], symbolizer));
+    }
+    match report.latency {
+        Some((latency, filter)) if options.spans => {
+            let rows = spans::rows(latency, filter, report.description);
+            views.insert("spans".into(), serde_json::json!(rows[..top.min(rows.len())]));
+        }
+        Some((latency, filter)) => {
+            let rows = task_times::rows(latency, filter, report.description);
+            views.insert("task_times".into(), serde_json::json!(rows));
+            views.insert("unwoken".into(), latency.unwoken.into());
+        }
+        None => {}
     }
     let mut document = report.json(symbolizer, top);
     document.fields.extend(views);

@@ -52,6 +52,10 @@ impl Table {
     }
 }
 
+pub fn duration(nanoseconds: u64) -> String {
+    format!("{:.1?}", std::time::Duration::from_nanos(nanoseconds))
+}
+
 pub fn share(percent: f64) -> String {
     format!("{percent:.1}%")
 }

@@ -20,12 +20,15 @@ enum Change {
     ForkedFrom(u64),
 }
 
+/// A file's name and build id.
+type FileKey = (Vec<u8>, Vec<u8>);
+
 #[derive(Default)]
 pub struct LiveUnwinder {
     /// Each process's, by time. They come from each CPU's ring in turn, and perhaps twice.
     changes: HashMap<u64, Vec<(u64, Change)>>,
-    /// By name and build id. A file is opened when a sample first needs it.
-    files: indexmap::IndexMap<(Vec<u8>, Vec<u8>), Option<Option<Rc<Binary>>>>,
+    /// A file is opened when a sample first needs it.
+    files: indexmap::IndexMap<FileKey, Option<Option<Rc<Binary>>>>,
 }
 
 impl LiveUnwinder {

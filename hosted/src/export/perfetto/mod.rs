@@ -1,5 +1,6 @@
 //! A Perfetto timeline: samples by thread, each CPU's tasks and markers, and counter tracks.
 
+mod latency;
 mod proto;
 mod samples;
 
@@ -16,6 +17,7 @@ use samples::Sequence;
 
 use super::threads::Threads;
 use crate::input::Trace;
+use crate::profile::latency::Latency;
 use crate::profile::{Filter, filter};
 use crate::symbols::{Callers, Origin, Symbolizer};
 use crate::text::{clean, counted};
@@ -56,6 +58,7 @@ pub fn write(
     out: &mut dyn Write,
 ) -> Result<Option<Damage>> {
     let description = symbolizer.description();
+    let latency = Latency::read(trace, description)?;
     let filter = Filter::new(filter, description, trace)?;
     let (tracks, sequences, running, callers, path) = Default::default();
     let mut timeline = Timeline {
@@ -87,6 +90,7 @@ pub fn write(
     std::mem::take(&mut timeline.running)
         .into_values()
         .try_for_each(|(track, _)| timeline.put_event(proto::SLICE_END, track, None, None))?;
+    timeline.add_latency(&latency, &filter)?;
     Ok(damage)
 }
 

@@ -5,8 +5,8 @@ use hashbrown::HashMap;
 use indexmap::IndexSet;
 use perfmon_core::EventId;
 use perfmon_core::record::{
-    Address, Arch, Branch, Count, CutCause, Data, Exec, Exit, Fork, Image, Kernel, Loss, LossCause,
-    Privilege, Record, Sample, Switch, TaskName, Throttle,
+    Address, Arch, Branch, Count, CutCause, Data, Exec, Exit, Fork, Image, Kernel, Leave,
+    LeaveCause, Loss, LossCause, Privilege, Record, Sample, Switch, TaskName, Throttle,
 };
 use perfmon_core::stream::MAX_FRAMES;
 
@@ -168,6 +168,10 @@ impl Converter {
                 ))?;
             }
             let Some(format) = switch_format else { return Ok(()) };
+            // The low byte has a bit for each way to sleep. Preemption is marked above it.
+            if let Some(state) = format.number("prev_state", parsed.payload) {
+                sink(&Record::new(cpu, time, leave(state & 0xff == 0)))?;
+            }
             sink(&Record::new(
                 cpu,
                 time,
@@ -261,15 +265,25 @@ impl Converter {
             }
             kind::THROTTLE => Throttle::new(0).into(),
             kind::UNTHROTTLE => Throttle::new(1).into(),
-            kind::SWITCH if has(misc::SWITCH_OUT) => Switch::new(thread, None).into(),
-            kind::SWITCH => Switch::new(None, thread).into(),
-            kind::SWITCH_CPU_WIDE if has(misc::SWITCH_OUT) => {
-                Switch::new(thread, Some(input.u64()? >> 32)).into()
+            kind::SWITCH | kind::SWITCH_CPU_WIDE if has(misc::SWITCH_OUT) => {
+                let why = leave(has(misc::SWITCH_OUT_PREEMPT));
+                if let error @ Err(_) = sink(&Record::new(cpu, time, why)) {
+                    return Some(error);
+                }
+                let next =
+                    if header.kind == kind::SWITCH { None } else { Some(input.u64()? >> 32) };
+                Switch::new(thread, next).into()
             }
+            kind::SWITCH => Switch::new(None, thread).into(),
             _ => return Some(Ok(())),
         };
         Some(sink(&Record::new(cpu, time, data)))
     }
+}
+
+/// Linux does not say what a task waits for.
+fn leave(is_runnable: bool) -> Leave {
+    Leave::new(if is_runnable { LeaveCause::Runnable } else { LeaveCause::Blocked }, 0)
 }
 
 /// A made-up record may have -1 for its CPU.

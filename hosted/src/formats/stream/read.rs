@@ -7,7 +7,7 @@ use std::io::Read;
 use anyhow::{Result, bail, ensure};
 use hashbrown::HashSet;
 use perfmon_core::DecodeErrorKind;
-use perfmon_core::record::{Data, Record};
+use perfmon_core::record::{Data, Hole, Record};
 use perfmon_core::stream::{Decoder, MAGIC, PacketKind, VERSION};
 
 use super::PacketWriter;
@@ -136,6 +136,7 @@ impl Source for Stream {
         };
         let (mut runs, mut decoder, mut damage) =
             (Runs::default(), Box::<Decoder>::default(), Damage::default());
+        let mut reported = 0;
         scan(input, &mut |piece| {
             let Piece::Packet(packet) = piece else { return Ok(()) };
             if runs.count == run && runs.place(&packet) == Place::FirstOfRun {
@@ -143,6 +144,10 @@ impl Source for Stream {
             }
             if runs.advance(&packet) == Place::Repeat || runs.count != run {
                 return Ok(());
+            }
+            if let packets @ 1.. = runs.missing_packets() - reported {
+                reported += packets;
+                sink(&Record::new(None, 0, Hole::new(packets)))?;
             }
             let decoded = decoder.decode(&packet, |record| {
                 if let Data::Sample(_) = record.data {
@@ -152,6 +157,7 @@ impl Source for Stream {
             });
             if let Err(error) = decoded? {
                 damage.add(format_args!("packet {} is {error}", packet.sequence()));
+                sink(&Record::new(None, 0, Hole::new(1)))?;
             }
             Ok(())
         })?;

@@ -82,6 +82,10 @@ impl Runs {
         self.samples = self.samples.wrapping_add(1);
     }
 
+    pub fn missing_packets(&self) -> u64 {
+        self.missing_packets
+    }
+
     pub fn has_ended(&self) -> bool {
         self.last.is_some_and(|last| last.ended)
     }

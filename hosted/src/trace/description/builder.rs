@@ -51,6 +51,7 @@ impl Builder {
             Data::Setup(setup) => {
                 (known.ticks_per_second, known.buffer_mode) =
                     (setup.ticks_per_second, setup.buffer_mode);
+                known.cpus_started.extend(record.cpu.map(|cpu| (cpu, record.time)));
                 // An imported file may not say when it began.
                 known.started = known
                     .started
@@ -103,6 +104,7 @@ impl Builder {
                 (known.tasks.uses_epochs, known.spaces.declares_programs) = (true, true);
                 self.gaps.add_epoch(lost.epoch);
             }
+            Data::LabelName(named) => _ = known.labels.insert(named.label, clean(named.name)),
             Data::Idle(idle) => _ = known.tasks.idle.insert(idle.task),
             Data::Alias(alias) => _ = known.spaces.aliases.insert(alias.start, alias),
             _ => {}
@@ -130,6 +132,15 @@ impl Builder {
         let first_doubt = self.gaps.first_epoch.unwrap_or(u64::MAX);
         self.names.for_each_key(first_doubt, |task, spans| tasks.set_spans(task, spans));
         self.images.for_each_key(first_doubt, |space, spans| spaces.set_spans(space, spans));
+        let own = self.description.events.keys().filter_map(|id| Some((*id, id.label()?)));
+        for (id, label) in own.collect::<Vec<_>>() {
+            let name = self.description.label(label.0.into());
+            self.description.events.entry(id).and_modify(|event| {
+                if event.name.is_empty() {
+                    event.name = name;
+                }
+            });
+        }
         self.description
     }
 }

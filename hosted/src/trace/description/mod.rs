@@ -23,6 +23,9 @@ pub use timeline::Moment;
 /// The key of an attribute that says how the kernel's file differs from the code that ran.
 pub const CODE_MISMATCH: &str = "code-mismatch";
 
+/// The event whose samples weigh the nanoseconds for which a task waited.
+pub const OFF_CPU: &str = "off-cpu-ns";
+
 #[derive(Clone)]
 pub struct Event {
     pub name: String,
@@ -46,7 +49,10 @@ pub struct Description {
     pub ticks_per_second: u64,
     pub buffer_mode: BufferMode,
     pub started: Option<u64>,
+    /// When each CPU began to collect, where the trace says.
+    pub cpus_started: BTreeMap<u32, u64>,
     pub events: IndexMap<EventId, Event>,
+    pub labels: BTreeMap<u32, String>,
     pub kernel_bias: u64,
     pub kernel_build_id: Vec<u8>,
     pub kernel_symbols: Vec<KernelSymbol>,
@@ -58,9 +64,20 @@ pub struct Description {
 impl Description {
     /// An event that the trace does not describe is named by its id.
     pub fn event(&self, id: EventId) -> Cow<'_, Event> {
-        let unknown =
-            || Cow::Owned(Event { name: format!("{:#x}", id.0), rate: 0, flags: Flags::empty() });
+        let name = || if id == EventId::OFF_CPU { OFF_CPU.into() } else { format!("{:#x}", id.0) };
+        let unknown = || Cow::Owned(Event { name: name(), rate: 0, flags: Flags::empty() });
         self.events.get(&id).map_or_else(unknown, Cow::Borrowed)
+    }
+
+    /// A label that the kernel has not declared is named by its number.
+    pub fn label(&self, label: u32) -> String {
+        self.labels.get(&label).cloned().unwrap_or_else(|| format!("label {label}"))
+    }
+
+    /// Whether a sample of `id` says where a task left its CPU.
+    pub fn marks_leaving(&self, id: EventId) -> bool {
+        id == EventId::OFF_CPU
+            || self.events.get(&id).is_some_and(|it| it.name == "sched:sched_switch")
     }
 
     pub fn rate(&self, id: EventId) -> u64 {
@@ -76,7 +93,7 @@ impl Description {
     }
 
     /// Whether the trace is of a kernel that embeds perfmon.
-    fn is_from_embedding(&self) -> bool {
+    pub fn is_from_embedding(&self) -> bool {
         self.sources.contains(&SourceKind::Pmu) || self.sources.contains(&SourceKind::Timer)
     }
 

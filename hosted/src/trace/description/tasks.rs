@@ -125,7 +125,11 @@ impl Tasks {
     }
 
     pub fn is_idle(&self, task: Task) -> bool {
-        task.number.is_some_and(|number| self.idle.contains(&number))
+        task.number.is_some_and(|number| self.is_idle_number(number))
+    }
+
+    pub fn is_idle_number(&self, number: u64) -> bool {
+        self.idle.contains(&number)
     }
 
     pub fn name(&self, id: NameId) -> &str {

@@ -7,6 +7,7 @@ mod names;
 mod other_pmus;
 mod record;
 mod stat;
+mod switches;
 mod symbols;
 mod unwinding;
 
