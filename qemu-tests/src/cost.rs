@@ -82,6 +82,29 @@ pub fn counter_read() -> Result<f64> {
     Ok(Machine::new(Arch::Aarch64, "guide", "")?.run()?.figure("read")? as f64)
 }
 
+/// One begin or end of a span: its instructions, and its bytes in a stream.
+#[derive(Debug)]
+pub struct SpanCost {
+    pub running: u64,
+    pub stopped: u64,
+    /// The same two through a `Profiler`.
+    pub lent: [u64; 2],
+    pub bytes: f64,
+}
+
+pub fn span() -> Result<SpanCost> {
+    let boot = Machine::new(Arch::Aarch64, "cost-spans", "")?.run()?;
+    let trace = boot.folder().join("trace.perfmon");
+    text(perfmon()?.arg("capture").arg("-o").arg(&trace).args(["--", "cat"]).arg(&boot.log))?;
+    let ends = 2 * boot.report(&["--spans"])?.item("spans", "label 1:63").number("count");
+    Ok(SpanCost {
+        running: boot.figure("direct_running")?,
+        stopped: boot.figure("direct_stopped")?,
+        lent: [boot.figure("lent_running")?, boot.figure("lent_stopped")?],
+        bytes: trace.metadata()?.len() as f64 / ends as f64,
+    })
+}
+
 /// The stream's bytes for each of the demo's samples.
 pub fn wire_bytes(stacks: bool) -> Result<f64> {
     let boot =

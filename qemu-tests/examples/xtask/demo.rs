@@ -35,6 +35,9 @@ pub struct Options {
     /// Run on this machine's own CPU, and on its PMU if KVM offers one
     #[arg(long)]
     kvm: bool,
+    /// Show waits, spans and allocations instead, in a scheduler on two Arm CPUs
+    #[arg(long, conflicts_with_all = ["arch", "cpus", "kvm", "mode", "buffer_pages"])]
+    waits: bool,
 }
 
 pub fn arch_parser() -> impl TypedValueParser<Value = Arch> {
@@ -53,14 +56,17 @@ fn show_and_run(command: &mut Command) -> Result<()> {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let Options { arch, cpus, mode, buffer_pages, kvm } = options;
+    let Options { arch, cpus, mode, buffer_pages, kvm, waits } = options;
     ensure!(
         !kvm || (*arch == Arch::X86_64 && cfg!(target_arch = "x86_64")),
         "--kvm needs --arch x86_64, on an x86-64 host"
     );
     setup::guests(&[*arch])?;
     let guest_options = format!("mode={} pages={buffer_pages}", mode.to_lowercase());
-    let mut machine = Machine::new(*arch, "demo", &guest_options)?.cpus((*cpus).into());
+    let mut machine = match waits {
+        true => Machine::new(*arch, "waits", "")?.cpus(2),
+        false => Machine::new(*arch, "demo", &guest_options)?.cpus((*cpus).into()),
+    };
     // On one clock CPUs take turns. An Arm CPU's counter then counts the others' turns too, which
     // leaves its shares true, but x86's NMI timer stands still while its first CPU waits.
     // RISC-V's overflows go astray between harts.
@@ -88,7 +94,13 @@ pub fn run(options: &Options) -> Result<()> {
         output.status.code() == Some(arch.pass_status()) && console.contains("verdict: pass");
     ensure!(passed, "the demo kernel did not finish ({})", output.status);
 
-    show_and_run(perfmon()?.args(["report", TRACE, "--elf", KERNEL]))?;
+    let views: &[&[&str]] = match waits {
+        true => &[&["--by=task"], &["--off-cpu"], &["--spans"], &["--event=bytes", "--callers"]],
+        false => &[&[]],
+    };
+    for view in views {
+        show_and_run(perfmon()?.args(["report", TRACE, "--elf", KERNEL]).args(*view))?;
+    }
     show_and_run(perfmon()?.args([
         "export",
         TRACE,

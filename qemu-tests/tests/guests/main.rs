@@ -11,6 +11,7 @@ mod guarantees;
 mod guide;
 mod hardware_check;
 mod kernels;
+mod latency;
 mod linux;
 mod logs;
 mod masked_arm;

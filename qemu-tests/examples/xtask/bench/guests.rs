@@ -83,6 +83,16 @@ pub fn riscv_sample_cost() -> Result<()> {
     Ok(())
 }
 
+pub fn span_cost() -> Result<()> {
+    let cost::SpanCost { running, stopped, lent, bytes } = cost::span()?;
+    row("span-cost", running as f64, "instructions");
+    row("span-cost-stopped", stopped as f64, "instructions");
+    row("span-cost-profiler", lent[0] as f64, "instructions");
+    row("span-cost-profiler-stopped", lent[1] as f64, "instructions");
+    row("span-bytes", bytes, "bytes");
+    Ok(())
+}
+
 pub fn counter_read() -> Result<()> {
     row("counter-read", cost::counter_read()?, "instructions");
     linux::prepare()?;
