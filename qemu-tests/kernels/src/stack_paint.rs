@@ -33,8 +33,8 @@ impl StackPaint {
     #[inline(always)]
     pub fn bytes_used(self) -> usize {
         let mut depth = WORDS - 1;
-        // SAFETY: `apply` has written there.
         while depth > MARGIN_WORDS
+            // SAFETY: `apply` has written there.
             && unsafe { ((self.top - 8 * depth) as *const usize).read_volatile() } == PATTERN
         {
             depth -= 1;
