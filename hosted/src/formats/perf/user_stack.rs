@@ -5,6 +5,7 @@ use perfmon_core::record::{Address, Arch, CutCause, Record};
 /// Unwinds such copies, which takes the programs' files.
 pub trait Unwinder {
     /// Learns of a mapping, a fork or an exec.
+    #[cfg_attr(not(all(feature = "linux", target_os = "linux")), allow(dead_code))]
     fn note(&mut self, _record: &Record<'_>) {}
 
     /// Adds the callers of `state` to `frames`, and says why they end early, if they do.
