@@ -117,7 +117,11 @@ fn whole_calls(boot: &Boot, log: &std::path::Path) -> Result<u64> {
     let report = |view| {
         let mut command = perfmon()?;
         command.args(["report", "--format=json", view, "--elf"]).arg(&boot.kernel).arg(log);
-        Report::parse(&String::from_utf8(output_within(&mut command, DEADLINE)?.stdout)?)
+        let output = output_within(&mut command, DEADLINE)?;
+        match String::from_utf8(output.stderr)?.contains("no whole wait") {
+            true => Report::parse(r#"{ "functions": [] }"#),
+            false => Report::parse(&String::from_utf8(output.stdout)?),
+        }
     };
     let spans = report("--spans")?;
     let planted = |row: &Report| match row.name() {
