@@ -1,0 +1,43 @@
+//! perfmon's calls for kernels in C, C++ and Zig. Each checks its arguments, and passes them on to
+//! one [`Profiler`]. The doc comments become `perfmon.h`.
+
+#![no_std]
+
+mod arguments;
+mod config;
+mod context;
+mod control;
+mod error;
+mod latency;
+mod names;
+mod output;
+mod setup;
+
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+#[cfg(target_arch = "riscv64")]
+mod riscv64;
+#[cfg(target_arch = "x86")]
+mod x86;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
+#[cfg(target_arch = "aarch64")]
+use aarch64 as arch;
+use perfmon_core::Profiler;
+#[cfg(target_arch = "riscv64")]
+use riscv64 as arch;
+#[cfg(target_arch = "x86")]
+use x86 as arch;
+#[cfg(target_arch = "x86_64")]
+use x86_64 as arch;
+
+static PROFILER: Profiler = Profiler::new();
+
+/// A static library has to have one. perfmon's own code does not panic.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    loop {
+        core::hint::spin_loop();
+    }
+}

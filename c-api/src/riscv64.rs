@@ -1,0 +1,112 @@
+//! The RISC-V driver, in M-mode and through SBI.
+
+use core::arch::naked_asm;
+use core::ffi::{c_int, c_void};
+
+use perfmon_core::unwind::Registers;
+use perfmon_core::{Context, Error, OrTimer, Timer};
+pub(crate) use perfmon_pmu_riscv::event_names;
+use perfmon_pmu_riscv::machine::{self, EventCode, Machine};
+use perfmon_pmu_riscv::{Riscv, sbi};
+
+use crate::PROFILER;
+use crate::arguments::{array, memory};
+use crate::error::{PERFMON_EINVAL, logged};
+use crate::setup::{
+    PERFMON_SOURCE_PMU, PERFMON_SOURCE_SBI, PERFMON_SOURCE_TIMER, Setup, callbacks, now,
+    tick_period, ticks_per_second,
+};
+
+const MAX_CODES: usize = 64;
+static mut CODES: [EventCode; MAX_CODES] = [const { EventCode::new(0, 0, 0) }; MAX_CODES];
+
+pub(crate) type Largest = OrTimer<Riscv<Machine>>;
+
+pub(crate) fn lend(setup: &Setup, memory: &'static mut [u8]) -> Option<Result<(), Error>> {
+    let cpus = setup.now.map(|_| setup.cpus as usize)?;
+    let lent = match setup.source {
+        PERFMON_SOURCE_PMU => {
+            // SAFETY: the kernel leaves the PMU to us, and calls from S-mode only with a relay.
+            let pmu = unsafe { Riscv::machine(event_codes(setup)?, now, ticks_per_second) };
+            let pmu = if setup.relay.is_some() { pmu.relay(relay) } else { pmu };
+            PROFILER.lend(OrTimer::new(pmu).period(tick_period), cpus, memory)
+        }
+        PERFMON_SOURCE_SBI => {
+            // SAFETY: the kernel says that it runs under SBI firmware.
+            let pmu = unsafe { Riscv::sbi(now, ticks_per_second) };
+            PROFILER.lend(OrTimer::new(pmu).period(tick_period), cpus, memory)
+        }
+        PERFMON_SOURCE_TIMER => {
+            PROFILER.lend(Timer::new(now, ticks_per_second).period(tick_period), cpus, memory)
+        }
+        _ => return None,
+    };
+    Some(lent.map_err(Into::into))
+}
+
+fn event_codes(setup: &Setup) -> Option<&'static [EventCode]> {
+    // SAFETY: the header's rules. Only `perfmon_init` gets here, while no driver has the table.
+    let (given, codes) =
+        unsafe { (array(setup.event_codes, setup.event_code_count)?, (&raw mut CODES).as_mut()?) };
+    let codes = codes.get_mut(..given.len())?;
+    for (code, given) in codes.iter_mut().zip(given) {
+        *code = EventCode::new(given.index, given.code, given.counters);
+    }
+    Some(if codes.is_empty() { machine::QEMU } else { codes })
+}
+
+fn relay([first, second]: [usize; 2]) -> usize {
+    // SAFETY: the kernel gave it to be called so.
+    callbacks().relay.map_or(0, |relay| unsafe { relay(first, second) })
+}
+
+#[inline(always)]
+pub(crate) fn interrupted() -> Option<Context> {
+    // Another mode's registers would fault or be stale, and only a PMU's source tells the mode.
+    match callbacks().now.map(|_| callbacks().source)? {
+        PERFMON_SOURCE_PMU => Some(machine::interrupted()),
+        PERFMON_SOURCE_SBI => Some(sbi::interrupted()),
+        _ => None,
+    }
+}
+
+pub(crate) fn registers(frame: usize, link: usize) -> Registers {
+    Registers::riscv(frame, link)
+}
+
+/// The return address of the function that this is inlined into, and its caller's registers.
+#[inline(always)]
+pub(crate) fn caller() -> (usize, Registers) {
+    /// A call makes its caller set its frame up first, and inline assembly does not.
+    #[unsafe(naked)]
+    extern "C" fn frame_pointer() -> *const usize {
+        naked_asm!("mv a0, s0", "ret")
+    }
+    let record = frame_pointer();
+    // SAFETY: the library has frame pointers, so this is the frame's record.
+    let [frame, pc] = unsafe { [record.sub(2).read(), record.sub(1).read()] };
+    (pc, registers(frame, pc))
+}
+
+/// Anywhere in M-mode. Makes the register access that the `relay` of `perfmon_setup` was given.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_serve_relay(first: usize, second: usize) -> usize {
+    // SAFETY: the kernel calls it in M-mode, with the relay's words.
+    unsafe { machine::serve([first, second]) }
+}
+
+/// Set-up, on each hart. Has OpenSBI 1.5 or later call `handler` for overflows even while interrupts
+/// are masked, on `stack` of at least 2 KiB. It gets the interrupted s0 and ra, and calls
+/// `perfmon_interrupt`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_route_as_event(
+    stack: *mut c_void,
+    stack_bytes: usize,
+    handler: Option<extern "C" fn(frame: usize, link: usize)>,
+) -> c_int {
+    // SAFETY: the kernel hands the stack over, and runs under SBI firmware.
+    unsafe {
+        let given = memory(stack.cast(), stack_bytes).zip(handler);
+        given.map_or(PERFMON_EINVAL, |(stack, handler)| logged(sbi::route_as_event(stack, handler)))
+    }
+}

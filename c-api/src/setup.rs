@@ -1,0 +1,130 @@
+//! Gives the profiler its memory and its source.
+
+use core::cell::UnsafeCell;
+use core::ffi::{c_char, c_int, c_void};
+
+use perfmon_core::Profiler;
+use spin::mutex::SpinMutex;
+
+use crate::arguments::{memory, sized};
+use crate::error::{PERFMON_EBUSY, PERFMON_EINVAL, logged};
+use crate::{PROFILER, arch};
+
+/// The CPU's PMU where it can sample, and else `perfmon_tick`. On RISC-V it is driven from M-mode.
+#[cfg_attr(target_arch = "x86", allow(dead_code))]
+pub const PERFMON_SOURCE_PMU: u32 = 0;
+/// On RISC-V and 32-bit x86, `perfmon_tick` alone. It needs `now`.
+#[cfg(any(target_arch = "riscv64", target_arch = "x86"))]
+pub const PERFMON_SOURCE_TIMER: u32 = 1;
+/// On RISC-V, the counters that SBI firmware offers, and else `perfmon_tick`.
+#[cfg(target_arch = "riscv64")]
+pub const PERFMON_SOURCE_SBI: u32 = 2;
+
+/// How a RISC-V core counts one of SBI's events, as the `pmu` node of its device tree says.
+#[repr(C)]
+pub struct EventCode {
+    /// SBI's index of the event.
+    pub index: u32,
+    /// A bit for each counter that can count it.
+    pub counters: u32,
+    /// What is written to `mhpmevent`.
+    pub code: u64,
+}
+
+/// What `perfmon_init` is given. It is copied.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub size: usize,
+    /// Any alignment and content. It is shared out among the CPUs, and is perfmon's until
+    /// `perfmon_reclaim`.
+    pub memory: *mut c_void,
+    pub memory_bytes: usize,
+    pub cpus: u32,
+    /// One of PERFMON_SOURCE_.
+    pub source: u32,
+    /// The clock, which is read in interrupts. The Arm and x86-64 PMUs have their own.
+    pub now: Option<unsafe extern "C" fn() -> u64>,
+    /// The rate of `now` or of x86-64's TSC. 0 is unknown.
+    pub ticks_per_second: u64,
+    /// The ticks between two calls of `perfmon_tick`, so that a late one weighs more. 0 is unknown.
+    pub tick_period: u64,
+    /// Gets the details of a set-up call's error, in pieces that have no NUL. It may be NULL.
+    pub log: Option<unsafe extern "C" fn(text: *const c_char, len: usize)>,
+    /// On x86-64, where the local APIC is mapped. It is not used in x2APIC mode.
+    pub xapic: usize,
+    /// On x86-64, where the HPET is mapped, for `perfmon_nmi_timer_start`.
+    pub hpet: usize,
+    /// On RISC-V, gets its two words to `perfmon_serve_relay` in M-mode, and returns the result.
+    /// It is NULL if the kernel itself runs in M-mode.
+    pub relay: Option<unsafe extern "C" fn(first: usize, second: usize) -> usize>,
+    /// On RISC-V, up to 64 of the core's events. With none they are QEMU's.
+    pub event_codes: *const EventCode,
+    pub event_code_count: usize,
+}
+
+/// The drivers take plain functions, which find the kernel's values here.
+struct Callbacks(UnsafeCell<Setup>);
+
+// SAFETY: it is written under `CHANGING`, and only while the profiler has no source that reads it.
+unsafe impl Sync for Callbacks {}
+
+// SAFETY: zero is a value of every field.
+static CALLBACKS: Callbacks = Callbacks(UnsafeCell::new(unsafe { core::mem::zeroed() }));
+/// Whether the profiler has memory.
+static CHANGING: SpinMutex<bool> = SpinMutex::new(false);
+
+#[inline(always)]
+pub(crate) fn callbacks() -> &'static Setup {
+    // SAFETY: the kernel makes no other set-up call during `perfmon_init`.
+    unsafe { &*CALLBACKS.0.get() }
+}
+
+#[cfg(any(target_arch = "riscv64", target_arch = "x86"))]
+pub(crate) fn now() -> u64 {
+    // SAFETY: the kernel gave it as its clock.
+    callbacks().now.map_or(0, |now| unsafe { now() })
+}
+
+#[cfg(not(target_arch = "aarch64"))]
+pub(crate) fn ticks_per_second() -> u64 {
+    callbacks().ticks_per_second
+}
+
+pub(crate) fn tick_period() -> u64 {
+    callbacks().tick_period
+}
+
+/// Anywhere. The memory that gives each of `cpus` CPUs a buffer of `pages` pages of 4 KiB.
+#[unsafe(no_mangle)]
+pub extern "C" fn perfmon_bytes_needed(cpus: u32, pages: u32) -> usize {
+    Profiler::bytes_needed::<arch::Largest>(cpus as usize, pages as usize)
+}
+
+/// Set-up, while no other set-up call is under way. Hands over the memory, and chooses the source.
+/// With a PMU, nothing else in the kernel may use that.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn perfmon_init(setup: *const Setup) -> c_int {
+    // SAFETY: the header's rules.
+    let Some(setup) = (unsafe { sized(setup) }) else { return PERFMON_EINVAL };
+    let Some(mut has_memory) = CHANGING.try_lock().filter(|has_memory| !**has_memory) else {
+        return PERFMON_EBUSY;
+    };
+    // SAFETY: as for `Callbacks`, and the kernel hands the memory over.
+    let memory = unsafe {
+        *CALLBACKS.0.get() = *setup;
+        memory(setup.memory.cast(), setup.memory_bytes)
+    };
+    let Some(result) = memory.and_then(|memory| arch::lend(setup, memory)) else {
+        return PERFMON_EINVAL;
+    };
+    *has_memory = result.is_ok();
+    logged(result)
+}
+
+/// Set-up. Gives the memory back to the kernel, once every CPU has stopped and no drain is open.
+#[unsafe(no_mangle)]
+pub extern "C" fn perfmon_reclaim() -> c_int {
+    let Some(mut has_memory) = CHANGING.try_lock() else { return PERFMON_EBUSY };
+    logged(PROFILER.reclaim().map(|_| *has_memory = false))
+}
