@@ -1,0 +1,40 @@
+# A small kernel in C that profiles itself. After `cargo xtask c-library --target TRIPLE`:
+#
+#     make ARCH=aarch64 CC=aarch64-linux-gnu-gcc
+#     make ARCH=riscv64 CC="clang --target=riscv64-unknown-elf" LD=ld.lld
+
+ARCH ?= aarch64
+MAIN ?= main.c
+OUT ?= build/$(ARCH)
+
+TARGET_aarch64 = aarch64-unknown-none-softfloat
+TARGET_riscv64 = riscv64gc-unknown-none-elf
+TARGET_x86_64 = x86_64-unknown-none
+TARGET_i386 = i586-unknown-linux-gnu
+PERFMON ?= ../../target/c-library/$(TARGET_$(ARCH))
+
+CFLAGS_aarch64 = -mgeneral-regs-only -mstrict-align
+CFLAGS_riscv64 = -march=rv64gc -mabi=lp64d -mcmodel=medany -mno-relax
+CFLAGS_x86_64 = -mgeneral-regs-only -mno-red-zone
+CFLAGS_i386 = -m32 -mgeneral-regs-only
+# Call stacks need frame pointers, and the host checks callers against what -g describes.
+CFLAGS = -std=c99 -O2 -g -fno-omit-frame-pointer -ffreestanding -fno-pie -fno-stack-protector \
+	-fno-asynchronous-unwind-tables -Wall -Wextra -Werror -I. -I$(PERFMON) $(CFLAGS_$(ARCH))
+
+BASE_aarch64 = 0x40080000
+BASE_riscv64 = 0x80000000
+BASE_x86_64 = 0x100000
+BASE_i386 = 0x100000
+LD = $(shell $(CC) -print-prog-name=ld)
+LDFLAGS_i386 = -m elf_i386
+
+$(OUT)/kernel.elf: $(OUT)/boot.o $(OUT)/board.o $(OUT)/main.o $(OUT)/work.o $(PERFMON)/libperfmon.a
+	$(LD) $(LDFLAGS_$(ARCH)) -z noexecstack --defsym BASE=$(BASE_$(ARCH)) -T link.ld -o $@ $^
+
+$(OUT)/boot.o: $(ARCH).S
+$(OUT)/board.o: $(ARCH).c
+$(OUT)/main.o: $(MAIN)
+$(OUT)/work.o: work.c
+$(OUT)/%.o: board.h $(PERFMON)/perfmon.h
+	mkdir -p $(OUT)
+	$(CC) $(CFLAGS) -c -o $@ $(filter %.c %.S,$^)

@@ -1,0 +1,17 @@
+ENTRY(_start)
+PHDRS { text PT_LOAD; data PT_LOAD; note PT_NOTE; }
+SECTIONS {
+    . = BASE;
+    .text : { *(.text.boot) *(.text .text.*) } :text
+    .note.pvh : { *(.note.pvh) } :text :note
+    .rodata : { *(.rodata .rodata.* .srodata .srodata.*) } :text
+    .data : ALIGN(4096) { *(.data .data.* .sdata .sdata.*) } :data
+    .bss : {
+        *(.bss .bss.* .sbss .sbss.*)
+        . = ALIGN(16);
+        stack_low = .;
+        . += 16384;
+        stack_high = .;
+    } :data
+    /DISCARD/ : { *(.note.gnu.*) }
+}
