@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use crate::build::Profile;
+use crate::c_library::{self, Compiler};
 use crate::command::text;
 use crate::disassembly::Code;
 use crate::qemu::{Arch, Machine};
@@ -75,6 +76,15 @@ pub fn pc_sample(handle: Handle, profile: Profile) -> Result<f64> {
 /// A sample whose stack has `frames` return addresses.
 pub fn stack_sample(handle: Handle, profile: Profile, frames: u32) -> Result<f64> {
     slope(&handle.guest("stack"), profile, &format!("frames={frames}"))
+}
+
+/// A PC sample on Arm, in a kernel in C. It takes the slope itself, as it has no command line.
+pub fn c_sample() -> Result<f64> {
+    let main = crate::root().join("qemu-tests/kernels/c/cost.c");
+    let boot = c_library::demo("aarch64", Compiler::Gcc, &main)?.run()?;
+    let [short, long] = [boot.figure("short")? as f64, boot.figure("long")? as f64];
+    let [few, many] = [short / PERIODS[0] as f64, long / PERIODS[1] as f64];
+    Ok((long - short) / (boot.report(&[])?.number("samples") as f64 / many * (many - few)))
 }
 
 /// The instructions of one `Counters::read`, which is always inlined, of an event counter.

@@ -3,6 +3,7 @@
 
 mod arch;
 pub mod build;
+pub mod c_library;
 pub mod command;
 pub mod cost;
 pub mod debian;

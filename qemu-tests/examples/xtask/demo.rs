@@ -7,7 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use perfmon_qemu_tests::command::spelled;
 use perfmon_qemu_tests::qemu::{Arch, Clock, DEADLINE, Machine};
 use perfmon_qemu_tests::report::perfmon;
-use perfmon_qemu_tests::{command, root, setup};
+use perfmon_qemu_tests::{c_library, command, root, setup};
 
 const TRACE: &str = "target/demo/trace.perfmon";
 const FLAME_GRAPH: &str = "target/demo/flamegraph.svg";
@@ -38,6 +38,15 @@ pub struct Options {
     /// Show waits, spans and allocations instead, in a scheduler on two Arm CPUs
     #[arg(long, conflicts_with_all = ["arch", "cpus", "kvm", "mode", "buffer_pages"])]
     waits: bool,
+    /// The kernel's language
+    #[arg(
+        long,
+        default_value = "rust",
+        ignore_case = true,
+        value_parser = ["rust", "c"],
+        conflicts_with_all = ["cpus", "mode", "buffer_pages", "waits"],
+    )]
+    lang: String,
 }
 
 pub fn arch_parser() -> impl TypedValueParser<Value = Arch> {
@@ -56,7 +65,7 @@ fn show_and_run(command: &mut Command) -> Result<()> {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let Options { arch, cpus, mode, buffer_pages, kvm, waits } = options;
+    let Options { arch, cpus, mode, buffer_pages, kvm, waits, lang } = options;
     ensure!(
         !kvm || (*arch == Arch::X86_64 && cfg!(target_arch = "x86_64")),
         "--kvm needs --arch x86_64, on an x86-64 host"
@@ -65,6 +74,11 @@ pub fn run(options: &Options) -> Result<()> {
     let guest_options = format!("mode={} pages={buffer_pages}", mode.to_lowercase());
     let mut machine = match waits {
         true => Machine::new(*arch, "waits", "")?.cpus(2),
+        false if lang.eq_ignore_ascii_case("c") => {
+            c_library::install_tools(&c_library::TARGETS)?;
+            c_library::install_compilers()?;
+            c_library::demo(arch.name(), c_library::Compiler::Gcc, "main.c".as_ref())?
+        }
         false => Machine::new(*arch, "demo", &guest_options)?.cpus((*cpus).into()),
     };
     // On one clock CPUs take turns. An Arm CPU's counter then counts the others' turns too, which

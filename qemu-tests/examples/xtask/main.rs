@@ -8,6 +8,7 @@ mod semver;
 mod test;
 
 use clap::Parser;
+use perfmon_qemu_tests::c_library;
 
 /// perfmon's own tasks. Each first installs what is missing.
 #[derive(Parser)]
@@ -17,6 +18,12 @@ enum Task {
     Demo(demo::Options),
     /// Check this machine's PMU under KVM, and print a verdict for a bug report
     CheckHardware(check::Options),
+    /// Build libperfmon.a and perfmon.h, for a kernel in C, C++ or Zig
+    CLibrary {
+        /// riscv64gc is the ABI lp64d, riscv64imac is lp64, and i586 is any 32-bit x86 kernel
+        #[arg(long, value_name = "TRIPLE", value_parser = c_library::TARGETS)]
+        target: String,
+    },
     /// Run the host and QEMU tests
     Test {
         /// Add those that need more: a Linux guest, perf, pprof, a browser, Miri and outside data
@@ -40,6 +47,9 @@ fn main() -> std::process::ExitCode {
     let result = match Task::parse() {
         Task::Demo(options) => demo::run(&options),
         Task::CheckHardware(options) => check::run(&options),
+        Task::CLibrary { target } => c_library::install_tools(&[&target])
+            .and_then(|()| c_library::build(&target))
+            .map(|folder| println!("{}", folder.display())),
         Task::Test { full } => test::test(full),
         Task::Bench { name } => bench::run(name.as_deref()),
         Task::Fuzz(options) => fuzz::fuzz(&options),

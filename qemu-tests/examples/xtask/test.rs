@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use perfmon_qemu_tests::build::{RISCV, RISCV_GUEST, cargo, guest_cargo, guest_target};
+use perfmon_qemu_tests::c_library;
 use perfmon_qemu_tests::command::{output_within, spelled};
 use perfmon_qemu_tests::qemu::Arch;
 use perfmon_qemu_tests::setup::{self, Tool, announce_and_run};
@@ -50,6 +51,8 @@ pub fn test(full: bool) -> Result<()> {
 }
 
 fn install_for_guests() -> Result<()> {
+    c_library::install_tools(&c_library::TARGETS)?;
+    c_library::install_compilers()?;
     setup::guests(&Arch::ALL)
 }
 
@@ -118,6 +121,12 @@ pub fn lint() -> Result<()> {
             .args(guest_target(Arch::X86_64))
             .args(deny),
     )?;
+    setup::rust_targets(&c_library::TARGETS)?;
+    announce_and_run(c_library::library_cargo().args(["fmt", "--check"]))?;
+    for target in c_library::TARGETS {
+        let mut clippy = c_library::library_cargo();
+        announce_and_run(clippy.args(["clippy", "--locked", "--target", target]).args(deny))?;
+    }
     // A program that only reads traces, or records them, builds less than the command.
     for features in ["--features=", "--features=linux"] {
         let library = ["--package=perfmon-hosted", "--no-default-features", features];

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use perfmon_qemu_tests::build::Profile;
 use perfmon_qemu_tests::cost::{Handle, Walker};
 use perfmon_qemu_tests::setup::{self, Tool};
-use perfmon_qemu_tests::{cost, linux};
+use perfmon_qemu_tests::{c_library, cost, linux};
 
 use super::output::row;
 
@@ -80,6 +80,13 @@ pub fn x86_sample_cost() -> Result<()> {
 pub fn riscv_sample_cost() -> Result<()> {
     row("riscv-sample-cost-machine", cost::machine_mode_sample()?, "instructions");
     row("riscv-sample-cost-sbi", cost::sbi_sample()?, "instructions");
+    Ok(())
+}
+
+pub fn c_sample_cost() -> Result<()> {
+    c_library::install_tools(&c_library::TARGETS[..1])?;
+    c_library::install_compilers()?;
+    row("c-sample-cost", cost::c_sample()?, "instructions");
     Ok(())
 }
 

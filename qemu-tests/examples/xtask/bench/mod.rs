@@ -18,6 +18,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("debug-sample-cost", guests::debug_sample_cost),
     ("x86-sample-cost", guests::x86_sample_cost),
     ("riscv-sample-cost", guests::riscv_sample_cost),
+    ("c-sample-cost", guests::c_sample_cost),
     ("span-cost", guests::span_cost),
     ("counter-read", guests::counter_read),
     ("code-size", guests::code_size),

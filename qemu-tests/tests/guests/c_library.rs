@@ -1,0 +1,158 @@
+//! The C library, and kernels in C that are linked with it.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::Result;
+use perfmon_qemu_tests::c_library::{Compiler, TARGETS, build, demo, header};
+use perfmon_qemu_tests::command::text;
+use perfmon_qemu_tests::{assert_near, cost, root};
+
+const BOARDS: [&str; 4] = ["aarch64", "riscv64", "x86_64", "i386"];
+
+#[test]
+fn the_demo_has_its_planted_split_and_whole_stacks_with_either_compiler() -> Result<()> {
+    for (board, compiler) in
+        BOARDS.into_iter().flat_map(|board| [(board, Compiler::Gcc), (board, Compiler::Clang)])
+    {
+        let report = demo(board, compiler, "main.c".as_ref())?.run()?.report(&[])?;
+        let samples = report.number("samples");
+        println!("{board}, {compiler:?}: {samples} samples");
+        assert!(samples >= 1000 && report.number("with_stack") == samples);
+        let faults =
+            ["lost", "unnamed", "cut_stacks", "missing_callers"].map(|key| report.number(key));
+        assert_eq!((faults, report.list("warnings").count()), ([0; 4], 0), "{:#}", report.0);
+        for (function, share) in
+            [("checksum_blocks", 60.0), ("copy_pages", 30.0), ("scan_queue", 10.0)]
+        {
+            assert_near!(report.percent(function, "self"), share, 2.0);
+        }
+        assert!(
+            report.percent("work", "total") > 99.5 && report.percent("kernel_main", "total") > 99.5
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn every_call_refuses_bad_arguments_and_passes_on_good_ones() -> Result<()> {
+    for board in &BOARDS[..3] {
+        let boot =
+            demo(board, Compiler::Gcc, &root().join("qemu-tests/kernels/c/every-call.c"))?.run()?;
+        println!("{board}: {} bytes of stack", boot.figure("stack")?);
+        // It includes an interrupt that lands in the self-test.
+        assert!(boot.figure("stack")? <= 2048);
+        // On RISC-V this kernel masks the overflow with its other interrupts.
+        assert_eq!(boot.figure("masking")?, if *board == "riscv64" { 8 } else { 0 });
+        assert!(boot.console.contains("perfmon: there is no event called nosuch\n"));
+        let report = boot.report(&["--spans"])?;
+        assert_eq!(
+            (report.item("spans", "syscall:63").number("count"), report.number("markers")),
+            (10, 9)
+        );
+        assert!(
+            boot.report(&["--by=task"])?.item("task_times", "sh").0["blocked_on"]["disk"].is_u64()
+        );
+        for view in ["--off-cpu", "--event=bytes"] {
+            let report = boot.report(&[view])?;
+            // One of the ten calls had a misaligned context, and so has no stack.
+            assert_eq!(
+                (report.percent("hooks", "self"), report.percent("kernel_main", "total")),
+                (100.0, 90.0)
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_library_links_into_any_kernel_as_it_is() -> Result<()> {
+    for triple in TARGETS {
+        let library = build(triple)?.join("libperfmon.a");
+        let run = |tool: &str, flags: &[&str]| text(Command::new(tool).args(flags).arg(&library));
+        let names = |flags: &[&str]| -> Result<Vec<String>> {
+            let listed = run("llvm-nm", &[flags, &["--format=just-symbols"]].concat())?;
+            Ok(listed
+                .lines()
+                .filter(|name| !name.is_empty() && !name.ends_with(':'))
+                .map(Into::into)
+                .collect())
+        };
+        let (global, imported) =
+            (names(&["--extern-only", "--defined-only"])?, names(&["--undefined-only"])?);
+        assert!(
+            global.len() > 35 && global.iter().all(|name| name.starts_with("perfmon_")),
+            "{global:?}"
+        );
+        let allowed = ["memcpy", "memset", "memmove", "memcmp"];
+        assert!(imported.iter().all(|name| allowed.contains(&&**name)), "{triple}: {imported:?}");
+
+        let listing = run(
+            "llvm-objdump",
+            &["-d", "--no-show-raw-insn", "--no-leading-addr", "--mattr=+all"],
+        )?;
+        let vector_or_float: Vec<_> =
+            listing.lines().filter(|line| uses_float(triple, line)).take(5).collect();
+        assert!(vector_or_float.is_empty(), "{triple}: {vector_or_float:?}");
+
+        let sizes = run("llvm-size", &[])?;
+        let sizes: Vec<u64> =
+            sizes.split_whitespace().filter_map(|word| word.parse().ok()).take(3).collect();
+        println!("{triple}: {sizes:?} bytes of text, data and zeros");
+        assert!(sizes[0] + sizes[1] <= 160 << 10, "{triple}: {sizes:?}");
+    }
+    Ok(())
+}
+
+fn uses_float(triple: &str, line: &str) -> bool {
+    let Some(instruction) = line.trim_start_matches(' ').strip_prefix('\t') else { return false };
+    let code = instruction.split(['<', '#']).next().unwrap_or_default();
+    let mut words = code.split(|letter: char| !letter.is_ascii_alphanumeric());
+    let mnemonic = words.next().unwrap_or_default();
+    let is_numbered = |word: &str| {
+        word.starts_with(['b', 'h', 's', 'd', 'q', 'v']) && word[1..].parse::<u8>().is_ok()
+    };
+    match triple.starts_with("aarch64") {
+        true => words.any(is_numbered),
+        false => {
+            (mnemonic.starts_with('f') && mnemonic != "fence")
+                || words.any(|word| word.contains("mm"))
+        }
+    }
+}
+
+#[test]
+fn the_header_is_the_generated_one_and_is_freestanding_c99_and_cpp() -> Result<()> {
+    let path = root().join("c-api/perfmon.h");
+    assert!(
+        fs::read_to_string(&path)? == header()?,
+        "copy the perfmon.h of `cargo xtask c-library` to c-api"
+    );
+    for board in BOARDS {
+        for language in [["-xc", "-std=c99"], ["-xc++", "-std=c++11"]] {
+            let mut clang = Command::new("clang");
+            clang.arg(format!("--target={board}-unknown-elf")).args(language);
+            text(
+                clang
+                    .args([
+                        "-ffreestanding",
+                        "-fsyntax-only",
+                        "-pedantic",
+                        "-Wall",
+                        "-Wextra",
+                        "-Werror",
+                    ])
+                    .arg(&path),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_sample_in_c_is_cheap() -> Result<()> {
+    let instructions = cost::c_sample()?;
+    println!("{instructions} instructions");
+    assert!((50.0..=200.0).contains(&instructions), "{instructions}");
+    Ok(())
+}
