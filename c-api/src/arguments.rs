@@ -17,7 +17,7 @@ pub(crate) unsafe fn sized<'a, T>(pointer: *const T) -> Option<&'a T> {
 #[inline(always)]
 pub(crate) unsafe fn object<'a, T>(pointer: *const T) -> Option<&'a T> {
     // SAFETY: the caller vouches for a pointer that is neither null nor misaligned.
-    pointer.is_aligned().then(|| unsafe { pointer.as_ref() })?
+    if pointer.is_aligned() { unsafe { pointer.as_ref() } } else { None }
 }
 
 /// A null pointer is an empty array.
