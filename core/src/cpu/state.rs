@@ -156,9 +156,10 @@ impl<P: Pmu> PerCpu<P> {
             if let Some(task) = self.take_switch(&mut session) {
                 session.switch_task(pmu, self.ring(), task);
             }
-            if self.pending.take_stop() {
+            if self.pending.take_stop() && session.running {
+                pmu.pause(&mut session.hardware);
                 // This may be a handler, whose stack has no room to write a last sample.
-                self.stop_session(pmu, &mut session, |session, _| {
+                self.end_session(pmu, &mut session, |session, _| {
                     session.writer.lose(self.ring(), 1, 0)
                 });
             }
@@ -236,28 +237,34 @@ impl<P: Pmu> PerCpu<P> {
     }
 
     pub fn stop(&self, pmu: &P) {
-        let last_sample = |session: &mut Session<P>, context: Context| {
-            session.interrupt.context = context;
-            session.write_due_samples(pmu, self.ring(), AnyStack(None));
+        let stop = |session: &mut Session<P>| {
+            if session.running {
+                pmu.pause(&mut session.hardware);
+                self.finish_stop(pmu, session);
+            }
         };
-        if self.with_session(pmu, |session| self.stop_session(pmu, session, last_sample)).is_none()
-        {
+        if self.with_session(pmu, stop).is_none() {
             self.pending.add_stop();
         }
     }
 
-    /// `interrupted` is called for an overflow whose interrupt lands in the stop itself.
+    /// It is out of line, so that the counters are paused before its registers are saved.
+    #[inline(never)]
+    fn finish_stop(&self, pmu: &P, session: &mut Session<P>) {
+        self.end_session(pmu, session, |session, context| {
+            session.interrupt.context = context;
+            session.write_due_samples(pmu, self.ring(), AnyStack(None));
+        });
+    }
+
+    /// Ends a paused session. `interrupted` is called for an overflow that lands in the stop itself.
     #[inline(always)]
-    fn stop_session(
+    fn end_session(
         &self,
         pmu: &P,
         session: &mut Session<P>,
         interrupted: impl FnOnce(&mut Session<P>, Context),
     ) {
-        if !session.running {
-            return;
-        }
-        pmu.pause(&mut session.hardware);
         self.pending.while_clearing(|| {
             session.disarm(pmu);
             if let Some(context) = self.pending.overflow() {
