@@ -3,8 +3,6 @@
 mod call_stack;
 mod frame_pointers;
 pub(crate) mod frames;
-#[cfg(any(target_arch = "aarch64", target_arch = "riscv64", target_arch = "x86_64"))]
-mod here;
 mod memory;
 mod registers;
 

@@ -4,8 +4,8 @@
 
 use core::arch::asm;
 
-use super::{CallStack, Memory, Registers};
-use crate::source::context::Context;
+use super::context::Context;
+use super::unwind::{CallStack, Memory, Registers};
 
 impl Context {
     /// The place and the call stack of the caller, whose stack lies in `memory`.
