@@ -3,8 +3,7 @@
 use perfmon_core::record::LeaveCause;
 
 use super::gaps::Gaps;
-use super::steps::{Action, Step};
-use super::{Latency, Span, State, Stretch};
+use super::measures::{Action, Latency, Span, State, Step, Stretch};
 use crate::trace::description::NameId;
 
 /// Past this depth, the outermost span is taken to have lost its end.

@@ -2,105 +2,16 @@
 
 mod gaps;
 mod history;
+mod measures;
 mod steps;
 
 use anyhow::Result;
-use hashbrown::HashMap;
 use history::History;
+pub use measures::{Action, Latency, Owner, Span, State, span_name};
 use steps::Steps;
-pub use steps::{Action, Step};
 
 use crate::input::Trace;
-use crate::trace::Damage;
-use crate::trace::description::{Description, Task};
-
-/// What spans nest in: a task's number or, where several CPUs may run that at once, one CPU's.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Owner {
-    pub number: Option<u64>,
-    pub cpu: Option<u32>,
-}
-
-impl Owner {
-    pub fn new(number: Option<u64>, cpu: Option<u32>, description: &Description) -> Self {
-        let is_idle = |number| {
-            description.tasks.is_idle_number(number) || (number == 0 && description.is_from_linux())
-        };
-        Self { number, cpu: cpu.filter(|_| number.is_none_or(is_idle)) }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum State {
-    Running,
-    Runnable,
-    /// With the label of its reason, if it gave one.
-    Blocked(Option<u32>),
-    /// It left without saying why, and was not woken.
-    Waiting,
-}
-
-impl State {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Runnable => "runnable",
-            Self::Blocked(_) => "blocked",
-            Self::Waiting => "waiting",
-        }
-    }
-
-    /// Only a kernel that embeds perfmon gives reasons.
-    pub fn reason(self, description: &Description) -> Option<String> {
-        let Self::Blocked(label) = self else { return None };
-        Some(description.label(label.filter(|_| description.is_from_embedding())?))
-    }
-}
-
-/// A time for which a task was in one state.
-#[derive(Clone, Copy)]
-pub struct Stretch {
-    pub owner: Owner,
-    pub task: Task,
-    pub state: State,
-    /// The CPU that it ran on, or left.
-    pub cpu: Option<u32>,
-    pub start: u64,
-    pub end: u64,
-}
-
-#[derive(Clone, Copy)]
-pub struct Span {
-    pub owner: Owner,
-    pub task: Task,
-    pub label: u32,
-    pub number: u32,
-    /// Where it began.
-    pub cpu: Option<u32>,
-    pub start: u64,
-    pub end: u64,
-    /// The places of its two ends among its owner's steps, which may share their times.
-    pub order: [usize; 2],
-}
-
-pub fn span_name(label: u32, number: u32, description: &Description) -> String {
-    format!("{}:{number}", description.label(label))
-}
-
-#[derive(Default)]
-pub struct Latency {
-    pub spans: Vec<Span>,
-    pub stretches: Vec<Stretch>,
-    /// The ends of spans and the starts of waits whose other end is missing.
-    pub unmatched: Vec<Step>,
-    /// How many blocked tasks ran again with no wake between.
-    pub unwoken: u64,
-    /// Whether any task said why it left, or was woken.
-    pub has_causes: bool,
-    /// The length of each wait, by the CPU and the time at which its task said that it would leave.
-    pub waits_by_site: HashMap<(Option<u32>, u64), u64>,
-    pub damage: Option<Damage>,
-}
+use crate::trace::description::Description;
 
 impl Latency {
     pub fn read(trace: &mut Trace, description: &Description) -> Result<Self> {

@@ -2,34 +2,14 @@
 
 use anyhow::Result;
 use hashbrown::HashMap;
-use perfmon_core::record::{Data, Leave, Record};
+use perfmon_core::record::{Data, Record};
 
 use super::gaps::Gaps;
-use super::{Owner, State, Stretch};
+use super::measures::{Action, Owner, State, Step, Stretch};
 use crate::formats::stream::Stream;
 use crate::input::Trace;
 use crate::trace::description::{Description, Moment, NameId, Task};
 use crate::trace::{Damage, Pass};
-
-#[derive(Clone, Copy)]
-pub enum Action {
-    SwitchIn,
-    SwitchOut,
-    Leave(Leave),
-    Wake,
-    Begin { label: u32, number: u32 },
-    End { label: u32 },
-}
-
-#[derive(Clone, Copy)]
-pub struct Step {
-    pub owner: Owner,
-    /// Who held the owner's number. A wake does not know.
-    pub task: Task,
-    pub time: u64,
-    pub cpu: Option<u32>,
-    pub action: Action,
-}
 
 /// What a CPU runs.
 #[derive(Default)]
