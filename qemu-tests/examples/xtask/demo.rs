@@ -83,9 +83,12 @@ pub fn run(options: &Options) -> Result<()> {
     };
     // On one clock CPUs take turns. An Arm CPU's counter then counts the others' turns too, which
     // leaves its shares true, but x86's NMI timer stands still while its first CPU waits.
-    // RISC-V's overflows go astray between harts.
     if *cpus > 1 && *arch != Arch::Aarch64 {
         machine = machine.clock(Clock::Parallel);
+    }
+    // QEMU loses RISC-V's overflows when there are several harts, so those sample with the timer.
+    if *cpus > 1 && *arch == Arch::Riscv64 {
+        machine = machine.cpu("rv64");
     }
     if *kvm {
         machine = machine.cpu("host,migratable=off").clock(Clock::Kvm);

@@ -30,11 +30,12 @@ fn the_demo_samples_four_cpus_with_stacks() -> Result<()> {
     for arch in Arch::ALL {
         // As `cargo xtask demo` runs them.
         let (clock, options) = match arch {
-            Arch::X86_64 => (Clock::Parallel, "ticks=200"),
-            Arch::Riscv64 => (Clock::Parallel, ""),
+            Arch::X86_64 | Arch::Riscv64 => (Clock::Parallel, "ticks=200"),
             Arch::Aarch64 => (Clock::Instructions, ""),
         };
-        let report = Machine::new(arch, "demo", options)?.cpus(4).clock(clock).run()?.report(&[])?;
+        let machine = Machine::new(arch, "demo", options)?.cpus(4).clock(clock);
+        let machine = if arch == Arch::Riscv64 { machine.cpu("rv64") } else { machine };
+        let report = machine.run()?.report(&[])?;
         assert_eq!(
             report.list("cpus").filter(|cpu| cpu.number("samples") >= 100).count(),
             4,

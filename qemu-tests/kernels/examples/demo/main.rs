@@ -10,9 +10,11 @@ mod work;
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use board::{MAX_CPUS, Source, Trap, Verdict, console, println};
+use board::{MAX_CPUS, Trap, Verdict, console, println};
 use perfmon_core::unwind::{CallStack, Memory, StackBounds};
-use perfmon_core::{BufferMode, Config, Drain, DrainStatus, Event, Flags, Format, Profiler};
+use perfmon_core::{
+    BufferMode, Config, Drain, DrainStatus, Event, Flags, Format, Profiler, Source,
+};
 use spin::mutex::SpinMutex;
 
 static PROFILER: Profiler = Profiler::new();
@@ -20,7 +22,13 @@ static PROFILER: Profiler = Profiler::new();
 static DRAIN: SpinMutex<Option<Drain<'static>>> = SpinMutex::new(None);
 static TICKS: [AtomicUsize; MAX_CPUS] = [const { AtomicUsize::new(0) }; MAX_CPUS];
 
+#[cfg(not(target_arch = "riscv64"))]
 board::kernel! { main: main, overflow: on_overflow, tick: on_tick }
+#[cfg(target_arch = "riscv64")]
+board::kernel! {
+    main: main, overflow: on_overflow, tick: on_tick,
+    machine_tick: |s0, ra| on_tick(Trap::new(board::interrupted(), s0 as u64, ra as u64)),
+}
 
 fn on_overflow(trap: Trap) {
     PROFILER.interrupt(board::cpu(), trap.context().stack(call_stack(&trap)));
@@ -40,8 +48,10 @@ fn call_stack(trap: &Trap) -> CallStack<'static> {
 
 fn main() -> Verdict {
     let (cpus, pages) = (board::number("cpus", 1), board::number("pages", 1024));
-    let memory = &mut board::spare_memory()[..Profiler::bytes_needed::<Source>(cpus, pages)];
-    PROFILER.lend(board::source(), cpus, memory)?;
+    #[cfg(not(target_arch = "riscv64"))]
+    lend(board::source(), cpus, pages)?;
+    #[cfg(target_arch = "riscv64")]
+    lend(perfmon_core::OrTimer::new(board::source()), cpus, pages)?;
 
     let mode = match board::option("mode") {
         Some("stream") => BufferMode::Stream,
@@ -71,9 +81,18 @@ fn main() -> Verdict {
     Ok(())
 }
 
+fn lend<S: Source>(source: S, cpus: usize, pages: usize) -> Verdict {
+    let memory = &mut board::spare_memory()[..Profiler::bytes_needed::<S>(cpus, pages)];
+    Ok(PROFILER.lend(source, cpus, memory)?)
+}
+
 fn profile_work(cpu: usize) -> Verdict {
     // An FIQ on Arm, an NMI on x86 and M-mode on RISC-V, so that code which masks interrupts is sampled too.
     board::enable_unmaskable_sampling();
+    #[cfg(target_arch = "riscv64")]
+    if PROFILER.properties(cpu)?.source == perfmon_core::record::SourceKind::Timer {
+        board::start_machine_ticks(1_087);
+    }
     PROFILER.start(cpu)?;
     let mut checksum = work::run(cpu, drain_if_free);
     while TICKS[cpu].load(Relaxed) < board::number("ticks", 0) {
