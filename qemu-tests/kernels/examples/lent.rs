@@ -48,6 +48,9 @@ fn main() -> Verdict {
 }
 
 fn profile(cpu: usize) -> Verdict {
+    // On QEMU's one clock, a CPU loses ticks while another is busy. So they work in turns.
+    static TURN: spin::mutex::SpinMutex<()> = spin::mutex::SpinMutex::new(());
+    let _turn = TURN.lock();
     board::start_ticks(9_973);
     PROFILER.start(cpu)?;
     shared::work();

@@ -11,12 +11,12 @@ use perfmon_qemu_tests::{build, elf};
 fn the_interrupt_path_has_no_panic_lock_allocation_or_floating_point() -> Result<()> {
     const HANDLERS: [&str; 4] =
         ["controller_interrupt", "controller_tick", "profiler_interrupt", "profiler_tick"];
-    let builds = Arch::ALL.into_iter().flat_map(|arch| {
-        let kernels_own: &[_] = match arch {
-            Arch::X86_64 => &["interrupt_nmi", "interrupt_timer"],
-            Arch::Aarch64 => &["interrupt_fiq"],
-            Arch::Riscv64 => &[],
-        };
+    // The listing does not name the targets of RISC-V's calls, which take two instructions.
+    let handlers_of_boards: [(_, &[_]); 2] = [
+        (Arch::X86_64, &["interrupt_nmi", "interrupt_timer"]),
+        (Arch::Aarch64, &["interrupt_fiq"]),
+    ];
+    let builds = handlers_of_boards.into_iter().flat_map(|(arch, kernels_own)| {
         [
             (arch, "cost-everything", Profile::Release, &HANDLERS[..]),
             (arch, "cost-everything", Profile::Checked, &HANDLERS[..]),

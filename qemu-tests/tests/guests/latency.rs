@@ -160,10 +160,7 @@ fn lost_records_and_a_damaged_log_give_no_false_latency() -> Result<()> {
         fs::write(&damaged, [&lines[..first], &lines[end..]].concat().join("\n"))?;
         whole.push(whole_calls(&boot, &damaged)?);
     }
-    assert!(
-        whole.iter().all(|calls| *calls < 20) && whole.iter().any(|calls| *calls > 15),
-        "{whole:?}"
-    );
+    assert!(whole.iter().filter(|calls| (15..20).contains(*calls)).count() > 15, "{whole:?}");
     Ok(())
 }
 

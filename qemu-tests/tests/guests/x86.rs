@@ -103,7 +103,7 @@ fn a_kernel_lends_memory_by_what_it_finds_and_uses_it_again() -> Result<()> {
         for run in ["1", "2"] {
             let report = boot.report(&["--run", run])?;
             assert_eq!((report.list("cpus").count(), report.number("lost")), (cpus, 0));
-            // Several CPUs take uneven turns on QEMU's one clock, which bends the split.
+            // The CPUs that wait take short turns on QEMU's one clock, which bends the split.
             assert_near!(report.percent("heavy", "self"), 75, if cpus == 1 { 1 } else { 5 });
         }
     }

@@ -37,9 +37,11 @@ fn is_same(ours: &[String], theirs: &[String]) -> bool {
 #[ignore = "needs perf"]
 fn copies_of_stacks_unwind_as_they_do_for_perf() {
     let bench = Bench::new();
+    // One process, because in a pipeline perf 6.1 now and then gives up on one program's stacks.
+    let record = "perf record -N -o perf.data -e cpu-clock:u -F 2000 --call-graph dwarf";
     bench
         .run(&format!(
-            "perf record -N -o perf.data -e cpu-clock:u -F 2000 --call-graph dwarf -- {WORK}"
+            "seq 2000000 > numbers; {record} sed -E s/[0-4][0-9]+/x/g numbers > /dev/null"
         ))
         .ok();
     bench.run("perfmon export perf.data --to perf -o ours.data").ok();

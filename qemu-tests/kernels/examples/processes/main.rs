@@ -15,7 +15,7 @@ use profiling::PROFILER;
 
 const CPUS: usize = 3;
 const FORKS: usize = 100;
-const ROUNDS: u64 = 50_000;
+const ROUNDS: u64 = 250_000;
 const SHELL: Process = Process { task: 100, space: 0x1000 };
 
 struct Process {
