@@ -11,7 +11,7 @@ TARGET_aarch64 = aarch64-unknown-none-softfloat
 TARGET_riscv64 = riscv64gc-unknown-none-elf
 TARGET_x86_64 = x86_64-unknown-none
 TARGET_i386 = i586-unknown-linux-gnu
-PERFMON ?= ../../target/c-library/$(TARGET_$(ARCH))
+PERFMON ?= ../../target/c/$(TARGET_$(ARCH))
 
 CFLAGS_aarch64 = -mgeneral-regs-only -mstrict-align
 CFLAGS_riscv64 = -march=rv64gc -mabi=lp64d -mcmodel=medany -mno-relax

@@ -64,7 +64,7 @@ pub fn install_compilers() -> Result<()> {
 pub fn build(triple: &str) -> Result<PathBuf> {
     static BUILT: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
     let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-    let folder = target().join("c-library").join(triple);
+    let folder = target().join("c").join(triple);
     if built.contains(&folder) {
         return Ok(folder);
     }
