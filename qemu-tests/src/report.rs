@@ -32,6 +32,12 @@ impl Report {
         self.0[key].as_u64().unwrap_or_else(|| panic!("no {key} in {:#}", self.0))
     }
 
+    /// A time, which JSON gives in seconds.
+    pub fn nanoseconds(&self, key: &str) -> u64 {
+        let seconds = self.0[key].as_f64().unwrap_or_else(|| panic!("no {key} in {:#}", self.0));
+        (seconds * 1e9).round() as u64
+    }
+
     pub fn list(&self, key: &str) -> impl Iterator<Item = Self> + use<> {
         self.0[key]
             .as_array()

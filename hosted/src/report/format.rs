@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use serde::{Serialize, Serializer};
 
 const FIRST_SCREEN_ROWS: usize = 20;
 
@@ -13,9 +14,17 @@ pub enum TextOrJson {
     Json,
 }
 
-pub fn print_json(value: &impl serde::Serialize, out: &mut dyn Write) -> Result<()> {
+pub fn print_json(value: &impl Serialize, out: &mut dyn Write) -> Result<()> {
     serde_json::to_writer_pretty(&mut *out, value).map_err(io::Error::from)?;
     Ok(writeln!(out)?)
+}
+
+/// Serializes nanoseconds as seconds, which is the unit of every time in JSON.
+pub fn seconds<S: Serializer>(
+    nanoseconds: &(impl Into<Option<u64>> + Copy),
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    (*nanoseconds).into().map(|time| time as f64 / 1e9).serialize(serializer)
 }
 
 /// How many rows `--top` asks for.

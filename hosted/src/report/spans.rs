@@ -6,6 +6,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use super::format::seconds;
 use super::table::{HEADING, Table, duration};
 use crate::profile::Filter;
 use crate::profile::latency::{Action, Latency, Span, span_name};
@@ -21,9 +22,13 @@ const BAR_COLUMNS: u64 = 40;
 pub struct Row {
     pub name: String,
     pub count: u64,
+    #[serde(serialize_with = "seconds")]
     pub total: u64,
+    #[serde(serialize_with = "seconds")]
     pub p50: Option<u64>,
+    #[serde(serialize_with = "seconds")]
     pub p99: Option<u64>,
+    #[serde(serialize_with = "seconds")]
     pub max: Option<u64>,
     /// Begins and ends whose other end is missing. They are in no other figure.
     pub incomplete: u64,
@@ -34,14 +39,17 @@ pub struct Row {
 /// The spans that took less than `below`, and at least half of that.
 #[derive(Serialize)]
 struct Bucket {
+    #[serde(serialize_with = "seconds")]
     below: u64,
     count: u64,
 }
 
 #[derive(Serialize)]
 struct Slow {
+    #[serde(serialize_with = "seconds")]
     length: u64,
     /// From the trace's start, as `--time` counts.
+    #[serde(serialize_with = "seconds")]
     at: u64,
     cpu: Option<u32>,
     task: String,

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use super::format::seconds;
 use super::table::{Table, duration};
 use crate::profile::Filter;
 use crate::profile::latency::{Action, Latency, State};
@@ -17,17 +18,25 @@ use crate::trace::description::{Description, Task};
 pub struct Row {
     name: String,
     task: Option<u64>,
+    #[serde(serialize_with = "seconds")]
     running: u64,
+    #[serde(serialize_with = "seconds")]
     runnable: u64,
+    #[serde(serialize_with = "seconds")]
     blocked: u64,
     /// Off the CPU for a cause that is not recorded.
+    #[serde(serialize_with = "seconds")]
     waiting: u64,
     /// The sum of the four.
+    #[serde(serialize_with = "seconds")]
     life: u64,
-    blocked_on: BTreeMap<String, u64>,
+    blocked_on: BTreeMap<String, Time>,
     /// Waits whose end is missing. They are in no other figure.
     incomplete: u64,
 }
+
+#[derive(Default, Serialize)]
+struct Time(#[serde(serialize_with = "seconds")] u64);
 
 /// The longest life first.
 pub fn rows(latency: &Latency, filter: &Filter<'_>, description: &Description) -> Vec<Row> {
@@ -49,7 +58,7 @@ pub fn rows(latency: &Latency, filter: &Filter<'_>, description: &Description) -
         add(sum, length);
         add(&mut row.life, length);
         if let Some(reason) = stretch.state.reason(description) {
-            add(row.blocked_on.entry(reason).or_default(), length);
+            add(&mut row.blocked_on.entry(reason).or_default().0, length);
         }
     }
     for step in latency.unmatched.iter().filter(|step| matches!(step.action, Action::SwitchOut)) {
@@ -76,11 +85,11 @@ pub fn print(rows: &[Row], latency: &Latency, top: usize, out: &mut dyn Write) -
     for row in rows.iter().take(top) {
         let times = [row.life, row.running, row.runnable, row.blocked, row.waiting];
         let mut reasons: Vec<_> = row.blocked_on.iter().collect();
-        reasons.sort_by_key(|(_, time)| Reverse(**time));
+        reasons.sort_by_key(|(_, time)| Reverse(time.0));
         let reasons: Vec<_> = reasons
             .iter()
             .take(3)
-            .map(|(name, time)| format!("{name} {}", duration(**time)))
+            .map(|(name, time)| format!("{name} {}", duration(time.0)))
             .collect();
         let task = format!("{} [{}]", row.name, row.task.unwrap_or_default());
         let times = times.map(|time| if time == 0 { "-".into() } else { duration(time) });

@@ -42,8 +42,8 @@ fn planted_waits_add_up_to_each_tasks_life() -> Result<()> {
         (&cruncher, "blocked", 0),
         (&cruncher, "life", 195),
     ] {
-        println!("{} {key}: {} of {}", row.name(), row.number(key), units * UNIT);
-        assert_near!(row.number(key), units * UNIT, units * UNIT / 100);
+        println!("{} {key}: {} of {}", row.name(), row.nanoseconds(key), units * UNIT);
+        assert_near!(row.nanoseconds(key), units * UNIT, units * UNIT / 100);
     }
     assert_eq!(
         [reader.number("incomplete"), cruncher.number("incomplete"), report.number("unwoken")],
@@ -68,14 +68,18 @@ fn planted_spans_give_their_percentiles_and_their_samples() -> Result<()> {
     let [lookup, read] = ["lookup:0", "syscall:63"].map(|name| report.item("spans", name));
     println!("{}", lookup.0);
     for (key, planted) in [("p50", 50_000), ("p99", 99_000), ("max", 100_000)] {
-        assert!((planted..planted + 1000).contains(&lookup.number(key)), "{key}: {}", lookup.0);
+        assert!(
+            (planted..planted + 1000).contains(&lookup.nanoseconds(key)),
+            "{key}: {}",
+            lookup.0
+        );
     }
     assert_eq!(
         [&lookup, &read, &report.item("spans", "irq:33")].map(|row| row.number("count")),
         [100, 20, 20]
     );
     assert!(report.list("spans").all(|row| row.number("incomplete") == 0));
-    assert_near!(read.number("p50"), 8 * UNIT, 1000);
+    assert_near!(read.nanoseconds("p50"), 8 * UNIT, 1000);
 
     let inside = boot.report(&["--span", "syscall"])?;
     assert!(share(&inside, "prepare_request") + share(&inside, "copy_result") > 97.0);
@@ -95,7 +99,7 @@ fn planted_spans_give_their_percentiles_and_their_samples() -> Result<()> {
     )?)?;
     let changed = diff.list("spans").next().unwrap();
     assert_eq!(changed.name(), "lookup:0");
-    assert_near!(Report(changed.0["after"].clone()).number("p50"), 100_500, 500);
+    assert_near!(Report(changed.0["after"].clone()).nanoseconds("p50"), 100_500, 500);
     Ok(())
 }
 
@@ -130,7 +134,7 @@ fn whole_calls(boot: &Boot, log: &std::path::Path) -> Result<u64> {
         _ => 2000,
     };
     for row in spans.list("spans").filter(|row| row.number("count") != 0) {
-        assert!(row.number("max") < planted(&row), "{}", row.0);
+        assert!(row.nanoseconds("max") < planted(&row), "{}", row.0);
     }
     // A wait that was measured across lost records would be a whole round too long.
     let waits = report("--off-cpu")?;
@@ -138,7 +142,7 @@ fn whole_calls(boot: &Boot, log: &std::path::Path) -> Result<u64> {
         let Some(row) = waits.find("functions", function) else { continue };
         assert_near!(row.number("self_weight"), row.number("self") * units * UNIT, UNIT / 2);
     }
-    assert!(report("--by=task")?.list("task_times").all(|row| row.number("waiting") == 0));
+    assert!(report("--by=task")?.list("task_times").all(|row| row.nanoseconds("waiting") == 0));
     Ok(spans.find("spans", "syscall:63").map_or(0, |row| row.number("count")))
 }
 
@@ -208,7 +212,7 @@ fn perfettos_slices_have_the_lengths_of_the_report() -> Result<()> {
         let lengths = lengths(row.name());
         assert_eq!(
             (lengths.len() as u64, lengths.iter().sum()),
-            (row.number("count"), row.number("total"))
+            (row.number("count"), row.nanoseconds("total"))
         );
     }
     assert_near!(lengths("blocked on disk").iter().sum::<u64>(), 60 * UNIT, UNIT / 2);

@@ -6,8 +6,8 @@ use crate::support::named;
 fn check_sleep(bench: &Bench, file: &str) {
     let report = bench.run(&format!("perfmon report {file} --by task --format json")).ok().json();
     let sleep = named(&report["task_times"], "sleep");
-    let [life, running, runnable, blocked] =
-        ["life", "running", "runnable", "blocked"].map(|key| sleep[key].as_u64().unwrap());
+    let [life, running, runnable, blocked] = ["life", "running", "runnable", "blocked"]
+        .map(|key| (sleep[key].as_f64().unwrap() * 1e9).round() as u64);
     // On a busy machine it may be preempted after its timer has been set.
     assert!(blocked > 200_000_000 && life >= 299_000_000 && running < blocked, "{sleep:#}");
     assert_eq!(life, running + runnable + blocked);
