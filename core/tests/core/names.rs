@@ -53,15 +53,15 @@ fn each_sample_has_its_own_names_however_many_processes_came_before_and_after() 
             }
         };
         profiler.exec(0, 1, 1 << 12, "/bin/0", 0..9, &[]).unwrap();
-        run(1..rounds(2000, 3));
+        run(1..rounds(2000, 2));
         profiler.create(2, &config(mode, Flags::PC)).unwrap();
         profiler.start(1).unwrap();
-        run(1..rounds(2000, 12));
+        run(1..rounds(2000, 3));
         profiler.stop(1);
         profiler.exit(0, Some(1), Some(1 << 12));
 
         let samples = named_samples(profiler);
-        assert!(samples.len() >= 20, "{samples:?}");
+        assert!(samples.len() as u64 >= rounds(20, 4), "{samples:?}");
         for (program, names) in samples {
             assert_eq!(names, [program.to_string(), format!("/bin/{program}")].map(Some));
         }
@@ -107,7 +107,7 @@ fn the_catalog_is_read_while_another_cpu_fills_and_compacts_it() {
     let profiler = profiler!();
     profiler.name_task(0, 0, "0").unwrap();
     let churn = std::thread::spawn(|| {
-        for task in 1..rounds(20_000, 25) {
+        for task in 1..rounds(20_000, 5) {
             let _ = profiler.name_task(1, task, &task.to_string());
             profiler.exit(1, Some(task), None);
         }

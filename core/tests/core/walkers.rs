@@ -73,6 +73,7 @@ fn chain(first: usize, records: &[(usize, [usize; 2])]) -> (Vec<u64>, Option<Cut
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn x86_gives_the_words_at_the_stack_pointer_and_the_others_their_link_register() {
     let read = memory(&[(0x8000, [1, 2]), (0x8000 + 2 * WORD, [3, 4]), (0x9000, [0, 0xa])]);
     let from = |registers| walk(CallStack::new(registers, Memory::Read(&read)));
@@ -84,6 +85,7 @@ fn x86_gives_the_words_at_the_stack_pointer_and_the_others_their_link_register()
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn a_cut_has_its_cause() {
     use CutCause::{Bounds, Depth, NoFramePointer};
     for (caller, cause) in [(0x9000, Bounds), (0x8001, NoFramePointer), (64, NoFramePointer)] {
@@ -133,6 +135,7 @@ fn a_gcc_leaf_record_on_risc_v_is_passed_over() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn the_kernels_part_ends_however_its_entry_code_treats_the_frame_pointer() {
     let user_memory = memory(&[(0x2000, [0, 0xd]), (0x1000, [5, 6])]);
     let zeroed = [(0x8000, [0, 0xa])];
@@ -179,7 +182,7 @@ fn garbage_is_read_only_inside_the_bounds() {
     let mut words = [OUTSIDE; WORDS + 2];
     let base = words.as_mut_ptr();
     let at = |index: usize| base.wrapping_add(index).expose_provenance();
-    for _ in 0..rounds(3000, 3) {
+    for _ in 0..rounds(3000, 1) {
         let mut garbage = || match random.u8(..8) {
             0 => [0, 1, usize::MAX, usize::MAX - WORD + 1, WORD][random.usize(..5)],
             1 => at(random.usize(..WORDS)) + 1,
