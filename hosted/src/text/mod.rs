@@ -1,5 +1,6 @@
 //! Text from traces and numbers, made fit to show.
 
+pub mod names;
 pub mod values;
 
 use std::fmt::Display;
@@ -27,6 +28,29 @@ pub fn clean(bytes: impl AsRef<[u8]>) -> String {
 pub fn tell(message: impl Display) {
     use std::io::Write;
     let _ = writeln!(std::io::stderr(), "perfmon: {}", clean(message.to_string()));
+}
+
+/// The end of a message that `wanted` was not found: the `known` names that are most like it, or
+/// else the heaviest.
+#[cfg(feature = "cli")]
+pub fn suggestions<'a>(wanted: &str, known: impl Iterator<Item = (&'a str, u64)>) -> String {
+    const SHOWN: usize = 5;
+    let wanted = wanted.to_lowercase();
+    let is_similar = |name: &str| {
+        let name = name.to_lowercase();
+        let own = name.rsplit("::").next().unwrap_or(&name);
+        name.contains(&wanted) || strsim::normalized_damerau_levenshtein(own, &wanted) > 0.6
+    };
+    let mut known: Vec<_> = known.map(|(name, weight)| (is_similar(name), weight, name)).collect();
+    known.sort_by(|one, other| other.cmp(one));
+    let Some(&(any_similar, ..)) = known.first() else { return String::new() };
+    let best = known.iter().filter(|(similar, ..)| *similar == any_similar).take(SHOWN);
+    let names = best.map(|(.., name)| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+    if any_similar {
+        format!("; did you mean {names}?")
+    } else {
+        format!("; the busiest are {names}")
+    }
 }
 
 /// `number` with its thousands separated.

@@ -17,6 +17,11 @@ pub fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(number)?)
 }
 
+pub fn percentage(text: &str) -> Result<f64> {
+    let number = text.trim().trim_end_matches('%').parse().ok().filter(|number| *number >= 0.0);
+    number.context("expected a percentage, as in 5 or 0.5")
+}
+
 /// Decimal, or hexadecimal after `0x`.
 pub fn number(text: &str) -> Result<u64> {
     let digits = text.trim().to_ascii_lowercase().replace('_', "");
