@@ -51,6 +51,8 @@ mod profile;
 mod sample;
 
 #[cfg(feature = "cli")]
+mod flame;
+#[cfg(feature = "cli")]
 mod warnings;
 
 #[cfg(feature = "cli")]

@@ -24,7 +24,7 @@ const HOSTED: Layers = &[
     &["formats"],
     &["input", "linux", "symbols"],
     &["capture", "profile", "sample"],
-    &["warnings"],
+    &["flame", "warnings"],
     &["analysis"],
     &["export", "report"],
     &["cli"],
