@@ -9,11 +9,9 @@ use perfmon_core::record::{Data, Privilege};
 use crate::formats::perf::file::{PerfData, UNREAD};
 use crate::input::{Choices, Trace};
 use crate::profile::latency::Latency;
-use crate::profile::timing::Timing;
-use crate::profile::{Filter, Profile, filter};
+use crate::profile::{Filter, Profile, Survey, filter};
 use crate::symbols::{self, Symbolizer};
 use crate::text::tell;
-use crate::trace::description::Description;
 use crate::trace::{Damage, Pass};
 use crate::warnings;
 
@@ -25,7 +23,7 @@ const PROBED_SAMPLES: usize = 1000;
 pub struct Input {
     /// A .perfmon trace, console log, memory dump, perf.data, gator .apc, or Fuchsia .cpuperf or
     /// .cpsession; - is standard input
-    #[arg(value_name = "INPUT", help_heading = None::<&str>)]
+    #[arg(value_name = "INPUT", default_value = "trace.perfmon", help_heading = None::<&str>)]
     pub path: PathBuf,
     #[command(flatten)]
     pub choices: Choices,
@@ -56,8 +54,9 @@ impl Analysis {
         lines: bool,
         show: impl FnOnce(&Profile, &mut Symbolizer<'_>, Option<EventId>, Option<&Damage>) -> Result<()>,
     ) -> Result<Option<Damage>> {
-        self.with_symbols(lines, |trace, symbolizer| {
-            let (profile, event, damage) = self.profile(trace, symbolizer)?;
+        self.with_filter(lines, |trace, symbolizer, filter, survey| {
+            survey.require_samples()?;
+            let (profile, event, damage) = profile(trace, symbolizer, filter)?;
             show(&profile, symbolizer, event, damage.as_ref())?;
             Ok(damage)
         })
@@ -66,22 +65,21 @@ impl Analysis {
     /// For exports that make no profile: calls `write`, and then tells the warnings.
     pub fn export_records<T>(
         &self,
-        write: impl FnOnce(&mut Trace, &mut Symbolizer<'_>) -> Result<T>,
+        write: impl FnOnce(&mut Trace, &mut Symbolizer<'_>, &Filter<'_>) -> Result<T>,
     ) -> Result<T> {
-        self.with_symbols(false, |trace, symbolizer| {
-            let (result, description) = (write(trace, symbolizer)?, symbolizer.description());
-            if !description.is_from_linux()
-                || description.attributes.contains_key(UNREAD)
-                || self.filter.masked
-            {
-                let (profile, event, _) = self.profile(trace, symbolizer)?;
+        self.with_filter(false, |trace, symbolizer, filter, survey| {
+            survey.require_samples()?;
+            let (result, description) =
+                (write(trace, symbolizer, filter)?, symbolizer.description());
+            if !description.is_from_linux() || description.attributes.contains_key(UNREAD) {
+                let (profile, event, _) = profile(trace, symbolizer, filter)?;
                 warnings::find(&profile, symbolizer, event).iter().for_each(tell);
             }
             Ok(result)
         })
     }
 
-    /// Like [`run`](Self::run), for views of spans and waits.
+    /// Like [`run`](Self::run), for views of spans and waits, which need no samples.
     pub fn run_with_latency(
         &self,
         show: impl FnOnce(
@@ -92,34 +90,22 @@ impl Analysis {
             (&Latency, &Filter<'_>),
         ) -> Result<()>,
     ) -> Result<Option<Damage>> {
-        self.with_symbols(false, |trace, symbolizer| {
-            let description = symbolizer.description();
-            let latency = Latency::read(trace, description)?;
-            let filter = Filter::new(&self.filter, description, trace)?;
-            let (profile, event, damage) = self.profile(trace, symbolizer)?;
-            show(&profile, symbolizer, event, damage.as_ref(), (&latency, &filter))?;
+        self.with_filter(false, |trace, symbolizer, filter, _| {
+            let latency = Latency::read(trace, symbolizer.description())?;
+            let is_shown = !latency.spans.is_empty() || !latency.stretches.is_empty();
+            if is_shown && self.filter.takes_samples_only() {
+                tell("--kernel, --user, --masked, --focus and --ignore narrow samples, not times");
+            }
+            let (profile, event, damage) = profile(trace, symbolizer, filter)?;
+            show(&profile, symbolizer, event, damage.as_ref(), (&latency, filter))?;
             Ok(damage)
         })
     }
 
-    fn profile(
-        &self,
-        trace: &mut Trace,
-        symbolizer: &mut Symbolizer<'_>,
-    ) -> Result<(Profile, Option<EventId>, Option<Damage>)> {
-        let description = symbolizer.description();
-        let (profile, damage) = Profile::read(trace, symbolizer, &self.filter)?;
-        if self.filter.masked && profile.samples() == 0 {
-            tell(why_none_is_masked(&profile, description));
-        }
-        let event = profile.choose_event(description, self.filter.event.as_deref());
-        Ok((profile, event, damage))
-    }
-
-    fn with_symbols<T>(
+    fn with_filter<T>(
         &self,
         lines: bool,
-        read: impl FnOnce(&mut Trace, &mut Symbolizer<'_>) -> Result<T>,
+        read: impl FnOnce(&mut Trace, &mut Symbolizer<'_>, &Filter<'_>, &Survey) -> Result<T>,
     ) -> Result<T> {
         let mut trace = self.input.open()?;
         let owned;
@@ -143,10 +129,24 @@ impl Analysis {
         };
         let mut symbolizer =
             Symbolizer::new(description, &self.symbols, lines, || first_pcs(&mut trace))?;
-        let result = read(&mut trace, &mut symbolizer)?;
+        let result = Filter::new(&self.filter, &mut symbolizer, &mut trace).and_then(|filter| {
+            let survey = Survey::of(&filter, &mut symbolizer, &mut trace)?;
+            read(&mut trace, &mut symbolizer, &filter, &survey)
+        });
+        // A missing file may be why a function was not found.
         tell_some(symbolizer.take_notices());
-        Ok(result)
+        result
     }
+}
+
+fn profile(
+    trace: &mut Trace,
+    symbolizer: &mut Symbolizer<'_>,
+    filter: &Filter<'_>,
+) -> Result<(Profile, Option<EventId>, Option<Damage>)> {
+    let (profile, damage) = Profile::read(trace, symbolizer, filter)?;
+    let event = profile.choose_event(symbolizer.description(), filter.options.event.as_deref());
+    Ok((profile, event, damage))
 }
 
 /// Where the first samples of the kernel, and of user code, were taken.
@@ -166,20 +166,6 @@ fn first_pcs(trace: &mut Trace) -> Result<symbols::Pcs> {
         read?;
     }
     Ok(pcs)
-}
-
-fn why_none_is_masked(profile: &Profile, description: &Description) -> &'static str {
-    if description.is_from_emulator() {
-        "no sample found interrupts masked"
-    } else if !Timing::applies_to(description) {
-        "no sample is marked as masked: only a kernel that embeds perfmon records that"
-    } else if profile.timing.masked != 0 {
-        "no sample is marked as masked among those that the other filters let through"
-    } else {
-        "no sample is marked as masked. Either the source's interrupt is masked with the others \
-         and cannot see such code, or the handler does not call Context::masked, or the kernel \
-         hardly masks interrupts (docs/troubleshooting.md)"
-    }
 }
 
 fn tell_some(notices: Vec<String>) {

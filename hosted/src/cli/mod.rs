@@ -23,9 +23,9 @@ use crate::{capture, report, sample};
 #[command(name = "perfmon", version, max_term_width = 100)]
 #[command(after_help = "Examples:
   perfmon sample -- qemu-system-aarch64 -M virt -nographic -kernel kernel.elf
-  perfmon report trace.perfmon
-  perfmon record -g -- ./server
-  perfmon export trace.perfmon --to svg -o flame.svg
+  perfmon report
+  perfmon annotate schedule
+  perfmon export --to svg -o flame.svg
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 the input was damaged and the result covers
 what could be read. sample, capture, stat and record pass on their command's status.")]
@@ -48,7 +48,7 @@ enum Command {
     #[command(after_help = "Examples:
   perfmon report trace.perfmon --elf kernel.elf
   perfmon report console.log --elf kernel.elf --by line --cpu 0 --time 1..2
-  perfmon report trace.perfmon --tree --inline
+  perfmon report --tree --inline --no-idle --focus syscall
   perfmon report perf.data --branches --format json")]
     Report(report::Options),
     /// Show what got slower or faster between two traces

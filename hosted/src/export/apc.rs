@@ -22,7 +22,7 @@ use crate::formats::perf::attr::pmu;
 use crate::formats::perf::{MAX_EVENTS, tracepoint};
 use crate::input::Trace;
 use crate::os::output::Batch;
-use crate::profile::{Filter, filter};
+use crate::profile::Filter;
 use crate::symbols::Symbolizer;
 use crate::text::clean;
 use crate::trace::description::{Description, KernelSymbol};
@@ -174,7 +174,7 @@ impl Packets {
 pub fn export(
     trace: &mut Trace,
     symbolizer: &mut Symbolizer<'_>,
-    filter: &filter::Options,
+    filter: &Filter<'_>,
     folder: &Path,
 ) -> Result<Option<Damage>> {
     let description = symbolizer.description();
@@ -195,10 +195,9 @@ pub fn export(
         time: 0,
     };
     description.events.keys().for_each(|id| _ = packets.key(Counter::Event(*id)));
-    let (mut synth, filter) =
-        (Synth::new(symbolizer, true), Filter::new(filter, description, trace)?);
+    let mut synth = Synth::new(symbolizer, true);
     let damage = trace.read(Pass::Data, &mut |record| {
-        if !filter.keeps(record) {
+        if !filter.keeps(record, synth.symbolizer) {
             return Ok(());
         }
         packets.add(record, description)?;

@@ -18,7 +18,6 @@ use crate::formats::fuchsia::spec::{EXPORTED, FLAG_NAMES, Spec, SpecEvent};
 use crate::input::Trace;
 use crate::os::files::with_suffix;
 use crate::os::output::Batch;
-use crate::profile::{Filter, filter};
 use crate::trace::description::Description;
 use crate::trace::{Damage, Pass};
 
@@ -136,13 +135,15 @@ pub struct Converted {
 }
 
 impl Converted {
-    pub fn new(trace: &mut Trace, filter: &filter::Options) -> Result<(Self, Option<Damage>)> {
-        let description = &trace.description()?;
+    pub fn new(
+        trace: &mut Trace,
+        description: &Description,
+        mut keeps: impl FnMut(&Record<'_>) -> bool,
+    ) -> Result<(Self, Option<Damage>)> {
         let mut ids = Ids { description, exported: BTreeMap::new(), spec: Vec::new(), models: 0 };
         let mut cpus = vec![CpuBuffer::default()];
-        let filter = Filter::new(filter, description, trace)?;
         let damage = trace.read(Pass::Data, &mut |record| {
-            if !filter.keeps(record) {
+            if !keeps(record) {
                 return Ok(());
             }
             let cpu = record.cpu.unwrap_or(0);

@@ -3,7 +3,9 @@
 use std::io::Write;
 
 use anyhow::Result;
+use perfmon_core::EventId;
 use perfmon_core::buffer::RawRecord;
+use perfmon_core::record::{Data, Record};
 
 use super::cpuperf::Converted;
 use crate::formats::fuchsia::session::{Session, Stored};
@@ -15,7 +17,9 @@ pub fn print(trace: &mut Trace, out: &mut dyn Write) -> Result<Option<Damage>> {
     if let Some(session) = trace.source::<Session>() {
         return print_buffers(&session.buffers, out);
     }
-    let (converted, damage) = Converted::new(trace, &Default::default())?;
+    let description = trace.description()?;
+    let is_wait = |record: &Record<'_>| matches!(record.data, Data::Sample(it) if it.event == EventId::OFF_CPU);
+    let (converted, damage) = Converted::new(trace, &description, |record| !is_wait(record))?;
     print_buffers(&converted.buffers, out)?;
     Ok(damage)
 }

@@ -4,17 +4,18 @@ mod apc;
 mod cpuperf;
 mod cpuperf_text;
 pub mod dump;
-mod flame;
+mod folded;
 mod perf_data;
 mod perf_records;
 mod perfetto;
 mod pprof;
+mod svg;
 mod threads;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::analysis::Analysis;
 use crate::os::inputs::is_dash;
@@ -64,18 +65,15 @@ pub fn export(Options { to, output, analysis }: &Options) -> Result<Option<Damag
             "standard output is a terminal, and this format is binary; send it to a file or a pipe"
         );
     }
-    let filter = &analysis.filter;
     match to {
         Format::Svg | Format::Folded => analysis.run(false, |profile, symbolizer, event, _| {
             let warnings = warnings::find(profile, symbolizer, event);
             warnings.iter().for_each(tell);
-            let folded = flame::Folded::new(profile, symbolizer, event)?;
-            write_whole(output, |out| {
-                if *to == Format::Svg {
-                    folded.write_svg(&warnings, out)
-                } else {
-                    folded.write(out)
-                }
+            let event = event.filter(|event| profile.entries(*event).next().is_some());
+            let event = event.context("the trace has no samples with a PC to draw")?;
+            write_whole(output, |out| match to {
+                Format::Svg => svg::write(profile, symbolizer, event, &warnings, out),
+                _ => folded::write(profile, symbolizer, event, out),
             })
         }),
         Format::Pprof => analysis.run(true, |profile, symbolizer, event, _| {
@@ -83,20 +81,24 @@ pub fn export(Options { to, output, analysis }: &Options) -> Result<Option<Damag
             warnings::find(profile, symbolizer, event).iter().for_each(tell);
             Ok(())
         }),
-        Format::Perf => analysis.export_records(|trace, symbolizer| {
+        Format::Perf => analysis.export_records(|trace, symbolizer, filter| {
             for pipe in analysis.symbols.paths().filter(|path| !path.is_file() && !path.is_dir()) {
                 let pipe = pipe.display();
                 tell(format_args!("perf reads programs by their paths, so it will lack {pipe}"));
             }
             write_whole(output, |out| perf_data::write(trace, symbolizer, filter, out))
         }),
-        Format::Perfetto => analysis.export_records(|trace, symbolizer| {
+        Format::Perfetto => analysis.export_records(|trace, symbolizer, filter| {
             write_whole(output, |out| perfetto::write(trace, symbolizer, filter, out))
         }),
-        Format::Apc => analysis
-            .export_records(|trace, symbolizer| apc::export(trace, symbolizer, filter, output)),
-        Format::Cpuperf => analysis.export_records(|trace, _| {
-            let (converted, damage) = cpuperf::Converted::new(trace, filter)?;
+        Format::Apc => analysis.export_records(|trace, symbolizer, filter| {
+            apc::export(trace, symbolizer, filter, output)
+        }),
+        Format::Cpuperf => analysis.export_records(|trace, symbolizer, filter| {
+            let description = symbolizer.description();
+            let (converted, damage) = cpuperf::Converted::new(trace, description, |record| {
+                filter.keeps(record, symbolizer)
+            })?;
             converted.save(output).map(|()| damage)
         }),
     }

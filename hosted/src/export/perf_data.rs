@@ -9,7 +9,7 @@ use super::perf_records::Synth;
 use crate::formats::perf::Attr;
 use crate::formats::perf::file::{HEADER_BYTES, MAGIC, feature};
 use crate::input::Trace;
-use crate::profile::{Filter, filter};
+use crate::profile::Filter;
 use crate::symbols::Symbolizer;
 use crate::trace::{Damage, Pass};
 
@@ -23,12 +23,11 @@ fn string(text: &str) -> Vec<u8> {
 pub fn write(
     trace: &mut Trace,
     symbolizer: &mut Symbolizer<'_>,
-    filter: &filter::Options,
+    filter: &Filter<'_>,
     out: &mut dyn Write,
 ) -> Result<Option<Damage>> {
     let description = symbolizer.description();
-    let (mut synth, filter) =
-        (Synth::new(symbolizer, false), Filter::new(filter, description, trace)?);
+    let mut synth = Synth::new(symbolizer, false);
     // The header says how many events and bytes there are, so the records wait in a file.
     let (mut records, mut cpus) = (BufWriter::new(tempfile::tempfile()?), 1);
     let mut emit = |cpu: u32, bytes: &[u8]| {
@@ -36,7 +35,7 @@ pub fn write(
         Ok(records.write_all(bytes)?)
     };
     let damage = trace.read(Pass::Data, &mut |record| {
-        if filter.keeps(record) { synth.write(record, &mut emit) } else { Ok(()) }
+        if filter.keeps(record, synth.symbolizer) { synth.write(record, &mut emit) } else { Ok(()) }
     })?;
     ensure!(
         !synth.attrs.is_empty(),

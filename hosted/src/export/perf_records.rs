@@ -28,7 +28,7 @@ use crate::trace::description::{Layout, Mapping, Moment, Task};
 pub type Emit<'a> = &'a mut dyn FnMut(u32, &[u8]) -> Result<()>;
 
 pub struct Synth<'a, 'd> {
-    symbolizer: &'a mut Symbolizer<'d>,
+    pub symbolizer: &'a mut Symbolizer<'d>,
     /// An event's id in the output is its position plus one.
     pub attrs: IndexMap<EventId, Attr>,
     /// Whether the output can hold tracepoints' formats.

@@ -8,7 +8,7 @@ use perfmon_core::EventId;
 use perfmon_core::record::{Data, LossCause, Record, Sample, Stack, Total};
 
 use super::Tally;
-use super::filter::{self, Filter, closeness};
+use super::filter::{Filter, closeness};
 use super::stacks::{Entry, Stacks};
 use super::timing::Timing;
 use super::turns::Turns;
@@ -31,6 +31,18 @@ pub struct Cell {
 }
 
 impl Cell {
+    #[inline]
+    fn add(&mut self, sample: &Sample<'_>, description: &Description) {
+        self.tally += Tally::of(sample);
+        self.with_pc += u64::from(sample.pc.is_some());
+        if sample.masked {
+            self.masked += Tally::of(sample);
+        }
+        if description.is_idle(sample) {
+            self.idle += Tally::of(sample);
+        }
+    }
+
     /// The recorded total, or else what the samples and counts add up to.
     pub fn count(&self) -> u64 {
         self.total.map_or(self.tally.weight.saturating_add(self.counted), |total| total.estimate())
@@ -72,6 +84,8 @@ pub struct Lost {
 #[derive(Default)]
 pub struct Profile {
     pub cells: HashMap<(EventId, Option<u32>), Cell>,
+    /// The samples of the chosen CPUs and time that the rest of the filter turned away.
+    pub left_out: HashMap<(EventId, Option<u32>), Cell>,
     pub tasks: HashMap<(EventId, Task), TaskCell>,
     /// The samples of the kernel's own events, by their keys.
     pub keys: HashMap<(EventId, u64), Tally>,
@@ -101,7 +115,7 @@ pub struct Profile {
 }
 
 /// Whether the kernel's own calls make the samples of `event`, and no interrupt.
-fn is_asked_for(event: EventId) -> bool {
+pub fn is_asked_for(event: EventId) -> bool {
     event == EventId::OFF_CPU || event.label().is_some()
 }
 
@@ -109,11 +123,11 @@ impl Profile {
     pub fn read(
         trace: &mut Trace,
         symbolizer: &mut Symbolizer<'_>,
-        options: &filter::Options,
+        filter: &Filter<'_>,
     ) -> Result<(Self, Option<Damage>)> {
         let description = symbolizer.description();
-        let (mut profile, filter) = (Self::default(), Filter::new(options, description, trace)?);
-        profile.is_partial = filter.splits_cpus();
+        let (mut profile, options) = (Self::default(), filter.options);
+        profile.is_partial = options.splits_cpus();
         profile.timing = Timing::new(description);
         let has_timing = Timing::applies_to(description);
         let has_timebase = description.events.values().any(|event| event.rate == 0)
@@ -121,7 +135,7 @@ impl Profile {
         let (mut turns, tasks) = (Turns::default(), &description.tasks);
         let has_turns = has_timing && tasks.change();
         let damage = trace.read(Pass::Data, &mut |record| {
-            let accepted = filter.accepts(record);
+            let accepted = filter.accepts(record, symbolizer);
             let is_timed = has_timing && filter.accepts_cpu(record.cpu);
             if accepted {
                 let (first, last) = profile.span.unwrap_or((record.time, record.time));
@@ -134,6 +148,10 @@ impl Profile {
                     let task = tasks.at(sample.task, Moment::of(record));
                     if has_turns && !is_asked_for(sample.event) {
                         turns.add_sample(record.cpu, sample.event, task, sample.weight);
+                    }
+                    if !accepted && filter.accepts_moment(record.cpu, record.time) {
+                        let cell = profile.left_out.entry((sample.event, record.cpu)).or_default();
+                        cell.add(sample, description);
                     }
                     let add = || profile.add_sample(record, sample, task, symbolizer);
                     let stack = accepted.then(add).flatten();
@@ -148,7 +166,7 @@ impl Profile {
                     if let Data::TaskCount(count) = other {
                         let task = tasks.at(count.task, Moment::of(record));
                         for (task, share) in turns.end(record.cpu, count.event, task, count.count) {
-                            if filter.accepts_any_task(record) && filter.accepts_task(task) {
+                            if filter.accepts_turn(record, task) {
                                 let cell = profile.tasks.entry((count.event, task)).or_default();
                                 cell.count = Some(cell.count.unwrap_or(0).saturating_add(share));
                             }
@@ -179,14 +197,7 @@ impl Profile {
         symbolizer: &mut Symbolizer<'_>,
     ) -> Option<usize> {
         let cell = self.cells.entry((sample.event, record.cpu)).or_default();
-        cell.tally += Tally::of(sample);
-        cell.with_pc += u64::from(sample.pc.is_some());
-        if sample.masked {
-            cell.masked += Tally::of(sample);
-        }
-        if sample.halted || symbolizer.description().tasks.is_idle(task) {
-            cell.idle += Tally::of(sample);
-        }
+        cell.add(sample, symbolizer.description());
         self.tasks.entry((sample.event, task)).or_default().tally += Tally::of(sample);
         let layout = symbolizer.description().spaces.layout(sample.space, Moment::of(record));
         if let (Some(_), Ok(key)) = (sample.event.label(), sample.payload.try_into()) {

@@ -5,11 +5,13 @@ use std::ops::Range;
 
 use anyhow::Result;
 use perfmon_core::EventId;
-use perfmon_core::record::{Data, Record};
+use perfmon_core::record::{Data, Privilege, Record, Sample};
 
+use super::focus::Focus;
 use super::latency::{Latency, Owner};
 use super::spans::{Inside, is_called};
 use crate::input::Trace;
+use crate::symbols::Symbolizer;
 use crate::text::tell;
 use crate::trace::Pass;
 use crate::trace::description::{Description, Moment, Task};
@@ -33,6 +35,21 @@ pub struct Options {
     /// Only samples that were taken with interrupts masked
     #[arg(long)]
     pub masked: bool,
+    /// Only samples that were taken in the kernel
+    #[arg(long, conflicts_with = "user")]
+    pub kernel: bool,
+    /// Only samples that were taken in user code
+    #[arg(long)]
+    pub user: bool,
+    /// Leave out idle tasks and halted CPUs
+    #[arg(long)]
+    pub no_idle: bool,
+    /// Only samples in this function or in what it calls; may be repeated
+    #[arg(long, value_name = "FUNCTION")]
+    pub focus: Vec<String>,
+    /// Leave out samples in this function or in what it calls; may be repeated
+    #[arg(long, value_name = "FUNCTION")]
+    pub ignore: Vec<String>,
     /// Only what happened inside spans of this name, as in syscall or syscall:63
     #[arg(long, value_name = "NAME")]
     pub span: Option<String>,
@@ -41,20 +58,39 @@ pub struct Options {
     pub off_cpu: bool,
 }
 
+impl Options {
+    /// Whether it goes by what only a sample has: a mask, a privilege level or a stack.
+    pub fn takes_samples_only(&self) -> bool {
+        self.masked || self.kernel || self.user || !self.focus.is_empty() || !self.ignore.is_empty()
+    }
+
+    /// Whether a CPU's totals hold more than the filter lets through.
+    pub fn splits_cpus(&self) -> bool {
+        self.takes_samples_only()
+            || self.time.is_some()
+            || !self.task.is_empty()
+            || self.no_idle
+            || self.span.is_some()
+            || self.off_cpu
+    }
+}
+
 pub struct Filter<'a> {
-    options: &'a Options,
+    pub options: &'a Options,
     description: &'a Description,
     task_numbers: Vec<u64>,
     start: u64,
     inside: Option<Inside>,
+    focus: Option<Focus>,
 }
 
 impl<'a> Filter<'a> {
     pub fn new(
         options: &'a Options,
-        description: &'a Description,
+        symbolizer: &mut Symbolizer<'a>,
         trace: &mut Trace,
     ) -> Result<Self> {
+        let description = symbolizer.description();
         let mut start = description.started.unwrap_or(u64::MAX);
         if options.time.is_some() && description.started.is_none() {
             trace.read(Pass::Data, &mut |record| {
@@ -81,7 +117,6 @@ impl<'a> Filter<'a> {
         let task_numbers = options.task.iter().filter_map(|task| task.parse().ok()).collect();
         let mut inside = None;
         if options.span.is_some() || options.off_cpu {
-            trace.rewrite = None;
             let latency = Latency::read(trace, description)?;
             inside = options
                 .span
@@ -92,7 +127,8 @@ impl<'a> Filter<'a> {
                 weigh_waits(trace, latency, description)?;
             }
         }
-        Ok(Self { options, description, task_numbers, start, inside })
+        let focus = Focus::new(&options.focus, &options.ignore, symbolizer, trace)?;
+        Ok(Self { options, description, task_numbers, start, inside, focus })
     }
 
     /// The part of the time from `start` to `end` that passes, in nanoseconds from the trace's start.
@@ -109,13 +145,13 @@ impl<'a> Filter<'a> {
 
     /// Whether something that `task` began on `cpu` at `time` passes.
     pub fn accepts_start(&self, task: Task, cpu: Option<u32>, time: u64) -> bool {
-        self.accepts_task(task)
-            && self.accepts_cpu(cpu)
-            && self
-                .options
-                .time
-                .as_ref()
-                .is_none_or(|range| range.contains(&self.since_start(time)))
+        self.accepts_task(task) && self.accepts_moment(cpu, time)
+    }
+
+    #[inline]
+    pub fn accepts_moment(&self, cpu: Option<u32>, time: u64) -> bool {
+        let is_within = |range: &Range<u64>| range.contains(&self.since_start(time));
+        self.accepts_cpu(cpu) && self.options.time.as_ref().is_none_or(is_within)
     }
 
     pub fn accepts_span(&self, label: u32, number: u32) -> bool {
@@ -125,71 +161,70 @@ impl<'a> Filter<'a> {
             .is_none_or(|name| is_called(name, label, number, self.description))
     }
 
-    /// Whether a CPU's totals hold more than the filter lets through.
-    pub fn splits_cpus(&self) -> bool {
-        self.options.time.is_some()
-            || !self.options.task.is_empty()
-            || self.options.masked
-            || self.inside.is_some()
-            || self.options.off_cpu
-    }
-
     #[inline]
     pub fn accepts_cpu(&self, cpu: Option<u32>) -> bool {
         self.options.cpu.as_ref().is_none_or(|cpus| cpu.is_some_and(|cpu| cpus.contains(&cpu)))
     }
 
-    /// Whether `record` passes by its CPU, its time and, if it has them, its task and mask.
+    /// Whether `record` passes by its CPU, its time and all else that it has.
     #[inline]
-    pub fn accepts(&self, record: &Record<'_>) -> bool {
-        self.accepts_any_task(record)
-            && match record.data {
-                _ if self.options.task.is_empty() => true,
-                Data::Sample(sample) => self.accepts_number(sample.task, record),
-                Data::TaskCount(count) => self.accepts_number(count.task, record),
+    pub fn accepts(&self, record: &Record<'_>, symbolizer: &mut Symbolizer<'_>) -> bool {
+        self.accepts_moment(record.cpu, record.time)
+            && match &record.data {
+                Data::Sample(sample) => self.accepts_sample(record, sample, symbolizer),
+                Data::TaskCount(count) => {
+                    let task = self.description.tasks.at(count.task, Moment::of(record));
+                    self.accepts_turn(record, task)
+                }
                 _ => true,
             }
     }
 
-    /// The same, whatever its task.
     #[inline]
-    pub fn accepts_any_task(&self, record: &Record<'_>) -> bool {
-        let Options { time, masked, off_cpu, .. } = self.options;
-        self.accepts_cpu(record.cpu)
-            && time.as_ref().is_none_or(|range| range.contains(&self.since_start(record.time)))
-            && match record.data {
-                Data::Sample(sample) if *masked && !sample.masked => false,
-                Data::Sample(sample) if sample.event == EventId::OFF_CPU && !off_cpu => false,
-                Data::Sample(sample) => self.inside.as_ref().is_none_or(|inside| {
-                    inside.holds(Owner::new(sample.task, record.cpu, self.description), record.time)
-                }),
-                // A task's turn is counted whole.
-                Data::TaskCount(_) if *masked || *off_cpu || self.inside.is_some() => false,
-                _ => true,
-            }
+    fn accepts_sample(
+        &self,
+        record: &Record<'_>,
+        sample: &Sample<'_>,
+        symbolizer: &mut Symbolizer<'_>,
+    ) -> bool {
+        let (options, description) = (self.options, self.description);
+        let task = || description.tasks.at(sample.task, Moment::of(record));
+        let owner = || Owner::new(sample.task, record.cpu, description);
+        (sample.event != EventId::OFF_CPU || options.off_cpu)
+            && (!options.masked || sample.masked)
+            && (!options.kernel || sample.privilege == Privilege::Kernel)
+            && (!options.user || sample.privilege == Privilege::User)
+            && !(options.no_idle && description.is_idle(sample))
+            && (options.task.is_empty() || self.accepts_task(task()))
+            && self.inside.as_ref().is_none_or(|inside| inside.holds(owner(), record.time))
+            && self.focus.as_ref().is_none_or(|focus| focus.holds(record, sample, symbolizer))
+    }
+
+    /// Whether the turn of `task` that `record` counts passes. A turn cannot be split.
+    pub fn accepts_turn(&self, record: &Record<'_>, task: Task) -> bool {
+        let options = self.options;
+        let splits_turns = options.takes_samples_only() || options.off_cpu || self.inside.is_some();
+        !splits_turns && self.accepts_start(task, record.cpu, record.time)
     }
 
     /// For exports of whole records: like `accepts`, and samples have to be of the chosen event.
-    pub fn keeps(&self, record: &Record<'_>) -> bool {
-        self.accepts(record)
+    pub fn keeps(&self, record: &Record<'_>, symbolizer: &mut Symbolizer<'_>) -> bool {
+        self.accepts(record, symbolizer)
             && match (record.data, &self.options.event) {
                 (Data::Sample(sample), Some(wanted)) => {
                     closeness(&self.description.event(sample.event).name, wanted).is_some()
                 }
-                (Data::Total(_), _) => !self.splits_cpus(),
+                (Data::Total(_), _) => !self.options.splits_cpus(),
                 _ => true,
             }
     }
 
-    fn accepts_number(&self, task: Option<u64>, record: &Record<'_>) -> bool {
-        self.accepts_task(self.description.tasks.at(task, Moment::of(record)))
-    }
-
     pub fn accepts_task(&self, task: Task) -> bool {
         let name = task.name.map(|id| self.description.name(id));
-        self.options.task.is_empty()
+        let is_chosen = self.options.task.is_empty()
             || task.number.is_some_and(|task| self.task_numbers.contains(&task))
-            || self.options.task.iter().any(|wanted| Some(&**wanted) == name)
+            || self.options.task.iter().any(|wanted| Some(&**wanted) == name);
+        is_chosen && !(self.options.no_idle && self.description.tasks.is_idle(task))
     }
 }
 

@@ -3,16 +3,20 @@
 mod aggregate;
 mod callers;
 pub mod filter;
+mod focus;
 mod functions;
 pub mod latency;
 mod spans;
 mod stacks;
+mod survey;
 mod tally;
 pub mod timing;
 mod turns;
 
-pub use aggregate::{Edge, Profile};
+pub use aggregate::{Edge, Profile, is_asked_for};
 pub use callers::StackFaults;
 pub use filter::Filter;
+pub use focus::functions_called;
 pub use functions::{FunctionRow, Functions};
+pub use survey::Survey;
 pub use tally::Tally;

@@ -31,6 +31,8 @@ pub struct Key {
 pub struct Entry {
     pub key: Key,
     pub tally: Tally,
+    /// The part of its weight that ran with interrupts masked.
+    pub masked: u64,
     /// Its frames, then its `top` and `user_top` with zeros in place of data.
     words: Range<usize>,
     hash: u64,
@@ -99,11 +101,13 @@ impl Stacks {
         let known = self.index.find(hash, same).copied().inspect(|_| self.words.truncate(start));
         let index = known.unwrap_or_else(|| {
             let index = self.entries.len();
-            self.entries.push(Entry { key, tally: Tally::default(), words, hash });
+            self.entries.push(Entry { key, tally: Tally::default(), masked: 0, words, hash });
             self.index.insert_unique(hash, index, |index| self.entries[*index].hash);
             index
         });
-        self.entries[index].tally += Tally::of(sample);
+        let entry = &mut self.entries[index];
+        entry.tally += Tally::of(sample);
+        entry.masked = entry.masked.saturating_add(if sample.masked { sample.weight } else { 0 });
         index
     }
 

@@ -24,6 +24,8 @@ pub struct Row {
     mispredicted: u64,
     /// The mean since the branch before, where the hardware tells.
     cycles: Option<f64>,
+    #[serde(skip)]
+    functions: [usize; 2],
 }
 
 pub fn rows(report: &Report<'_>, symbolizer: &mut Symbolizer<'_>) -> Vec<Row> {
@@ -60,11 +62,12 @@ pub fn rows(report: &Report<'_>, symbolizer: &mut Symbolizer<'_>) -> Vec<Row> {
         count: edge.taken,
         mispredicted: edge.mispredicted,
         cycles: (edge.timed != 0).then(|| edge.cycles as f64 / edge.timed as f64),
+        functions: [source, target],
     };
     edges.into_iter().map(row).collect()
 }
 
-pub fn print(rows: &[Row], top: usize, out: &mut dyn Write) -> io::Result<()> {
+pub fn print(rows: &[Row], names: &[String], top: usize, out: &mut dyn Write) -> io::Result<()> {
     if rows.is_empty() {
         return writeln!(
             out,
@@ -85,8 +88,8 @@ pub fn print(rows: &[Row], top: usize, out: &mut dyn Write) -> io::Result<()> {
             grouped(row.count).to_string(),
             missed,
             cycles,
-            end(&row.from, &row.from_function),
-            end(&row.to, &row.to_function),
+            end(&row.from, &names[row.functions[0]]),
+            end(&row.to, &names[row.functions[1]]),
         ]);
     }
     table.print(out, rows.len().saturating_sub(top))

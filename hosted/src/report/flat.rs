@@ -8,7 +8,9 @@ use hashbrown::HashMap;
 use serde::Serialize;
 
 use super::contents::Report;
+use super::format::TextOrJson;
 use super::table::{Table, share};
+use super::task_groups::{Members, Tasks};
 use crate::profile::{FunctionRow, Tally};
 use crate::symbols::{Symbolizer, short_module};
 use crate::text::{grouped, percent};
@@ -16,11 +18,12 @@ use crate::text::{grouped, percent};
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum By {
     Function,
-    /// Source line; needs debug information
+    /// The source line that ran, in inlined code too; needs debug information
     Line,
     /// Sampled address, with its source line
     Address,
     Module,
+    /// Tasks of one name together, unless --each-task is given
     Task,
     Cpu,
     /// The key that the kernel gave with an event of its own, such as a lock's address
@@ -37,6 +40,8 @@ pub struct Row {
     pub task: Option<u64>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub idle: bool,
+    #[serde(skip)]
+    pub members: Members,
     /// For a row of one address: its place.
     #[serde(skip)]
     pub place: Option<usize>,
@@ -88,6 +93,7 @@ impl Report<'_> {
         );
         heading.extend(modules.then_some("module").into_iter().chain(["function"]));
         let mut table = Table::new(heading, 1 + usize::from(modules));
+        let names = symbolizer.shown_names();
         for row in rows.iter().take(top) {
             let (function, counts) = (&symbolizer.functions[row.function], self.counts_in(row));
             let mut cells = [row.own, row.total]
@@ -98,27 +104,40 @@ impl Report<'_> {
             cells.extend(ratios.iter().map(|ratio| ratio.show(&counts)));
             cells
                 .extend(modules.then(|| short_module(&symbolizer.modules[function.module]).into()));
-            table.push(cells.into_iter().chain([symbolizer.functions.unique_name(row.function)]));
+            table.push(cells.into_iter().chain([names[row.function].clone()]));
         }
         table.print(out, rows.len().saturating_sub(top))
     }
 
     /// The chosen event's own samples by where they were taken.
-    pub fn rows_by_place(&self, symbolizer: &mut Symbolizer<'_>, by: By) -> Vec<Row> {
+    pub fn rows_by_place(
+        &self,
+        symbolizer: &mut Symbolizer<'_>,
+        by: By,
+        format: TextOrJson,
+    ) -> Vec<Row> {
         let mut places = HashMap::<usize, Tally>::new();
         self.profile.for_each_stack(symbolizer, self.event, |_, _, entry, stack| {
             *places.entry(stack[0]).or_default() += entry.tally
         });
         let mut named = HashMap::<(String, Option<usize>), Tally>::new();
+        let (functions, paths) = match format {
+            TextOrJson::Text => (symbolizer.shown_names(), symbolizer.shown_paths()),
+            TextOrJson::Json => (
+                (0..symbolizer.functions.len())
+                    .map(|it| symbolizer.functions.unique_name(it))
+                    .collect(),
+                symbolizer.source_files.iter().cloned().collect(),
+            ),
+        };
         for (place, tally) in places {
-            let frame = symbolizer.frames(place)[0];
+            let frame = symbolizer.places[place].innermost;
             let function = &symbolizer.functions[frame.function];
-            let line = || {
-                format!(
-                    "{} in {}",
-                    symbolizer.source_of(frame).unwrap_or("[no line]".into()),
-                    symbolizer.functions.unique_name(frame.function)
-                )
+            let line = || match frame.source {
+                Some((file, line)) => {
+                    format!("{}:{line} in {}", paths[file], functions[frame.function])
+                }
+                None => format!("[no line] in {}", functions[frame.function]),
             };
             let name = match by {
                 By::Module => symbolizer.modules[function.module].clone(),
@@ -137,7 +156,7 @@ impl Report<'_> {
     }
 
     /// A task's count is exact if the kernel reported its switches, and else what its samples weigh.
-    pub fn rows_by_task(&self) -> Vec<Row> {
+    pub fn rows_by_task(&self, tasks: Tasks) -> Vec<Row> {
         if self.profile.tasks.keys().all(|(_, task)| task.number.is_none()) {
             return Vec::new();
         }
@@ -145,18 +164,21 @@ impl Report<'_> {
         let positions: HashMap<_, _> =
             self.counts.events.iter().enumerate().map(|(index, event)| (event.id, index)).collect();
         for ((id, task), cell) in &self.profile.tasks {
-            let row = rows.entry(*task).or_insert_with(|| Row {
+            let row = rows.entry(tasks.row_of(*task)).or_insert_with(|| Row {
                 name: self.description.tasks.label(*task),
-                task: task.number,
                 idle: self.description.tasks.is_idle(*task),
                 counts: vec![0; positions.len()],
                 ..Row::default()
             });
+            row.members.0.insert(*task);
+            row.task = row.members.number();
             if let Some(index) = positions.get(id) {
-                row.counts[*index] = cell.count.unwrap_or(cell.tally.weight);
+                let count = cell.count.unwrap_or(cell.tally.weight);
+                row.counts[*index] = row.counts[*index].saturating_add(count);
             }
             if Some(*id) == self.event {
-                (row.samples, row.weight) = (cell.tally.samples, cell.tally.weight);
+                row.samples += cell.tally.samples;
+                row.weight = row.weight.saturating_add(cell.tally.weight);
             }
         }
         sorted(rows.into_values())
@@ -229,9 +251,8 @@ impl Report<'_> {
             cells.retain(|_| all.samples != 0);
             cells.extend(events.iter().map(|index| grouped(row.counts[*index]).to_string()));
             cells.extend(ratios.iter().map(|ratio| ratio.show(&row.counts)));
-            let number = row.task.map(|task| format!(" [{task}]")).unwrap_or_default();
             let idle = if row.idle && row.name != "[idle]" { " (idle)" } else { "" };
-            table.push(cells.into_iter().chain([format!("{}{number}{idle}", row.name)]));
+            table.push(cells.into_iter().chain([row.members.label(&row.name) + idle]));
         }
         table.print(out, rows.len().saturating_sub(top))
     }

@@ -4,8 +4,10 @@ use perfmon_core::record::CutCause;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::busy::Busy;
 use super::contents::Report;
 use super::flat::Row;
+use super::task_groups::Tasks;
 use crate::symbols::{Symbolizer, demangled};
 use crate::warnings::Unknown;
 
@@ -122,6 +124,7 @@ impl Report<'_> {
             "branches": profile.branches,
             "markers": profile.markers,
             "idle": self.idle().samples,
+            "busy": Busy::of(self).map(|busy| busy.fraction()),
             "unknown_tasks": unknown.as_ref().map_or(0, |unknown| unknown.tasks),
             "unknown_programs": unknown.as_ref().map_or(0, |unknown| unknown.programs),
             "unmatched_files": symbolizer.unmatched_files(),
@@ -141,7 +144,7 @@ impl Report<'_> {
             "derived": self.counts_json(&counts.totals())["derived"],
             "values": values.collect::<Value>(),
             "cpus": cpus.collect::<Value>(),
-            "tasks": self.rows_json(&self.rows_by_task(), symbolizer),
+            "tasks": self.rows_json(&self.rows_by_task(Tasks::Singly), symbolizer),
         });
         let functions = functions.rows.iter().take(top).map(|row| {
             let function = &symbolizer.functions[row.function];

@@ -1,6 +1,7 @@
 //! `perfmon report`: a profile as text or JSON.
 
 mod branches;
+mod busy;
 mod contents;
 mod counts;
 pub mod derived;
@@ -8,10 +9,10 @@ pub mod diff;
 mod flat;
 pub mod format;
 mod json;
-mod span_diff;
 mod spans;
 mod summary;
 pub mod table;
+mod task_groups;
 mod task_times;
 mod tree;
 
@@ -21,7 +22,9 @@ use anyhow::Result;
 use contents::Report;
 use counts::Counts;
 use flat::By;
-use format::{TextOrJson, row_limit};
+use format::TextOrJson::{self, Json, Text};
+use format::row_limit;
+use task_groups::Tasks;
 use tree::{Direction, Tree};
 
 use crate::analysis::Analysis;
@@ -40,6 +43,9 @@ pub struct Options {
     /// What to add samples up by
     #[arg(long, value_enum, default_value = "function", group = "view")]
     by: By,
+    /// With --by task, give each task a row of its own
+    #[arg(long, requires = "by")]
+    each_task: bool,
     /// Show the call tree, from the outermost callers down or from the hottest functions up
     #[arg(
         long,
@@ -116,8 +122,8 @@ pub fn report(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> 
             latency,
         };
         match options.format {
-            TextOrJson::Text => print_text(&report, symbolizer, options, out)?,
-            TextOrJson::Json => print_json(&report, symbolizer, options, out)?,
+            Text => print_text(&report, symbolizer, options, out)?,
+            Json => print_json(&report, symbolizer, options, out)?,
         }
         options.unmet_need(&report, symbolizer).into_iter().for_each(tell);
         Ok(())
@@ -142,16 +148,18 @@ fn print_text(
     summary::print(report, out)?;
     let top = row_limit(options.top, options.format);
     if let Some(lines) = options.tree(report, symbolizer) {
-        return Ok(tree::print(&lines, out)?);
+        return Ok(tree::print(&lines, &symbolizer.shown_names(), out)?);
     }
     if options.branches {
-        return Ok(branches::print(&branches::rows(report, symbolizer), top, out)?);
+        let rows = branches::rows(report, symbolizer);
+        return Ok(branches::print(&rows, &symbolizer.shown_names(), top, out)?);
     }
+    let tasks = if options.each_task { Tasks::Singly } else { Tasks::ByName };
     if let Some((latency, filter)) = report.latency {
         if options.spans {
             return Ok(spans::print(&spans::rows(latency, filter, report.description), top, out)?);
         }
-        let times = task_times::rows(latency, filter, report.description);
+        let times = task_times::rows(latency, filter, report.description, tasks);
         task_times::print(&times, latency, top, out)?;
     }
     let (rows, title, top) = match options.by {
@@ -160,10 +168,10 @@ fn print_text(
         }
         // With no PC samples, the counts are the story.
         By::Function | By::Cpu => (report.rows_by_cpu(), "CPU", usize::MAX),
-        By::Task => (report.rows_by_task(), "task", top),
+        By::Task => (report.rows_by_task(tasks), "task", top),
         By::Key => (report.rows_by_key(), "key", top),
-        By::Module => (report.rows_by_place(symbolizer, By::Module), "module", top),
-        by @ (By::Line | By::Address) => (report.rows_by_place(symbolizer, by), "place", top),
+        By::Module => (report.rows_by_place(symbolizer, By::Module, Text), "module", top),
+        by @ (By::Line | By::Address) => (report.rows_by_place(symbolizer, by, Text), "place", top),
     };
     if rows.is_empty() && options.by != By::Function {
         return Ok(writeln!(out, "\nThe trace has no samples with a {title}.")?);
@@ -181,7 +189,7 @@ fn print_json(
     let mut views = serde_json::Map::new();
     for (by, key) in [(By::Line, "lines"), (By::Address, "addresses"), (By::Module, "modules")] {
         if options.by == by {
-            let rows = report.rows_by_place(symbolizer, by);
+            let rows = report.rows_by_place(symbolizer, by, Json);
             views.insert(key.into(), report.rows_json(&rows[..top.min(rows.len())], symbolizer));
         }
     }
@@ -202,7 +210,9 @@ fn print_json(
             views.insert("spans".into(), serde_json::json!(rows[..top.min(rows.len())]));
         }
         Some((latency, filter)) => {
-            let rows = task_times::rows(latency, filter, report.description);
+            let groups = report.rows_by_task(Tasks::ByName);
+            views.insert("task_groups".into(), report.rows_json(&groups, symbolizer));
+            let rows = task_times::rows(latency, filter, report.description, Tasks::Singly);
             views.insert("task_times".into(), serde_json::json!(rows));
             views.insert("unwoken".into(), latency.unwoken.into());
         }

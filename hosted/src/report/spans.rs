@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::format::seconds;
-use super::table::{HEADING, Table, duration};
+use super::table::{HEADING, Table, duration, print_note};
 use crate::profile::Filter;
 use crate::profile::latency::{Action, Latency, Span, span_name};
 use crate::text::{counted, grouped};
@@ -137,12 +137,12 @@ pub fn print(rows: &[Row], top: usize, out: &mut dyn Write) -> io::Result<()> {
     }
     table.print(out, rows.len().saturating_sub(top))?;
     if let incomplete @ 1.. = rows.iter().map(|row| row.incomplete).sum() {
-        writeln!(
-            out,
-            "{} left out: the other end is missing, or records were lost between the two. Long spans\n\
-             are the likeliest to be among them.",
+        let note = format!(
+            "{} left out: the other end is missing, or records were lost between the two. Long \
+             spans are the likeliest to be among them.",
             counted(incomplete, "span end")
-        )?;
+        );
+        print_note(&note, out)?;
     }
     rows.iter()
         .filter(|row| row.count != 0)

@@ -5,25 +5,29 @@ use std::io::{self, Write};
 use perfmon_core::Flags;
 use perfmon_core::record::{Arch, BufferMode, LossCause, SourceKind};
 
+use super::busy::Busy;
 use super::contents::Report;
-use super::table::{HEADING, WARNING, share};
+use super::table::{HEADING, WARNING, share, terminal_columns, text_columns};
 use crate::text::{counted, grouped, percent};
 use crate::warnings::stack_faults;
 
 const FEW_SAMPLES: u64 = 100;
-const WARNING_COLUMNS: usize = 89;
+const LABEL_COLUMNS: usize = 10;
 
 pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     let mut line = |label: &str, text: String, warn: bool| {
         let style = if warn { WARNING } else { anstyle::Style::new() };
-        writeln!(out, "{HEADING}{label:<10}{HEADING:#} {style}{text}{style:#}")
+        // In a pipe, only a paragraph is folded, so that a script finds a figure beside its label.
+        let is_folded = terminal_columns().is_some() || ["Warning", ""].contains(&label);
+        let width = if is_folded { text_columns() - LABEL_COLUMNS - 1 } else { usize::MAX };
+        let labels = [label].into_iter().chain(std::iter::repeat(""));
+        labels.zip(textwrap::wrap(&text, width)).try_for_each(|(label, text)| {
+            writeln!(out, "{HEADING}{label:<LABEL_COLUMNS$}{HEADING:#} {style}{text}{style:#}")
+        })
     };
     let Report { profile, functions, counts, .. } = report;
     for warning in &report.warnings {
-        let text = format!("{}: {}", warning.kind(), warning.text());
-        for (index, text) in textwrap::wrap(&text, WARNING_COLUMNS).into_iter().enumerate() {
-            line(if index == 0 { "Warning" } else { "" }, text.into(), true)?;
-        }
+        line("Warning", format!("{}: {}", warning.kind(), warning.text()), true)?;
     }
     line("Source", source(report), false)?;
     if report.description.is_from_emulator() {
@@ -61,14 +65,13 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     if let Some(damage) = report.damage {
         line("Damaged", damage.to_string(), true)?;
     }
-    if let Some(event) = report.event.filter(|_| report.idle().samples != 0) {
-        let idle = share(percent(report.idle().weight, profile.tally(event).weight));
-        let what = if report.description.is_from_emulator() {
-            "found the CPU halted"
-        } else {
-            "ran in an idle task"
-        };
-        line("Idle", format!("{idle} {what}"), false)?;
+    if let Some(busy) = Busy::of(report) {
+        line("Busy", busy.describe(report), false)?;
+    } else if report.description.is_from_embedding()
+        && functions.all.samples != 0
+        && !report.description.tasks.has_idle()
+    {
+        line("Busy", "not known; a kernel names its idle tasks with declare_idle".into(), false)?;
     }
     if let Some(event) = report.event.filter(|event| profile.masked(*event).samples != 0) {
         let masked = share(percent(profile.masked(event).weight, profile.tally(event).weight));
@@ -99,9 +102,7 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
                 break;
             }
             let text = format!("{} {}: {}", of_samples(fault.samples), fault.what, fault.cure);
-            textwrap::wrap(&text, WARNING_COLUMNS)
-                .into_iter()
-                .try_for_each(|text| line("", text.into(), false))?;
+            line("", text, false)?;
         }
     }
     if profile.branches != 0 {

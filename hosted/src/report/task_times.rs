@@ -7,7 +7,8 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::format::seconds;
-use super::table::{Table, duration};
+use super::table::{Table, duration, print_note};
+use super::task_groups::{Members, Tasks};
 use crate::profile::Filter;
 use crate::profile::latency::{Action, Latency, State};
 use crate::text::counted;
@@ -33,13 +34,26 @@ pub struct Row {
     blocked_on: BTreeMap<String, Time>,
     /// Waits whose end is missing. They are in no other figure.
     incomplete: u64,
+    #[serde(skip)]
+    members: Members,
 }
 
 #[derive(Default, Serialize)]
 struct Time(#[serde(serialize_with = "seconds")] u64);
 
+fn row_of(task: Task, tasks: Tasks, rows: &mut BTreeMap<Task, Row>) -> &mut Row {
+    let row = rows.entry(tasks.row_of(task)).or_default();
+    row.members.0.insert(task);
+    row
+}
+
 /// The longest life first.
-pub fn rows(latency: &Latency, filter: &Filter<'_>, description: &Description) -> Vec<Row> {
+pub fn rows(
+    latency: &Latency,
+    filter: &Filter<'_>,
+    description: &Description,
+    tasks: Tasks,
+) -> Vec<Row> {
     let mut rows = BTreeMap::<Task, Row>::new();
     let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
     for stretch in &latency.stretches {
@@ -48,7 +62,7 @@ pub fn rows(latency: &Latency, filter: &Filter<'_>, description: &Description) -
         {
             continue;
         }
-        let (row, length) = (rows.entry(stretch.task).or_default(), time.end - time.start);
+        let (row, length) = (row_of(stretch.task, tasks, &mut rows), time.end - time.start);
         let sum = match stretch.state {
             State::Running => &mut row.running,
             State::Runnable => &mut row.runnable,
@@ -63,12 +77,12 @@ pub fn rows(latency: &Latency, filter: &Filter<'_>, description: &Description) -
     }
     for step in latency.unmatched.iter().filter(|step| matches!(step.action, Action::SwitchOut)) {
         if filter.accepts_start(step.task, step.cpu, step.time) {
-            rows.entry(step.task).or_default().incomplete += 1;
+            row_of(step.task, tasks, &mut rows).incomplete += 1;
         }
     }
     let named = |(task, row): (Task, Row)| Row {
         name: description.tasks.label(task),
-        task: task.number,
+        task: row.members.number(),
         ..row
     };
     let mut rows: Vec<_> = rows.into_iter().map(named).collect();
@@ -91,27 +105,25 @@ pub fn print(rows: &[Row], latency: &Latency, top: usize, out: &mut dyn Write) -
             .take(3)
             .map(|(name, time)| format!("{name} {}", duration(time.0)))
             .collect();
-        let task = format!("{} [{}]", row.name, row.task.unwrap_or_default());
+        let task = row.members.label(&row.name);
         let times = times.map(|time| if time == 0 { "-".into() } else { duration(time) });
         table.push(times.into_iter().chain([task, reasons.join(", ")]));
     }
     table.print(out, rows.len().saturating_sub(top))?;
     if !latency.has_causes {
-        writeln!(
-            out,
-            "No task says why it leaves its CPU; a kernel does that with leave_cpu and wake_task."
-        )?;
+        let note =
+            "No task says why it leaves its CPU; a kernel does that with leave_cpu and wake_task.";
+        print_note(note, out)?;
     }
     if latency.unwoken != 0 {
         let waits = counted(latency.unwoken, "blocked wait");
-        writeln!(
-            out,
-            "{waits} ended with no wake on record, so `blocked` includes waiting for a CPU."
-        )?;
+        let effect = "so `blocked` includes waiting for a CPU";
+        print_note(&format!("{waits} ended with no wake on record, {effect}."), out)?;
     }
     if let incomplete @ 1.. = rows.iter().map(|row| row.incomplete).sum() {
         let waits = counted(incomplete, "wait");
-        writeln!(out, "{waits} left out: the trace ends first, or records were lost meanwhile.")?;
+        let cause = "the trace ends first, or records were lost meanwhile";
+        print_note(&format!("{waits} left out: {cause}."), out)?;
     }
     Ok(())
 }

@@ -7,13 +7,15 @@ use std::ops::Range;
 use serde::Serialize;
 
 use super::contents::Report;
-use super::table::{Table, share};
+use super::table::{Table, share, terminal_columns};
 use crate::profile::Tally;
 use crate::symbols::Symbolizer;
 use crate::text::{grouped, percent};
 
-/// Deeper calls get no more indentation, and say their depth.
+/// At this depth the indentation starts again, and lines say their depth.
 const MAX_INDENT: usize = 40;
+/// In a terminal, indentation leaves this much for the figures and the name.
+const UNINDENTED_COLUMNS: usize = 68;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Direction {
@@ -54,6 +56,8 @@ pub struct Line {
     total: u64,
     #[serde(rename = "self")]
     own: u64,
+    #[serde(skip)]
+    function: usize,
     #[serde(skip)]
     percentages: [f64; 2],
 }
@@ -119,6 +123,7 @@ impl Tree {
                 name: symbolizer.functions.unique_name(node.function),
                 total: node.total.samples,
                 own: own.samples,
+                function: node.function,
                 percentages: [of_all(node.total), of_all(own)],
             });
             pending.extend(shown(self.split(node.paths, node.depth + 1)));
@@ -133,15 +138,17 @@ fn sum<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Tally {
     sum
 }
 
-pub fn print(lines: &[Line], out: &mut dyn Write) -> io::Result<()> {
+pub fn print(lines: &[Line], names: &[String], out: &mut dyn Write) -> io::Result<()> {
     let mut table = Table::new(["total", "self", "samples", "function"], 1);
-    for Line { depth, name, total, percentages: [whole, own], .. } in lines {
-        let deeper = if *depth > MAX_INDENT { format!("({depth}) ") } else { String::new() };
+    let fitting = |columns: usize| columns.saturating_sub(UNINDENTED_COLUMNS) / 2;
+    let levels = terminal_columns().map_or(MAX_INDENT, fitting).clamp(6, MAX_INDENT);
+    for Line { depth, function, total, percentages: [whole, own], .. } in lines {
+        let deeper = if *depth >= levels { format!("({depth}) ") } else { String::new() };
         table.push([
             share(*whole),
             share(*own),
             grouped(*total).to_string(),
-            format!("{}{deeper}{name}", "  ".repeat(*depth.min(&MAX_INDENT))),
+            format!("{}{deeper}{}", "  ".repeat(depth % levels), names[*function]),
         ]);
     }
     table.print(out, 0)

@@ -312,6 +312,11 @@ impl Binary {
         })
     }
 
+    /// The addresses of the symbol that holds `address`.
+    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+        self.symbols().find(address).map(|(range, _)| range)
+    }
+
     pub fn symbol_at(&self, address: u64) -> Option<Symbol<'_>> {
         let symbol = self.symbols().find(address).map(|(_, symbol)| symbol);
         if let (None, None, Some(name)) = (&symbol, &self.debug_file, self.file.debug_link()) {

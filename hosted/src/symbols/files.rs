@@ -55,6 +55,9 @@ pub struct Options {
     /// Show inlined functions as frames of their own. Needs debug information
     #[arg(long)]
     pub inline: bool,
+    /// Show functions with their whole paths and generic arguments
+    #[arg(long)]
+    pub full_names: bool,
     /// Those of `elf` that may rightly match nothing in this trace.
     #[arg(skip)]
     pub shared_with_another_trace: Vec<PathBuf>,

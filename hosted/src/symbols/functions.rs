@@ -65,6 +65,10 @@ impl FunctionTable {
         self.all.len()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Function> {
+        self.all.iter()
+    }
+
     pub fn named(&mut self, module: usize, symbol: &Symbol<'_>) -> usize {
         let key = (module, symbol.start, symbol.names[0].to_vec(), symbol.names.len());
         if let Some(known) = self.by_symbol.get(&key) {

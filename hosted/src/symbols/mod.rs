@@ -46,7 +46,7 @@ pub use unwind::{Program, unwind};
 
 use crate::formats::perf::LINUX_KERNEL;
 use crate::formats::vdso::VDSO;
-use crate::text::clean;
+use crate::text::{clean, names};
 use crate::trace::description::{Description, Layout, Mapping};
 
 /// A prime, so that aligned addresses use all of them.
@@ -67,6 +67,8 @@ pub struct Place {
     pub binary: Option<(Rc<Binary>, u64)>,
     /// The function of its symbol.
     pub function: usize,
+    /// The line that ran, in inlined code too, if lines were asked for.
+    pub innermost: Frame,
     frames: Range<usize>,
 }
 
@@ -101,6 +103,7 @@ pub struct Symbolizer<'a> {
     files: Files<'a>,
     inline: bool,
     lines: bool,
+    full_names: bool,
     pub functions: FunctionTable,
     pub modules: IndexSet<String, foldhash::fast::RandomState>,
     pub source_files: IndexSet<String>,
@@ -129,6 +132,7 @@ impl<'a> Symbolizer<'a> {
             files: Files::new(description, options, pcs)?,
             inline: options.inline,
             lines,
+            full_names: options.full_names,
             functions: FunctionTable::default(),
             modules: IndexSet::default(),
             source_files: IndexSet::new(),
@@ -143,6 +147,10 @@ impl<'a> Symbolizer<'a> {
 
     pub fn description(&self) -> &'a Description {
         self.description
+    }
+
+    pub fn shows_inlined(&self) -> bool {
+        self.inline
     }
 
     /// What the user should know about the files that were and were not used, the gravest
@@ -182,9 +190,22 @@ impl<'a> Symbolizer<'a> {
         &self.frames[self.places[place].frames.clone()]
     }
 
-    /// `file:line`, if that is known.
-    pub fn source_of(&self, frame: Frame) -> Option<String> {
-        frame.source.map(|(file, line)| format!("{}:{line}", self.source_files[file]))
+    /// What to call each of the functions found so far, for people to read. No two are alike.
+    pub fn shown_names(&self) -> Vec<String> {
+        let described = self.functions.iter().map(|function| names::Described {
+            name: &function.name,
+            places: [function.file.as_deref(), Some(short_module(&self.modules[function.module]))],
+            address: function.start,
+        });
+        names::distinct(&described.collect::<Vec<_>>(), self.full_names)
+    }
+
+    /// The same for the source files.
+    pub fn shown_paths(&self) -> Vec<String> {
+        match self.full_names {
+            true => self.source_files.iter().cloned().collect(),
+            false => names::short_paths(self.source_files.iter().map(|path| &**path)),
+        }
     }
 
     #[inline]
@@ -260,10 +281,8 @@ impl<'a> Symbolizer<'a> {
 
     fn in_unknown_program(&mut self, address: u64) -> Place {
         let module = self.modules.insert_full("[unknown program]".into()).0;
-        let (function, first) =
-            (self.functions.unnamed(module, format!("{address:#x}")), self.frames.len());
-        self.push_frame(function, None);
-        Place { address, binary: None, function, frames: first..self.frames.len() }
+        let function = self.functions.unnamed(module, format!("{address:#x}"));
+        self.new_place(address, None, &[Frame { function, source: None }])
     }
 
     fn resolve(&mut self, mapping: Option<Mapping>, privilege: Privilege, address: u64) -> Place {
@@ -271,6 +290,9 @@ impl<'a> Symbolizer<'a> {
         let side = match privilege {
             Privilege::Kernel => "[kernel]",
             Privilege::User => "[user]",
+            _ if own_module.is_none() && self.files.kernel_symbols().find(address).is_some() => {
+                "[kernel]"
+            }
             _ => "[unknown]",
         };
         let module = own_module.unwrap_or_else(|| self.modules.insert_full(side.into()).0);
@@ -301,23 +323,37 @@ impl<'a> Symbolizer<'a> {
             (None, None) => self.functions.unnamed(module, format!("{address:#x}")),
         };
 
-        let first = self.frames.len();
-        for inlined in source.iter().filter(|_| self.inline).collect::<Vec<_>>() {
+        let mut frames = Vec::new();
+        let wanted = if self.inline { source.len() } else { usize::from(self.lines) };
+        for inlined in source.iter().take(wanted) {
             let function = match &inlined.name {
                 Some(name) => self.functions.named(module, &Symbol::called(name.as_bytes())),
                 None => self.functions.unnamed(module, "[inlined]".into()),
             };
-            self.push_frame(function, Some(inlined));
+            frames.push(self.frame(function, Some(inlined)));
         }
-        self.push_frame(function, outermost.as_ref());
-        Place { address, binary, function, frames: first..self.frames.len() }
+        frames.push(self.frame(function, outermost.as_ref()));
+        self.new_place(address, binary, &frames)
     }
 
-    fn push_frame(&mut self, function: usize, source: Option<&binary::SourceFrame>) {
+    /// `frames` are innermost first, and there is at least one.
+    fn new_place(
+        &mut self,
+        address: u64,
+        binary: Option<(Rc<Binary>, u64)>,
+        frames: &[Frame],
+    ) -> Place {
+        let (first, outermost) = (self.frames.len(), frames.len() - 1);
+        self.frames.extend(&frames[if self.inline { 0 } else { outermost }..]);
+        let (function, innermost) = (frames[outermost].function, frames[0]);
+        Place { address, binary, function, innermost, frames: first..self.frames.len() }
+    }
+
+    fn frame(&mut self, function: usize, source: Option<&binary::SourceFrame>) -> Frame {
         let source = source.and_then(|frame| {
             Some((self.source_files.insert_full(clean(frame.file.as_ref()?)).0, frame.line))
         });
-        self.frames.push(Frame { function, source });
+        Frame { function, source }
     }
 
     /// `place` as the one of the functions sharing its code that `caller` calls, if DWARF tells.
@@ -336,12 +372,9 @@ impl<'a> Symbolizer<'a> {
             .map(|name| (name, binary.clone()));
         let chosen = chosen.map_or(place, |(name, binary)| {
             // The lines that DWARF gives for the shared code may be of any of its functions.
-            let (function, first) = (
-                self.functions.named(module, &Symbol { start, ..Symbol::called(name) }),
-                self.frames.len(),
-            );
-            self.push_frame(function, None);
-            self.places.push(Place { address, binary, function, frames: first..first + 1 });
+            let function = self.functions.named(module, &Symbol { start, ..Symbol::called(name) });
+            let place = self.new_place(address, binary, &[Frame { function, source: None }]);
+            self.places.push(place);
             self.places.len() - 1
         });
         self.chosen_places.insert((place, caller), chosen);

@@ -79,7 +79,7 @@ pub fn find(profile: &Profile, symbolizer: &mut Symbolizer<'_>, event: EventId) 
         && sum.samples >= LEAST_SAMPLES
         && profile.timing.masked * PILED_PER_MASKED < sum.samples;
     let (cause, largest) = piles.iter().max_by_key(|(_, pile)| pile.weight).filter(|_| is_blind)?;
-    let function = symbolizer.functions[symbolizer.places[largest.place].function].name.clone();
+    let function = symbolizer.shown_names().swap_remove(symbolizer.places[largest.place].function);
     let wiring = Wiring::of(symbolizer.description());
     Some(Blind { percent: share, function, cause: *cause, wiring })
 }

@@ -57,6 +57,9 @@ fn no_output_has_a_character_that_acts() {
         "export {} --to folded -o -",
         "export {} --to svg -o -",
         "report {} -e none",
+        "report {} --focus none",
+        "report {} --task none",
+        "diff {} {} --svg -",
     ];
     for line in commands {
         let ran = perfmon(line, &[&trace, &trace]);

@@ -45,6 +45,19 @@ impl MadeUp {
     /// `count` samples a millisecond apart, each of `periods`, in the functions numbered `stack`,
     /// innermost first. Each is followed by as many instructions as the first function's number.
     pub fn samples(&mut self, count: usize, cpu: u32, task: u64, periods: u64, stack: &[u64]) {
+        self.samples_with(count, cpu, task, periods, stack, |_| {});
+    }
+
+    /// The same, after `change` has had the sample.
+    pub fn samples_with(
+        &mut self,
+        count: usize,
+        cpu: u32,
+        task: u64,
+        periods: u64,
+        stack: &[u64],
+        change: impl FnOnce(&mut Sample<'_>),
+    ) {
         let frames: Vec<_> =
             stack[1..].iter().map(|function| Address::new(function * 0x100 + 8)).collect();
         let branches = [Branch::new(0x110, 0x200, 7, task == 1)];
@@ -53,6 +66,7 @@ impl MadeUp {
             (CYCLES, 100 * periods, Some(stack[0] * 0x100), Some(task));
         (sample.privilege, sample.stack.frames, sample.stack.kernel_frames, sample.branches) =
             (Privilege::Kernel, &frames, frames.len(), &branches);
+        change(&mut sample);
         for _ in 0..count {
             self.time += 1;
             self.add(cpu, sample);
@@ -80,4 +94,26 @@ pub fn compiler(folder: &Path, late: u64) -> PathBuf {
     trace.add(1, Loss::new(4, 0, LossCause::Full));
     trace.add(1, Total::new(CYCLES, 1400 + 1000 * late + 42, 20, 20));
     trace.save(folder, &format!("compiler-{late}.perfmon"))
+}
+
+/// A kernel with the functions `trap > read > copy`, `trap > fork > copy`, `lock` and `sleep`.
+///
+/// | CPU | Task | Samples |
+/// |---|---|---|
+/// | 0 | three called `sh` | 10 each in `read > copy` |
+/// | 0 | `make` | 20 in `fork > copy`, 10 masked in `fork > lock`, and 15 in user code |
+/// | 1 | idle | 25 in `sleep` |
+pub fn small_kernel(folder: &Path) -> PathBuf {
+    let mut trace = MadeUp::new(&[b"trap", b"read", b"fork", b"copy", b"lock", b"sleep"]);
+    trace.add(0, Idle::new(9));
+    trace.add(0, TaskName::new(4, b"make"));
+    for task in 1..=3 {
+        trace.add(0, TaskName::new(task, b"sh"));
+        trace.samples(10, 0, task, 1, &[4, 2, 1]);
+    }
+    trace.samples(20, 0, 4, 1, &[4, 3, 1]);
+    trace.samples_with(10, 0, 4, 1, &[5, 3, 1], |sample| sample.masked = true);
+    trace.samples_with(15, 0, 4, 1, &[0x40], |sample| sample.privilege = Privilege::User);
+    trace.samples(25, 1, 9, 1, &[6]);
+    trace.save(folder, "trace.perfmon")
 }

@@ -46,7 +46,9 @@ impl Ran {
 }
 
 pub fn command() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_perfmon"))
+    let mut command = Command::new(env!("CARGO_BIN_EXE_perfmon"));
+    command.env_remove("COLUMNS");
+    command
 }
 
 /// A shell that runs `script` in `folder`, with `perfmon` on its path.
@@ -54,7 +56,7 @@ pub fn shell(folder: &Path, script: &str) -> Command {
     let programs = Path::new(env!("CARGO_BIN_EXE_perfmon")).parent().unwrap();
     let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
     let mut shell = Command::new("sh");
-    shell.args(["-c", script]).env("PATH", path).current_dir(folder);
+    shell.args(["-c", script]).env("PATH", path).env_remove("COLUMNS").current_dir(folder);
     shell
 }
 
@@ -112,6 +114,12 @@ pub fn records(input: &Path, kind: &str) -> Vec<Value> {
 pub fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
     let found = list.as_array().unwrap().iter().find(|item| item["name"] == name);
     found.unwrap_or_else(|| panic!("no {name} in {list:#}"))
+}
+
+/// Each item of `list` as its values for `keys`.
+pub fn columns(list: &Value, keys: &[&str]) -> Value {
+    let row = |item: &Value| keys.iter().map(|key| item[key].clone()).collect::<Value>();
+    list.as_array().unwrap().iter().map(row).collect()
 }
 
 pub fn corpus(folder: &str) -> PathBuf {

@@ -4,18 +4,10 @@ use std::io::Read;
 use std::process::Stdio;
 
 use perfmon_core::buffer::{Buffer, RawRecord};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::made_up::compiler;
-use crate::support::{command, named, perfmon, records, report};
-
-fn columns(list: &Value, keys: &[&str]) -> Value {
-    list.as_array()
-        .unwrap()
-        .iter()
-        .map(|row| keys.iter().map(|key| row[key].clone()).collect::<Value>())
-        .collect()
-}
+use crate::support::{columns, command, named, perfmon, records, report};
 
 #[test]
 fn samples_weigh_by_their_period_and_recursion_counts_once() {
@@ -108,7 +100,7 @@ fn a_diff_puts_the_largest_change_first() {
     let json = perfmon("diff {} {} --format json", &[&traces[0], &traces[1]]).ok().json();
     assert_eq!(
         columns(&json["functions"], &["name", "before", "after"]),
-        json!([["parse", 1000, 3000], ["lex", 4000, 4000]])
+        json!([["parse", 1000, 3000], ["main", 0, 0], ["lex", 4000, 4000]])
     );
     assert!(perfmon("diff {} {}", &[&traces[0], &traces[1]]).ok().out.contains("+200.0%"));
 }

@@ -132,7 +132,7 @@ fn masked_samples_are_counted_shown_and_filtered() {
 
     let mut run = pmu();
     let trace = run.samples(30, 0x100, 1).save();
-    perfmon("report {} --masked", &[&trace]).ends(0, "Context::masked");
+    perfmon("report {} --masked", &[&trace]).ends(1, "Context::masked");
     perfmon("export {} --masked --to folded -o -", &[&trace]).ends(1, "Context::masked");
 }
 

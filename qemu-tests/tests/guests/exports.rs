@@ -141,12 +141,12 @@ fn the_timeline_parses_with_perfettos_own_definitions() -> Result<()> {
 const USE_THE_GRAPH: &str = r#"<script>addEventListener("load", () => setTimeout(() => {
   const box = name => [...document.querySelectorAll("g > title")].find(title => title.textContent.startsWith(name + " (")).parentNode.querySelector("rect");
   const click = element => element.dispatchEvent(new MouseEvent("click", { bubbles: true }));
-  const width = () => parseFloat(box("demo::work::sort").getAttribute("width"));
+  const width = () => parseFloat(box("work::sort").getAttribute("width"));
   const seen = [width()];
-  click(box("demo::work::sort"));
+  click(box("work::sort"));
   seen.push(width());
   click(document.getElementById("unzoom"));
-  window.prompt = () => "sha2";
+  window.prompt = () => "compress256";
   click(document.getElementById("search"));
   seen.push(width(), parseFloat(document.getElementById("matched").textContent.split(" ")[1]));
   document.documentElement.setAttribute("data-seen", seen.join(" "));

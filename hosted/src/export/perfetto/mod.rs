@@ -17,8 +17,8 @@ use samples::Sequence;
 
 use super::threads::Threads;
 use crate::input::Trace;
+use crate::profile::Filter;
 use crate::profile::latency::Latency;
-use crate::profile::{Filter, filter};
 use crate::symbols::{Callers, Origin, Symbolizer};
 use crate::text::{clean, counted};
 use crate::trace::description::{Moment, Task};
@@ -54,12 +54,11 @@ struct Timeline<'a, 'd> {
 pub fn write(
     trace: &mut Trace,
     symbolizer: &mut Symbolizer<'_>,
-    filter: &filter::Options,
+    filter: &Filter<'_>,
     out: &mut dyn Write,
 ) -> Result<Option<Damage>> {
     let description = symbolizer.description();
     let latency = Latency::read(trace, description)?;
-    let filter = Filter::new(filter, description, trace)?;
     let (tracks, sequences, running, callers, path) = Default::default();
     let mut timeline = Timeline {
         symbolizer,
@@ -79,7 +78,7 @@ pub fn write(
         if let Data::TaskCount(count) = record.data {
             timeline.epochs.insert(record.cpu, count.epoch);
         }
-        if !filter.keeps(record) {
+        if !filter.keeps(record, timeline.symbolizer) {
             return Ok(());
         }
         timeline.time = description.nanoseconds(record.time).min(i64::MAX as u64);
@@ -90,7 +89,7 @@ pub fn write(
     std::mem::take(&mut timeline.running)
         .into_values()
         .try_for_each(|(track, _)| timeline.put_event(proto::SLICE_END, track, None, None))?;
-    timeline.add_latency(&latency, &filter)?;
+    timeline.add_latency(&latency, filter)?;
     Ok(damage)
 }
 

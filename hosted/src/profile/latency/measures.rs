@@ -3,7 +3,6 @@
 use hashbrown::HashMap;
 use perfmon_core::record::Leave;
 
-use crate::trace::Damage;
 use crate::trace::description::{Description, Task};
 
 #[derive(Clone, Copy)]
@@ -111,5 +110,4 @@ pub struct Latency {
     pub has_causes: bool,
     /// The length of each wait, by the CPU and the time at which its task said that it would leave.
     pub waits_by_site: HashMap<(Option<u32>, u64), u64>,
-    pub damage: Option<Damage>,
 }

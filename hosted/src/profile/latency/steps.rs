@@ -8,8 +8,8 @@ use super::gaps::Gaps;
 use super::measures::{Action, Owner, State, Step, Stretch};
 use crate::formats::stream::Stream;
 use crate::input::Trace;
+use crate::trace::Pass;
 use crate::trace::description::{Description, Moment, NameId, Task};
-use crate::trace::{Damage, Pass};
 
 /// What a CPU runs.
 #[derive(Default)]
@@ -30,7 +30,6 @@ pub struct Steps<'a> {
     pub steps: Vec<Step>,
     pub running: Vec<Stretch>,
     pub gaps: Gaps,
-    pub damage: Option<Damage>,
 }
 
 impl<'a> Steps<'a> {
@@ -41,7 +40,7 @@ impl<'a> Steps<'a> {
         };
         let turns = description.cpus_started.iter().map(first_turn).collect();
         let (steps, running, gaps) = (Vec::new(), Vec::new(), Gaps::new(description));
-        let mut this = Self { description, turns, steps, running, gaps, damage: None };
+        let mut this = Self { description, turns, steps, running, gaps };
         let damage = trace.read(Pass::Data, &mut |record| {
             this.add(record);
             Ok(())
@@ -53,7 +52,7 @@ impl<'a> Steps<'a> {
         }
         this.gaps.finish(description);
         this.steps.sort_by_key(|step| (step.owner, step.time));
-        Ok(Self { damage, ..this })
+        Ok(this)
     }
 
     fn add(&mut self, record: &Record<'_>) {

@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use builder::Builder;
 use indexmap::IndexMap;
 pub use layouts::Mapping;
-use perfmon_core::record::{Arch, BufferMode, SourceKind};
+use perfmon_core::record::{Arch, BufferMode, Sample, SourceKind};
 use perfmon_core::{EventId, Flags};
 pub use spaces::{Layout, MappedFile, Spaces};
 pub use tasks::{NameId, Task, Tasks};
@@ -78,6 +78,13 @@ impl Description {
     pub fn marks_leaving(&self, id: EventId) -> bool {
         id == EventId::OFF_CPU
             || self.events.get(&id).is_some_and(|it| it.name == "sched:sched_switch")
+    }
+
+    /// Whether `sample` found its CPU with nothing to do. Linux's idle tasks all have the number 0.
+    #[inline]
+    pub fn is_idle(&self, sample: &Sample<'_>) -> bool {
+        let is_idle = |task| self.tasks.is_idle_number(task) || task == 0 && self.is_from_linux();
+        sample.halted || sample.task.is_some_and(is_idle)
     }
 
     pub fn rate(&self, id: EventId) -> u64 {

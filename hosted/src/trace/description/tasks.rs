@@ -32,6 +32,11 @@ impl Task {
         Self { number: Some(number), generation, name }
     }
 
+    /// One value for all tasks that have this one's name, if it has one.
+    pub fn namesakes(self) -> Self {
+        self.name.map_or(self, |name| Self { name: Some(name), ..Self::default() })
+    }
+
     fn unknown(number: u64) -> Self {
         Self::new(number, 0, Some(NameId::UNKNOWN))
     }
@@ -122,6 +127,10 @@ impl Tasks {
     /// Whether a number may stand for several tasks or names.
     pub fn change(&self) -> bool {
         self.uses_epochs || self.by_time.changes() || self.gap.0.is_some()
+    }
+
+    pub fn has_idle(&self) -> bool {
+        !self.idle.is_empty()
     }
 
     pub fn is_idle(&self, task: Task) -> bool {

@@ -81,7 +81,7 @@ fn a_cpp_program_agrees_with_llvm_symbolizer() {
     let bench = Bench::new();
     bench.compile("-O2 -o program -lstdc++", "inlined.cpp");
     agree_with_llvm(&bench);
-    assert!(bench.run("perfmon report trace.perfmon").ok().out.contains("work::run(int)"));
+    assert!(bench.run("perfmon report").ok().out.contains(" work::run\n"));
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn a_stripped_program_is_named_from_its_debug_file_by_link_or_by_build_id() {
             .run(&format!("perfmon report trace.perfmon --by line {flags}"))
             .ok()
             .out
-            .contains("split.c:")
+            .contains("burn.h:")
     };
     assert!(has_lines(""));
     let id = bench.run("readelf -n split | sed -n 's/.*Build ID: //p'").ok().out;

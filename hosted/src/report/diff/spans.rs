@@ -4,13 +4,25 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::format::{TextOrJson, print_json};
-use super::spans::Row;
-use super::table::{Table, duration};
+use crate::analysis::Analysis;
+use crate::report::format::{TextOrJson, print_json};
+use crate::report::spans::{Row, rows};
+use crate::report::table::{Table, duration};
 use crate::text::grouped;
+use crate::trace::Damage;
+
+pub fn read(analysis: &Analysis) -> Result<(Vec<Row>, Option<Damage>)> {
+    let mut found = Vec::new();
+    let damage = analysis.run_with_latency(|_, symbolizer, _, _, (latency, filter)| {
+        found = rows(latency, filter, symbolizer.description());
+        Ok(())
+    })?;
+    ensure!(!found.is_empty(), "{} has no spans", analysis.input.path.display());
+    Ok((found, damage))
+}
 
 pub fn print(
     sides: [Vec<Row>; 2],
