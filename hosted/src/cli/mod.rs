@@ -51,6 +51,11 @@ enum Command {
   perfmon report --tree --inline --no-idle --focus syscall
   perfmon report perf.data --branches --format json")]
     Report(report::Options),
+    /// Show a function's source, with each line's share
+    #[command(after_help = "Examples:
+  perfmon annotate schedule
+  perfmon annotate Inode::read console.log --elf kernel.elf --instructions")]
+    Annotate(report::annotate::Options),
     /// Show what got slower or faster between two traces
     #[command(after_help = "Example:\n  perfmon diff old.perfmon new.perfmon --elf \
                             old/kernel.elf --elf new/kernel.elf")]
@@ -92,6 +97,7 @@ fn run(command: Command) -> Result<Status> {
         Command::Sample(options) => return sample::sample(&options),
         Command::Capture(options) => return capture::capture(&options),
         Command::Report(options) => printing(|out| report::report(&options, out))?,
+        Command::Annotate(options) => printing(|out| report::annotate::annotate(&options, out))?,
         Command::Dump { format, input } => {
             printing(|out| dump::dump(&mut input.open()?, format, out))?
         }

@@ -1,5 +1,6 @@
 //! `perfmon report`: a profile as text or JSON.
 
+pub mod annotate;
 mod branches;
 mod busy;
 mod contents;

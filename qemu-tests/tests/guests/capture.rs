@@ -7,7 +7,7 @@ use std::process::{Command, Output, Stdio};
 
 use anyhow::Result;
 use perfmon_qemu_tests::build;
-use perfmon_qemu_tests::command::{DEADLINE, output_within};
+use perfmon_qemu_tests::command::{DEADLINE, output_within, text};
 use perfmon_qemu_tests::qemu::{Arch, Machine};
 use perfmon_qemu_tests::report::{Report, perfmon};
 
@@ -125,6 +125,25 @@ fn the_documented_ci_recipe_passes_and_can_fail() -> Result<()> {
             DEADLINE,
         )?;
         assert_eq!(output.status.success(), passes, "{guest}: {output:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn after_capture_or_sample_a_report_and_annotate_need_no_argument() -> Result<()> {
+    let qemu = Machine::new(Arch::Aarch64, "demo", "")?.command();
+    for recorder in ["capture", "sample"] {
+        let folder = tempfile::tempdir()?;
+        let run = |words: &[&str]| text(perfmon()?.current_dir(&folder).args(words));
+        let mut record = perfmon()?;
+        record.current_dir(&folder).args([recorder, "--"]);
+        text(record.arg(qemu.get_program()).args(qemu.get_args()))?;
+        let report = Report::parse(&run(&["report", "--format", "json", "--focus", "sort"])?)?;
+        assert!(run(&["report"])?.contains("work::sort"));
+        let hottest = report.list("functions").next().unwrap();
+        let annotated = Report::parse(&run(&["annotate", hottest.name(), "--format", "json"])?)?;
+        assert!(annotated.number("samples") >= hottest.number("self"));
+        assert!(annotated.list("listings").any(|listing| listing.0["file"].is_string()));
     }
     Ok(())
 }

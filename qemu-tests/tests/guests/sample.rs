@@ -16,7 +16,7 @@ const ENOUGH: f64 = 3400.0;
 
 fn report(folder: &Path, flags: &str) -> Result<Report> {
     let mut report = perfmon()?;
-    report.current_dir(folder).args(["report", "trace.perfmon", "--format", "json"]);
+    report.current_dir(folder).args(["report", "--format", "json"]);
     Report::parse(&text(report.args(flags.split_whitespace()))?)
 }
 

@@ -1,5 +1,6 @@
 //! `list`, `stat` and `record` on this machine. They need neither a PMU nor root.
 
+mod annotate;
 mod controller;
 mod failures;
 #[cfg(target_arch = "x86_64")]

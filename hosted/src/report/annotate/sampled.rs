@@ -1,0 +1,55 @@
+//! The samples that were taken in the chosen functions, or in code that is inlined into them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use hashbrown::HashMap;
+use perfmon_core::EventId;
+
+use crate::profile::{Functions, Profile, Tally, functions_called};
+use crate::symbols::{Frame, Origin, Symbolizer};
+
+pub struct Sampled {
+    pub functions: BTreeSet<usize>,
+    /// By place, each with the origin of one of its samples.
+    pub places: BTreeMap<usize, (Tally, Origin)>,
+    pub sum: Tally,
+    /// The weight of all samples, in other functions too.
+    pub whole: u64,
+}
+
+impl Sampled {
+    pub fn new(
+        wanted: &str,
+        profile: &Profile,
+        symbolizer: &mut Symbolizer<'_>,
+        event: Option<EventId>,
+    ) -> Result<Self> {
+        let all = Functions::new(profile, symbolizer, event);
+        let weights: HashMap<_, _> =
+            all.rows.iter().map(|row| (row.function, row.own.weight)).collect();
+        let functions = functions_called(wanted, &weights, symbolizer)?.into_iter().collect();
+        let (places, sum, whole) = (BTreeMap::new(), Tally::default(), all.all.weight);
+        let mut this = Self { functions, places, sum, whole };
+        profile.for_each_stack(symbolizer, event, |symbolizer, _, entry, stack| {
+            if !this.frames_within(stack[0], symbolizer).is_empty() {
+                let origin = entry.origin();
+                this.places.entry(stack[0]).or_insert((Tally::default(), origin)).0 += entry.tally;
+                this.sum += entry.tally;
+            }
+        });
+        ensure!(
+            this.sum.samples != 0,
+            "all the samples of `{wanted}` are in functions that it calls; `report --tree --focus` \
+             shows which"
+        );
+        Ok(this)
+    }
+
+    /// The frames at `place` from the innermost to a chosen function's, if one is among them.
+    pub fn frames_within<'a>(&self, place: usize, symbolizer: &'a Symbolizer<'_>) -> &'a [Frame] {
+        let frames = symbolizer.frames(place);
+        let outermost = frames.iter().rposition(|frame| self.functions.contains(&frame.function));
+        &frames[..outermost.map_or(0, |index| index + 1)]
+    }
+}
