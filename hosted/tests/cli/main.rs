@@ -1,6 +1,7 @@
 //! The `perfmon` command, run as users run it.
 
 mod callers;
+mod diffs;
 mod exports;
 mod fuchsia_corpus;
 mod gator_corpus;
@@ -15,10 +16,12 @@ mod made_up;
 mod made_up_elf;
 mod matching;
 mod names;
+mod narrowing;
 mod outputs;
 mod perf_corpus;
 mod pipes;
 mod processes;
+mod reading;
 mod stubs;
 #[cfg(target_os = "linux")]
 mod supervision;
