@@ -5,6 +5,7 @@
 
 use super::word::Word;
 use crate::format::buffer::encode::RecordSink;
+use crate::format::buffer::layout::Load;
 
 /// What does not fit is not written but still measured, and [`written`](Self::written) tells.
 pub(crate) struct Reservation<'a> {
@@ -34,6 +35,13 @@ impl<'a> Reservation<'a> {
     #[inline]
     pub fn advance(&mut self, words: usize) {
         self.len = self.len.saturating_add(words);
+    }
+
+    /// Writes a copy of `words`, which may lie further on in this reservation.
+    #[inline(always)]
+    pub fn copy(&mut self, words: &[Word]) {
+        self.peek(words.len()).iter().zip(words).for_each(|(to, from)| to.set(from.load()));
+        self.advance(words.len());
     }
 
     /// Sets `words` aside, for a header that can be written only after what follows it.

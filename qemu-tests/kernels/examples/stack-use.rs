@@ -168,7 +168,7 @@ impl Unwind for Endless {
     fn walk(&self, frames: &mut Frames<'_>) {
         for start in [0x1000, 0x2000] {
             frames.link(start);
-            frames.top(start);
+            frames.top(&[start as usize; 4]);
             (0..100).all(|frame| frames.push(start + frame % 40));
             frames.enter_user();
         }

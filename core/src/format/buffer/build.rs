@@ -2,7 +2,7 @@
 
 use zerocopy::IntoBytes;
 
-use super::encode::RecordSink;
+use super::encode::{RecordSink, halves};
 use super::layout::{NO_TASK, header};
 use crate::format::pack::Packer;
 use crate::format::record::{Arch, CutCause, Data, Privilege, Record, Sample, Stack};
@@ -88,7 +88,9 @@ impl<E: for<'a> Extend<&'a u8>> Builder<E> {
             for (user, link, top) in
                 [(false, None, stack.top), (true, stack.user_link, stack.user_top)]
             {
-                self.stack_top(user, link, top.iter().take(Stack::MAX_TOP).map(|word| word.get()));
+                let top = top.iter().take(Stack::MAX_TOP);
+                self.stack_top_header(user, link, top.len());
+                top.for_each(|word| self.put(halves(word.get())));
             }
         }
         let branches = sample.branches.get(..MAX_ITEMS).unwrap_or(sample.branches);

@@ -56,19 +56,14 @@ pub(crate) trait RecordSink {
         self.put(halves(link.unwrap_or(0)));
     }
 
-    /// Nothing, if there is no link register and no word.
-    #[inline]
-    fn stack_top(
-        &mut self,
-        user: bool,
-        link: Option<u64>,
-        words: impl ExactSizeIterator<Item = u64>,
-    ) {
-        if let values @ 1.. = words.len().wrapping_add(link.is_some().into()) {
+    /// What comes before so many `words` from the top of a stack. It is nothing, if there is no link
+    /// register and no word.
+    #[inline(always)]
+    fn stack_top_header(&mut self, user: bool, link: Option<u64>, words: usize) {
+        if let values @ 1.. = words.wrapping_add(link.is_some().into()) {
             let flags = flag(user, kind::USER) | flag(link.is_some(), kind::LINK);
             self.put([extension_word(kind::STACK_TOP, flags, values.wrapping_mul(2) | 1)]);
             link.into_iter().for_each(|link| self.put(halves(link)));
-            words.for_each(|word| self.put(halves(word)));
         }
     }
 
@@ -154,7 +149,7 @@ pub(crate) trait RecordSink {
 }
 
 #[inline]
-fn halves(value: u64) -> [u32; 2] {
+pub(super) fn halves(value: u64) -> [u32; 2] {
     [value as u32, (value >> 32) as u32]
 }
 

@@ -10,6 +10,7 @@ use crate::format::record::{CutCause, Stack};
 
 /// RISC-V aligns every frame to this.
 const RISCV_FRAME_ALIGNMENT: usize = 16;
+const RUNS_ON_RISCV: bool = cfg!(any(target_arch = "riscv32", target_arch = "riscv64"));
 
 /// The callers of interrupted code on AArch64, x86 or RISC-V, by its frame pointers.
 ///
@@ -85,11 +86,18 @@ impl Unwind for CallStack<'_> {
 impl Part<'_> {
     /// `user` is what entered this code, if that is known.
     fn walk(&self, user: Option<&User<'_>>, frames: &mut Frames<'_>) {
-        self.record_innermost(user, frames);
-        // A loop of its own for plain bounds takes half the instructions.
+        let is_riscv = self.registers.architecture == Architecture::Riscv;
+        // Code of its own for plain bounds on this architecture takes half the instructions.
         let followed = match self.memory {
-            Memory::Bounds(bounds) => self.follow_chain(&bounds, user, frames),
-            _ => self.follow_chain(&|address| self.memory.pair(address), user, frames),
+            Memory::Bounds(bounds) if is_riscv == RUNS_ON_RISCV => {
+                self.record_innermost(&bounds, user, frames);
+                self.follow_chain(&bounds, RUNS_ON_RISCV, user, frames)
+            }
+            _ => {
+                let memory = |address| self.memory.pair(address);
+                self.record_innermost(&memory, user, frames);
+                self.follow_chain(&memory, is_riscv, user, frames)
+            }
         };
         if let Err(cause) = followed {
             frames.cut(cause);
@@ -97,7 +105,12 @@ impl Part<'_> {
     }
 
     /// Records where the innermost function's return address may be, if not in a frame.
-    fn record_innermost(&self, user: Option<&User<'_>>, frames: &mut Frames<'_>) {
+    fn record_innermost(
+        &self,
+        memory: &impl StackMemory,
+        user: Option<&User<'_>>,
+        frames: &mut Frames<'_>,
+    ) {
         let Registers { architecture, stack_or_link, .. } = self.registers;
         // Entry code still has the user's.
         let is_users = user.is_some_and(|user| user.part.registers.stack_or_link == stack_or_link);
@@ -107,21 +120,36 @@ impl Part<'_> {
         if architecture != Architecture::X86 {
             return frames.link(without_authentication_code(stack_or_link) as u64);
         }
-        for index in 0..Stack::MAX_TOP {
-            let Some(word) = self.memory.word(stack_or_link.wrapping_add(index * WORD)) else {
-                break;
-            };
-            frames.top(word as u64);
+        match [0, 2].map(|index| memory.frame(stack_or_link.wrapping_add(index * WORD))) {
+            [Some([first, second]), Some([third, fourth])] => {
+                frames.top(&[first, second, third, fourth])
+            }
+            _ => self.record_short_top(frames),
         }
+    }
+
+    /// For a stack pointer that is near the end of the memory.
+    #[cold]
+    #[inline(never)]
+    fn record_short_top(&self, frames: &mut Frames<'_>) {
+        let (mut words, mut len) = ([0; Stack::MAX_TOP], 0);
+        while let Some(slot) = words.get_mut(len)
+            && let Some(word) =
+                self.memory.word(self.registers.stack_or_link.wrapping_add(len * WORD))
+        {
+            (*slot, len) = (word, len + 1);
+        }
+        frames.top(words.get(..len).unwrap_or_default());
     }
 
     fn follow_chain(
         &self,
         memory: &impl StackMemory,
+        is_riscv: bool,
         user: Option<&User<'_>>,
         frames: &mut Frames<'_>,
     ) -> Result<(), CutCause> {
-        let Registers { architecture, frame_pointer: mut frame, .. } = self.registers;
+        let mut frame = self.registers.frame_pointer;
         // Code that is built without frame pointers may never touch the register.
         if frame == 0 && user.is_none() {
             return Err(CutCause::NoFramePointer);
@@ -130,7 +158,6 @@ impl Part<'_> {
             user.map_or((0, 0), |user| (user.part.registers.frame_pointer, user.pc as usize));
         let is_end = |frame| frame == 0 || frame == user_frame;
         // RISC-V keeps the saved frame pointer and return address below its frame pointer.
-        let is_riscv = architecture == Architecture::Riscv;
         let record = |frame: usize| memory.frame(frame.wrapping_sub(2 * WORD * is_riscv as usize));
         let mut lowest = frame;
         while !is_end(frame) {

@@ -3,7 +3,7 @@
 use core::fmt;
 
 use crate::format::buffer::encode::RecordSink;
-use crate::format::buffer::layout::{load_pair, size};
+use crate::format::buffer::layout::size;
 use crate::format::record::{CutCause, Stack};
 use crate::ring::reservation::Reservation;
 use crate::ring::word::Word;
@@ -105,10 +105,15 @@ pub struct Frames<'a> {
     cut: Option<CutCause>,
 }
 
+const SPARE_SLOTS: usize = size::STACK_TOPS / size::FRAME;
+
 /// Each part's words lie where they would if the stack filled its room, or later, so they can be
 /// moved down in order.
-const SPARE_SLOTS: usize = size::STACK_TOPS / size::FRAME;
-const TOP_SLOTS: [usize; 2] = [1, 2 + Stack::MAX_TOP];
+#[inline]
+fn top_slots(spare: &[[Word; 2]; SPARE_SLOTS], in_user: bool) -> &[[Word; 2]] {
+    let first = if in_user { 2 + Stack::MAX_TOP } else { 1 };
+    spare.get(first..first + Stack::MAX_TOP).unwrap_or_default()
+}
 
 impl Frames<'_> {
     #[inline]
@@ -134,19 +139,14 @@ impl Frames<'_> {
         (*part(&mut self.links, in_user), *part(&mut self.has_link, in_user)) = (address, true);
     }
 
-    /// Gives the next word from the stack pointer up, for the same purpose where there is no link
+    /// Gives the words from the stack pointer up, for the same purpose where there is no link
     /// register. The first [`Stack::MAX_TOP`] are kept.
     #[inline]
-    pub fn top(&mut self, word: u64) {
+    pub fn top(&mut self, words: &[usize]) {
         let in_user = self.user_from.is_some();
-        let (first, taken) =
-            (*part(&mut { TOP_SLOTS }, in_user), part(&mut self.top_words, in_user));
-        if let Some(slot) = self.spare.get(first + usize::from(*taken))
-            && usize::from(*taken) < Stack::MAX_TOP
-        {
-            Word::set_pair(slot, word);
-            *taken += 1;
-        }
+        let slots = top_slots(self.spare, in_user);
+        slots.iter().zip(words).for_each(|(slot, word)| Word::set_pair(slot, *word as u64));
+        *part(&mut self.top_words, in_user) = words.len().min(Stack::MAX_TOP) as u8;
     }
 
     /// Says that the next address is where user code entered the kernel. From now on,
@@ -188,10 +188,12 @@ pub(crate) fn put_stack(
     user: bool,
     walk: impl FnOnce(&mut Frames<'_>),
 ) {
-    let mut header = out.set_aside(size::STACK);
-    let room = out.peek(usize::from(depth) * size::FRAME + size::STACK_TOPS);
+    let room = out.peek(size::stack(depth.into()) + size::STACK_TOPS);
     // A reservation that is too small is given up whole.
-    let Some((free, spare)) = room.as_chunks().0.split_last_chunk() else {
+    let Some((header, rest)) = room.split_first_chunk::<{ size::STACK }>() else {
+        return out.advance(usize::MAX);
+    };
+    let Some((free, spare)) = rest.as_chunks().0.split_last_chunk() else {
         return out.advance(usize::MAX);
     };
     let mut frames = Frames {
@@ -208,25 +210,29 @@ pub(crate) fn put_stack(
 
     let Frames { links: [link, user_link], has_link: [has_link, has_user_link], .. } = frames;
     let kernel_frames = if user { 0 } else { frames.user_from.map_or(frames.len(), usize::from) };
-    header.stack_header(frames.len(), kernel_frames, has_link.then_some(link), frames.cut);
-    out.advance(frames.len().wrapping_mul(size::FRAME));
-    if frames.top_words != [0; 2] || has_user_link {
-        put_tops(out, spare, frames.top_words, has_user_link.then_some(user_link));
+    let link = has_link.then_some(link);
+    Reservation::new(header).stack_header(frames.len(), kernel_frames, link, frames.cut);
+    out.advance(size::stack(frames.len()));
+    let [words, user_words] = frames.top_words;
+    if words != 0 {
+        put_top(out, false, None, top_slots(spare, false), words);
+    }
+    if user_words != 0 || has_user_link {
+        put_top(out, true, has_user_link.then_some(user_link), top_slots(spare, true), user_words);
     }
 }
 
-#[inline(never)]
-fn put_tops(
+/// Moves the first `words` of `slots` down to the end of what is written.
+#[inline(always)]
+fn put_top(
     out: &mut Reservation<'_>,
-    spare: &[[Word; 2]],
-    words: [u8; 2],
-    user_link: Option<u64>,
+    user: bool,
+    link: Option<u64>,
+    slots: &[[Word; 2]],
+    words: u8,
 ) {
-    for (index, (first, words)) in TOP_SLOTS.into_iter().zip(words).enumerate() {
-        let (user, words) =
-            (index != 0, spare.get(first..first + usize::from(words)).unwrap_or_default());
-        out.stack_top(user, user_link.filter(|_| user), words.iter().map(load_pair));
-    }
+    out.stack_top_header(user, link, words.into());
+    out.copy(slots.get(..words.into()).unwrap_or_default().as_flattened());
 }
 
 impl fmt::Debug for Frames<'_> {
