@@ -43,6 +43,12 @@ pub fn x86_sample(chip: &str) -> Result<(f64, f64)> {
     Ok((each("handler_instructions")?, each("handler_accesses")?))
 }
 
+/// A tick of x86's APIC timer that samples a stack of 4 frames, from entry to `iretq`. A
+/// `Controller` walks with `FramePointers`, and a `Profiler` with `CallStack`.
+pub fn x86_tick(handle: Handle) -> Result<f64> {
+    slope_on(|rate| Machine::new(Arch::X86_64, &handle.guest("tick"), &format!("{rate} frames=4")))
+}
+
 /// A PC sample on RISC-V, in M-mode.
 pub fn machine_mode_sample() -> Result<f64> {
     slope_on(|rate| Machine::new(Arch::Riscv64, "cost-machine", rate))

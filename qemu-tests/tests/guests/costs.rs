@@ -91,6 +91,16 @@ fn an_intel_v4_sample_takes_at_most_eight_register_accesses() -> Result<()> {
     Ok(())
 }
 
+/// The target of 250 is missed, as `docs/performance.md` says. This only keeps it from growing.
+#[test]
+fn an_x86_tick_with_a_stack_stays_within_its_cost() -> Result<()> {
+    for (handle, limit) in [(Handle::Controller, 290.0), (Handle::Profiler, 660.0)] {
+        let instructions = cost::x86_tick(handle)?;
+        assert!((100.0..=limit).contains(&instructions), "{handle:?}: {instructions}");
+    }
+    Ok(())
+}
+
 #[test]
 fn a_risc_v_sample_is_cheap_in_machine_mode() -> Result<()> {
     let [machine, sbi] = [cost::machine_mode_sample()?, cost::sbi_sample()?];

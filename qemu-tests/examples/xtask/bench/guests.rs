@@ -77,6 +77,12 @@ pub fn x86_sample_cost() -> Result<()> {
     Ok(())
 }
 
+pub fn x86_tick_cost() -> Result<()> {
+    row("x86-tick-cost", cost::x86_tick(Handle::Controller)?, "instructions");
+    row("x86-tick-cost-profiler", cost::x86_tick(Handle::Profiler)?, "instructions");
+    Ok(())
+}
+
 pub fn riscv_sample_cost() -> Result<()> {
     row("riscv-sample-cost-machine", cost::machine_mode_sample()?, "instructions");
     row("riscv-sample-cost-sbi", cost::sbi_sample()?, "instructions");

@@ -17,6 +17,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("stack-sample-cost", guests::stack_sample_cost),
     ("debug-sample-cost", guests::debug_sample_cost),
     ("x86-sample-cost", guests::x86_sample_cost),
+    ("x86-tick-cost", guests::x86_tick_cost),
     ("riscv-sample-cost", guests::riscv_sample_cost),
     ("c-sample-cost", guests::c_sample_cost),
     ("span-cost", guests::span_cost),
