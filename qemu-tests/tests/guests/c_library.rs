@@ -51,7 +51,7 @@ fn every_call_refuses_bad_arguments_and_passes_on_good_ones() -> Result<()> {
             (10, 9)
         );
         assert!(
-            boot.report(&["--by=task"])?.item("task_times", "sh").0["blocked_on"]["disk"].is_u64()
+            boot.report(&["--by=task"])?.item("task_times", "sh").0["blocked_on"]["disk"].is_f64()
         );
         for view in ["--off-cpu", "--event=bytes"] {
             let report = boot.report(&[view])?;
