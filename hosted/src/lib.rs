@@ -65,6 +65,9 @@ mod report;
 
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(feature = "_fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]

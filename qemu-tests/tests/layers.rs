@@ -27,7 +27,7 @@ const HOSTED: Layers = &[
     &["flame", "warnings"],
     &["analysis"],
     &["export", "report"],
-    &["cli"],
+    &["cli", "fuzzing"],
 ];
 
 /// Each crate's root. One with no layers is checked for cycles alone.

@@ -19,6 +19,8 @@ use console::Console;
 use indicatif::HumanBytes;
 use kernel::Kernel;
 use sampler::{Guest, Sampler};
+#[cfg(feature = "_fuzzing")]
+pub use {cpus::Cpus, memory::Memory, memory::RamPages};
 
 use crate::formats::gdb::{Connection, Ended};
 use crate::os::inputs::protect_those_of_command;

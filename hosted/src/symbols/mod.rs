@@ -43,6 +43,8 @@ pub use live::LiveUnwinder;
 use perfmon_core::record::Privilege;
 pub use remembered::{Remembered, kernel_file};
 pub use unwind::{Program, unwind};
+#[cfg(feature = "_fuzzing")]
+pub use {elf::ElfFile, jit::JitMap};
 
 use crate::formats::perf::LINUX_KERNEL;
 use crate::formats::vdso::VDSO;

@@ -1,11 +1,14 @@
 //! Turns arbitrary bytes into the files and arguments of a `perfmon` command, and runs it in this
-//! process. So a finding is one that a user could meet, in a parser or in anything behind it.
+//! process. So a finding is one that a user could meet, in a parser or in anything behind it. The
+//! targets whose names end in `-parser` leave the command out.
 
+mod parsers;
 mod seeds;
 
 use std::fs;
 use std::path::Path;
 
+use Entry::{Arguments, Files, Parser};
 use perfmon_core::stream::{MAGIC, VERSION};
 pub use seeds::seeds;
 
@@ -33,20 +36,34 @@ const COMMANDS: [&str; 14] = [
 /// A kind of input.
 pub struct Target {
     pub name: &'static str,
-    /// Writes the input's files into a folder, and returns the arguments that name them.
-    prepare: fn(&[u8], &Path) -> Vec<String>,
+    entry: Entry,
 }
 
-pub const TARGETS: [Target; 8] = [
+enum Entry {
+    /// Writes the input's files into a folder, and returns the arguments that name them.
+    Files(fn(&[u8], &Path) -> Vec<String>),
+    Arguments,
+    Parser(fn(&[u8])),
+}
+
+pub const TARGETS: [Target; 16] = [
     // Checksums are made right, so that the records behind them are reached.
-    Target { name: "stream", prepare: |bytes, folder| write(&sealed(bytes), folder, &["in"]) },
-    Target { name: "log", prepare: |bytes, folder| write(bytes, folder, &["in"]) },
-    Target { name: "memory", prepare: |bytes, folder| write(bytes, folder, &["in"]) },
-    Target { name: "perf-data", prepare: |bytes, folder| write(bytes, folder, &["in"]) },
-    Target { name: "fuchsia", prepare: fuchsia },
-    Target { name: "gator", prepare: gator },
-    Target { name: "symbols", prepare: symbols },
-    Target { name: "arguments", prepare: |_, _| Vec::new() },
+    Target { name: "stream", entry: Files(|bytes, folder| one_file(&sealed(bytes), folder)) },
+    Target { name: "log", entry: Files(one_file) },
+    Target { name: "memory", entry: Files(one_file) },
+    Target { name: "perf-data", entry: Files(one_file) },
+    Target { name: "fuchsia", entry: Files(fuchsia) },
+    Target { name: "gator", entry: Files(gator) },
+    Target { name: "symbols", entry: Files(symbols) },
+    Target { name: "arguments", entry: Arguments },
+    Target { name: "stream-parser", entry: Parser(|bytes| parsers::trace(&sealed(bytes))) },
+    Target { name: "log-parser", entry: Parser(parsers::trace) },
+    Target { name: "memory-parser", entry: Parser(parsers::trace) },
+    Target { name: "perf-data-parser", entry: Parser(parsers::trace) },
+    Target { name: "elf-parser", entry: Parser(parsers::elf) },
+    Target { name: "jit-map-parser", entry: Parser(parsers::jit_map) },
+    Target { name: "name-parser", entry: Parser(perfmon_hosted::fuzzing::names) },
+    Target { name: "stub-parser", entry: Parser(parsers::stub) },
 ];
 
 impl Target {
@@ -54,17 +71,21 @@ impl Target {
         TARGETS.iter().find(|target| target.name == name)
     }
 
-    /// Runs the command that `input` stands for. It may fail, but never panic or hang.
+    /// Runs what `input` stands for. It may fail, but never panic or hang.
     pub fn run(&self, input: &[u8]) {
-        let Some((choice, bytes)) = input.split_first() else { return };
-        let scratch = tempfile::tempdir().expect("a scratch folder");
-        let folder = scratch.path();
-        if self.name == "arguments" {
-            return arguments(*choice, bytes, folder);
+        let scratch = || tempfile::tempdir().expect("a scratch folder");
+        match (&self.entry, input) {
+            (Parser(parse), _) => parse(input),
+            (_, []) => {}
+            (Arguments, [choice, bytes @ ..]) => arguments(*choice, bytes, scratch().path()),
+            (Files(prepare), [choice, bytes @ ..]) => {
+                let (folder, command) =
+                    (scratch(), COMMANDS[usize::from(*choice) % COMMANDS.len()]);
+                let out = path(folder.path(), "out");
+                let words = command.split(' ').map(|word| word.replace("OUT", &out));
+                perfmon(words.chain(prepare(bytes, folder.path())));
+            }
         }
-        let command = COMMANDS[usize::from(*choice) % COMMANDS.len()];
-        let words = command.split(' ').map(|word| word.replace("OUT", &path(folder, "out")));
-        perfmon(words.chain((self.prepare)(bytes, folder)));
     }
 }
 
@@ -78,6 +99,10 @@ fn golden(name: &str) -> String {
 
 fn path(folder: &Path, name: &str) -> String {
     folder.join(name).display().to_string()
+}
+
+fn one_file(bytes: &[u8], folder: &Path) -> Vec<String> {
+    write(bytes, folder, &["in"])
 }
 
 /// Writes the parts of `bytes` to `names`, as far as there are any, and returns their paths.

@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use base64::Engine;
 use perfmon_core::stream::{LINE_PREFIX, Packet};
 
-use crate::{COMMANDS, NEXT, Target, golden, path, perfmon};
+use crate::{COMMANDS, Entry, NEXT, Target, golden, path, perfmon};
 
 /// Longer seeds are cut, because small inputs run faster.
 const MAX_BYTES: usize = 20_000;
@@ -22,6 +23,17 @@ const ARGUMENTS: [&str; 6] = [
     "software/config=1,period=0x10,name=x/pp",
     "sched:sched_switch:k",
 ];
+const JIT_MAP: &[u8] = b"1000 100 JS:*run app.js:3\n0x1080 0x10 stub\r\n1000 20 again\n";
+const NAMES: &[u8] = b"_ZN4core3ptr13drop_in_place17h0123456789abcdefE
+_RNvXs_NtCs1_4core3fmtNtB4_5ErrorNtB4_5Debug3fmt
+_ZNSt6vectorIiSaIiEE9push_backERKi
+<alloc::vec::Vec<T, A> as core::ops::Drop>::drop::{{closure}}
+(anonymous namespace)::operator<<(std::ostream&, int (*)[3]) const
+lock.part.0 or unlock
+src/a/mod.rs";
+const C_SOURCE: &str = "extern int outside(int);
+__attribute__((noinline)) static int leaf(int n) { return n * n; }
+int caller(int n) { volatile int room[9] = {n}; return n ? leaf(room[n]) + outside(n) : 1; }";
 
 fn read(path: impl AsRef<Path>) -> Vec<u8> {
     let mut bytes = fs::read(path).expect("a seed");
@@ -57,12 +69,52 @@ fn log(mut stream: &[u8]) -> Vec<u8> {
     log.into()
 }
 
-/// Every seed of `target`, with every command.
+/// A small library with DWARF, unwind tables and a PLT, as a file of each architecture.
+fn libraries() -> Vec<Vec<u8>> {
+    let folder = tempfile::tempdir().expect("a scratch folder");
+    fs::write(folder.path().join("a.c"), C_SOURCE).expect("room");
+    let flags = "-g -O1 -fPIC -shared -nostdlib -Wl,-z,noseparate-code,-z,norelro a.c";
+    let built = Command::new("cc").current_dir(&folder).args(flags.split(' ')).status();
+    assert!(built.expect("a C compiler").success());
+    let library = read(folder.path().join("a.out"));
+    let (x86_64, aarch64, riscv) = (62, 183, 243);
+    [x86_64, aarch64, riscv].map(|it| [&library[..18], &[it], &library[19..]].concat()).into()
+}
+
+/// What a stub answers to one sample of one CPU, for each architecture.
+fn talks() -> Vec<Vec<u8>> {
+    let monitor = |text: &str| {
+        format!("O{}\nOK", text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>())
+    };
+    let talk = |(architecture, registers): (&str, &str)| {
+        let described = registers.split(' ').map(|it| format!("<reg name='{it}' bitsize='64'/>"));
+        let (general, ram) = ("10".repeat(8 * described.clone().count()), monitor("Host virtual"));
+        [
+            "PacketSize=1000",
+            &format!("l<architecture>{architecture}</architecture><xi:include href='a'/>"),
+            &format!("l{}", described.collect::<String>()),
+            &format!("m1\nl\n{general}\n{}", monitor("host virtual")),
+            &format!("T02\nOK\n41\n{general}\nOK\n{}", monitor("gpa: 0x1000")),
+            &format!("{ram}\n{ram}\nOK\n{}\n!+$OK#9a", "00".repeat(64)),
+        ]
+        .join("\n")
+        .into_bytes()
+    };
+    let machines = [
+        ("i386:x86-64", "rip rsp rbp cs eflags cr3 cr0 efer"),
+        ("aarch64", "pc sp x29 x30 cpsr"),
+        ("riscv:rv64", "pc sp fp ra priv mstatus satp"),
+    ];
+    machines.map(talk).into()
+}
+
+/// Every seed of `target`, with every command if it runs one.
 pub fn seeds(target: &Target) -> Vec<Vec<u8>> {
     let trace = read(golden("v1.perfmon"));
-    let mut seeds = match target.name {
+    let kind = target.name.trim_end_matches("-parser");
+    let mut seeds = match kind {
         "stream" => vec![trace, read(golden("v2.perfmon"))],
-        "log" => vec![log(&trace), trace],
+        "log" => vec![log(&trace), log(&read(golden("v2.perfmon"))), trace],
         "memory" => ["v1.memory", "v2.memory"].map(|name| read(golden(name))).into(),
         "perf-data" => vec![exported("perf", &["in"])],
         "fuchsia" => vec![exported("cpuperf", &["in.0.0.cpuperf", "in.cpspec", "in"])],
@@ -71,9 +123,13 @@ pub fn seeds(target: &Target) -> Vec<Vec<u8>> {
             vec![[&capture, NEXT, EVENTS_XML].concat()]
         }
         "symbols" => vec![KALLSYMS.into(), read(std::env::current_exe().expect("this program"))],
+        "elf" => libraries(),
+        "jit-map" => vec![JIT_MAP.into()],
+        "name" => vec![NAMES.into()],
+        "stub" => talks(),
         _ => ARGUMENTS.map(Into::into).into(),
     };
-    match target.name {
+    match kind {
         "perf-data" => seeds.extend(outside("perf-data").map(read)),
         "fuchsia" => seeds.extend(outside("perfmon").map(read)),
         "gator" => seeds.extend(
@@ -81,6 +137,9 @@ pub fn seeds(target: &Target) -> Vec<Vec<u8>> {
         ),
         "symbols" => seeds.extend(outside("gator").filter(|path| path.is_file()).map(read)),
         _ => {}
+    }
+    if let Entry::Parser(_) = target.entry {
+        return seeds;
     }
     let with_commands = |seed: &Vec<u8>| {
         (0..COMMANDS.len() as u8).map(|choice| [&[choice], &seed[..]].concat()).collect::<Vec<_>>()

@@ -1,0 +1,65 @@
+//! An entry point for each parser that [`Trace`](crate::Trace) does not reach. They serve this
+//! project's fuzzer, and are no part of the interface.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::formats::gdb::Connection;
+use crate::sample::{Cpus, Memory, RamPages};
+use crate::symbols::{Binary, ElfFile, JitMap, Registers, demangled};
+use crate::text::names::{self, Described};
+
+/// Holds the talk of one sample with the GDB stub at `socket`.
+pub fn stub(socket: OwnedFd) -> Result<()> {
+    let mut stub = Connection::new(socket);
+    let cpus = Cpus::new(&mut stub)?;
+    let mut pages = RamPages::new(&mut stub)?.context("it has no monitor")?;
+    for (index, (cpu, thread)) in cpus.read(&mut stub)?.iter().zip(&cpus.threads).enumerate() {
+        let mut memory = Memory::new(&mut stub, &mut pages, cpu, index, thread);
+        memory.word(cpu.pc);
+        memory.finish()?;
+    }
+    Ok(())
+}
+
+/// Asks all that a report may ask about the first instructions of an ELF file.
+pub fn elf(bytes: &'static [u8]) -> Result<()> {
+    let path = Path::new("");
+    let binary = Binary::new(path, ElfFile::of_bytes(path, bytes)?, None, &[]);
+    for instruction in binary.instructions().iter().take(200) {
+        let address = instruction.address;
+        binary.symbol_at(address);
+        binary.call_ending_at(address);
+        binary.callee_before(address);
+        if let Some(layout) = binary.frame_layout_at(address) {
+            layout.step(Registers::default(), Some);
+        }
+    }
+    Ok(())
+}
+
+/// Demangles and shortens the names that `text` has, one on each line.
+pub fn names(text: &[u8]) {
+    let all: Vec<_> = text.split(|byte| *byte == b'\n').map(demangled).collect();
+    let functions = all.iter().zip(0..).map(|(name, address)| Described {
+        name,
+        places: [None; 2],
+        address: Some(address),
+    });
+    let mut shown = names::distinct(&functions.collect::<Vec<_>>(), false);
+    for (name, shown) in all.iter().zip(&shown) {
+        names::is_called(name, shown);
+    }
+    names::short_paths(all.iter().map(|name| &**name));
+    shown.sort();
+    assert!(shown.is_sorted_by(|one, next| one != next), "two functions look alike: {shown:?}");
+}
+
+/// Reads a JIT compiler's map, and looks up a few addresses.
+pub fn jit_map(path: &Path) -> Result<()> {
+    let map = JitMap::read(path)?;
+    [0, 0x1000, 0x1080, u64::MAX].into_iter().for_each(|address| drop(map.find(address)));
+    Ok(())
+}
