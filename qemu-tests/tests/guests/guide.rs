@@ -1,7 +1,7 @@
 //! The code in the docs is that of guests which these tests run.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use perfmon_qemu_tests::qemu::{Arch, Machine};
@@ -18,6 +18,17 @@ fn source(guest: &str) -> Result<String> {
     Ok(fs::read_to_string(root().join(format!("qemu-tests/kernels/examples/{guest}.rs")))?)
 }
 
+fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
+    let all = walkdir::WalkDir::new(root().join(folder)).into_iter().flatten();
+    all.map(walkdir::DirEntry::into_path)
+        .filter(|path| path.extension().is_some_and(|its| its == extension))
+        .collect()
+}
+
+fn pages() -> impl Iterator<Item = PathBuf> {
+    files("docs", "md").into_iter().chain([root().join("README.md")])
+}
+
 /// The code blocks of a page that are in `language`.
 pub fn blocks(page: impl AsRef<Path>, language: &str) -> Result<Vec<String>> {
     let text = fs::read_to_string(root().join(page))?;
@@ -32,16 +43,9 @@ pub fn blocks(page: impl AsRef<Path>, language: &str) -> Result<Vec<String>> {
 
 #[test]
 fn every_line_of_rust_in_the_guide_is_a_guests() -> Result<()> {
-    let files = |folder: &str, extension: &str| -> Vec<_> {
-        let all = walkdir::WalkDir::new(root().join(folder)).into_iter().flatten();
-        all.map(walkdir::DirEntry::into_path)
-            .filter(|path| path.extension().is_some_and(|its| its == extension))
-            .collect()
-    };
     let sources = files("qemu-tests/kernels", "rs").into_iter().map(fs::read_to_string);
     let sources = sources.collect::<Result<Vec<_>, _>>()?;
-    let pages = files("docs", "md").into_iter().chain([root().join("README.md")]);
-    let blocks = pages.map(|page| blocks(page, "rust")).collect::<Result<Vec<_>>>()?.concat();
+    let blocks = pages().map(|page| blocks(page, "rust")).collect::<Result<Vec<_>>>()?.concat();
     assert!(blocks.len() >= 8);
     for block in blocks {
         let has_all = |source: &String| {
@@ -49,6 +53,28 @@ fn every_line_of_rust_in_the_guide_is_a_guests() -> Result<()> {
             block.lines().all(|wanted| lines.any(|line| line == wanted.trim()))
         };
         assert!(sources.iter().any(has_all), "no guest has:\n{block}");
+    }
+    Ok(())
+}
+
+#[test]
+fn every_link_in_the_docs_leads_to_a_file_and_a_heading() -> Result<()> {
+    let anchor = |heading: &str| -> String {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.chars().filter(|it| it.is_alphanumeric() || "-_".contains(*it)).collect()
+    };
+    for page in pages() {
+        let text = fs::read_to_string(&page)?;
+        for link in text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0)) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            assert!(target.exists(), "{page:?} links to {link}");
+            if !heading.is_empty() {
+                let target = fs::read_to_string(target)?;
+                let mut headings = target.lines().filter(|line| line.starts_with('#')).map(anchor);
+                assert!(headings.any(|it| it == heading), "{page:?} links to {link}");
+            }
+        }
     }
     Ok(())
 }
