@@ -43,14 +43,14 @@ pub enum Error {
     Busy,
     /// Only a trace in [`BufferMode::Stream`](crate::BufferMode::Stream) can be drained.
     NotStreaming,
+    /// There is no room left for names, in the catalog or in the CPU's buffer.
+    CatalogFull,
     /// The [`Profiler`](crate::Profiler) has not been lent any memory.
     NoMemory,
     /// The [`Profiler`](crate::Profiler) has been lent memory already.
     HasMemory,
     /// The lent memory has `bytes` bytes, and one page for each CPU takes `needed`.
     TooLittleMemory { bytes: usize, needed: usize },
-    /// There is no room left for names, in the catalog or in the CPU's buffer.
-    CatalogFull,
 }
 
 impl fmt::Display for Error {
