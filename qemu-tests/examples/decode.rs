@@ -7,8 +7,8 @@ use perfmon_core::record::Data;
 use perfmon_core::stream::{Decoder, Packet};
 use perfmon_core::{Config, Context, Controller, Event, Flags, Format, Storage, Timer};
 
-const PAGES: usize = 32_768;
-const SAMPLES: u64 = 4_000_000;
+const PAGES: usize = 8192;
+const SAMPLES: u64 = 1_000_000;
 
 static STORAGE: Storage<Timer, 1, PAGES> = Storage::new();
 static PROFILER: Controller<Timer, 1, PAGES> = Controller::new(Timer::new(|| 0, || 0), &STORAGE);
