@@ -1,5 +1,6 @@
 //! Installs what is missing, saying what it does, or says how to where it may not.
 
+use std::fs::{self, File};
 use std::io::IsTerminal;
 use std::process::{Command, Stdio};
 
@@ -7,6 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::arch::Arch;
 use crate::command::{run, spelled, text};
+use crate::target;
 
 /// A package manager and its arguments to install without asking.
 const MANAGERS: [(&str, &[&str]); 6] = [
@@ -79,7 +81,16 @@ pub fn c_compilers() -> Result<()> {
     ])
 }
 
+/// Waits until no other task uses `installer`, which fails if it runs twice at once.
+pub fn lock(installer: &str) -> Result<File> {
+    fs::create_dir_all(target())?;
+    let file = File::create(target().join(installer).with_extension("lock"))?;
+    file.lock()?;
+    Ok(file)
+}
+
 pub fn rust_targets(targets: &[&str]) -> Result<()> {
+    let _alone = lock("rustup")?;
     let mut missing = Vec::<&str>::new();
     for target in targets {
         let libraries =
@@ -93,6 +104,7 @@ pub fn rust_targets(targets: &[&str]) -> Result<()> {
 }
 
 pub fn tools(tools: &[Tool]) -> Result<()> {
+    let _alone = lock("packages")?;
     let missing: Vec<_> = tools.iter().filter(|tool| which::which(tool.0).is_err()).collect();
     if missing.is_empty() {
         return Ok(());

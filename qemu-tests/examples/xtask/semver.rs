@@ -42,6 +42,8 @@ pub fn check() -> Result<()> {
             // The tool silences all warnings, but on bare metal cargo learns from one of them
             // which kinds of library the target lacks.
             check.env("RUSTFLAGS", "--cap-lints=warn");
+            // Otherwise each of its builds compiles the same dependencies again.
+            check.env("CARGO_BUILD_BUILD_DIR", target().join("semver-checks/build"));
             announce_and_run(&mut check)?;
         }
     }

@@ -74,6 +74,7 @@ fn miri() -> Result<Command> {
         rustup.current_dir(perfmon_qemu_tests::root()).args(arguments.split(' '));
         rustup
     };
+    let _alone = setup::lock("rustup")?;
     if !rustup("run nightly rustc -V").output()?.status.success() {
         announce_and_run(&mut rustup("toolchain install nightly --profile minimal"))?;
     }
