@@ -17,7 +17,7 @@ fn golden(name: &str) -> PathBuf {
 
 #[test]
 fn traces_of_every_version_open_whole() {
-    for name in ["v1.perfmon", "v1.memory", "v2.perfmon", "v2.memory"] {
+    for name in ["v1.perfmon", "v1.memory", "v2.perfmon", "v2.memory", "v2-latency.perfmon"] {
         let expected = fs::read_to_string(golden(&format!("{name}.txt"))).unwrap();
         assert_eq!(perfmon("dump {}", &[&golden(name)]).ok().out, expected);
     }
