@@ -158,7 +158,7 @@ impl Controller {
             builder.push(&record, rate);
             Ok(())
         };
-        recorder.finish(&mut add, &mut Vec::new())?;
+        recorder.finish(None, &mut add, &mut Vec::new())?;
         self.description = description.bytes;
         for (cpu, (Builder { bytes, .. }, full)) in cpus {
             self.buffers.insert(

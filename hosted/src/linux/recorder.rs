@@ -19,7 +19,7 @@ use super::open::{Target, Tasks, negotiate};
 use super::totals::Readings;
 use super::{procfs, ring};
 use crate::formats::perf::attr::{LINK_REGISTER, branch, flag, pmu, read, sample};
-use crate::formats::perf::user_stack::{Unwinder, needed_registers};
+use crate::formats::perf::user_stack::{LentUnwinder, needed_registers};
 use crate::formats::perf::{Attr, Converter, NANOSECONDS, inode_of, kind, names, tracepoint};
 use crate::formats::{build_id, vdso};
 use crate::trace::Sink;
@@ -125,6 +125,7 @@ impl Recorder {
             counts_loss: groups.events().all(|event| event.attr.read_format & read::LOST != 0),
             ..RingReader::default()
         };
+        rings.converter.arch = Arch::TARGET;
         groups.events().for_each(|event| {
             _ = rings.converter.add_event(event.attr, event.key, event.format.as_deref())
         });
@@ -156,7 +157,12 @@ impl Recorder {
 
     /// The kernel, and the `processes` that ran already. Call it after the start, so that no
     /// mapping falls in between.
-    pub fn describe_system(&mut self, processes: &[i32], sink: Sink<'_>) -> Result<()> {
+    pub fn describe_system(
+        &mut self,
+        processes: &[i32],
+        mut unwinder: LentUnwinder<'_>,
+        sink: Sink<'_>,
+    ) -> Result<()> {
         sink(&Record::new(
             None,
             0,
@@ -174,9 +180,8 @@ impl Recorder {
         let all = (self.groups.target.tasks == Tasks::All).then(procfs::processes);
         for process in all.as_deref().unwrap_or(processes) {
             procfs::describe(*process, self.began, &mut |record| {
-                let RingReader { images, converter, .. } = &mut self.rings;
-                images.complete(record, None, &mut |record| {
-                    converter.unwinder.iter_mut().for_each(|unwinder| unwinder.note(record));
+                self.rings.images.complete(record, None, &mut |record| {
+                    unwinder.iter_mut().for_each(|unwinder| unwinder.note(record));
                     sink(record)
                 })
             })?;
@@ -184,37 +189,44 @@ impl Recorder {
         Ok(())
     }
 
-    /// Empties every ring.
-    pub fn drain(&mut self, sink: Sink<'_>) -> Result<()> {
-        self.drain_all(false, sink)
+    /// Empties every ring. Of a copy of a user's stack, only what `unwinder` makes is passed on.
+    pub fn drain(&mut self, unwinder: LentUnwinder<'_>, sink: Sink<'_>) -> Result<()> {
+        self.drain_all(false, unwinder, sink)
     }
 
     /// A sample on one CPU may need a mapping that was made on another. So it is first settled how
     /// far each ring is read, and the unwinder then learns of all that came before.
-    fn drain_all(&mut self, last: bool, sink: Sink<'_>) -> Result<()> {
+    fn drain_all(
+        &mut self,
+        last: bool,
+        mut unwinder: LentUnwinder<'_>,
+        sink: Sink<'_>,
+    ) -> Result<()> {
         let levels: Vec<_> = self.groups.online.values().map(level_of).collect();
-        if self.rings.converter.unwinder.is_some() {
-            self.groups.online.values().try_for_each(|events| self.rings.note_mappings(events))?;
+        for events in self.groups.online.values() {
+            self.rings.note_mappings(events, unwinder.as_deref_mut())?;
         }
         let mut rings = self.groups.online.iter_mut().zip(levels);
         rings.try_for_each(|((cpu, events), level)| {
-            self.rings.drain(*cpu, events, level, last, sink)
+            self.rings.drain(*cpu, events, level, last, unwinder.as_deref_mut(), sink)
         })
     }
 
-    /// For samples that hold copies of user stacks. Only what it makes of them is passed on.
-    pub fn set_unwinder(&mut self, unwinder: Box<dyn Unwinder>) {
-        (self.rings.converter.arch, self.rings.converter.unwinder) = (Arch::TARGET, Some(unwinder));
-    }
-
     /// The slower work that is due now and then: CPUs that came or went, and kernel symbols.
-    pub fn catch_up(&mut self, sink: Sink<'_>) -> Result<()> {
+    pub fn catch_up(&mut self, mut unwinder: LentUnwinder<'_>, sink: Sink<'_>) -> Result<()> {
         for change in self.hotplug.follow(&mut self.groups)? {
             let (cpu, online) = match change {
                 Change::Offline(cpu, mut events) => {
-                    self.rings.note_mappings(&events)?;
+                    self.rings.note_mappings(&events, unwinder.as_deref_mut())?;
                     let level = level_of(&events);
-                    self.rings.drain(Some(cpu), &mut events, level, true, sink)?;
+                    self.rings.drain(
+                        Some(cpu),
+                        &mut events,
+                        level,
+                        true,
+                        unwinder.as_deref_mut(),
+                        sink,
+                    )?;
                     self.rings.reported_loss.remove(&Some(cpu));
                     self.retired.add(Some(cpu), &events)?;
                     (cpu, false)
@@ -230,10 +242,15 @@ impl Recorder {
     }
 
     /// Stops, and passes on the last records and the totals.
-    pub fn finish(&mut self, sink: Sink<'_>, notices: &mut Vec<String>) -> Result<()> {
+    pub fn finish(
+        &mut self,
+        unwinder: LentUnwinder<'_>,
+        sink: Sink<'_>,
+        notices: &mut Vec<String>,
+    ) -> Result<()> {
         self.groups.stop();
         let time = now();
-        self.drain_all(true, sink)?;
+        self.drain_all(true, unwinder, sink)?;
         let mut totals: Vec<_> =
             self.retired.with_online(&self.groups)?.totals(&self.groups).into_iter().collect();
         totals.retain(|((key, _), total)| *key != TRACKER && total.enabled != 0);
@@ -258,26 +275,30 @@ fn level_of(events: &CpuEvents) -> usize {
 }
 
 impl RingReader {
-    fn note_mappings(&mut self, events: &CpuEvents) -> Result<()> {
-        let (Some((_, mapping)), Some(mut unwinder)) =
-            (&events.ring, self.converter.unwinder.take())
-        else {
+    fn note_mappings(&mut self, events: &CpuEvents, unwinder: LentUnwinder<'_>) -> Result<()> {
+        let (Some((_, mapping)), Some(unwinder)) = (&events.ring, unwinder) else {
             return Ok(());
         };
-        let noted = ring::peek(mapping, ring::level(mapping), |header, bytes| match header.kind {
-            kind::MMAP2 | kind::COMM | kind::FORK => self.convert(bytes, None, &mut |record| {
-                unwinder.note(record);
-                Ok(())
-            }),
+        ring::peek(mapping, ring::level(mapping), |header, bytes| match header.kind {
+            kind::MMAP2 | kind::COMM | kind::FORK => {
+                self.convert(bytes, None, None, &mut |record| {
+                    unwinder.note(record);
+                    Ok(())
+                })
+            }
             _ => Ok(()),
-        });
-        self.converter.unwinder = Some(unwinder);
-        noted
+        })
     }
 
-    fn convert(&mut self, bytes: &[u8], cpu: Option<u32>, sink: Sink<'_>) -> Result<()> {
+    fn convert(
+        &mut self,
+        bytes: &[u8],
+        cpu: Option<u32>,
+        unwinder: LentUnwinder<'_>,
+        sink: Sink<'_>,
+    ) -> Result<()> {
         let inode = inode_of(bytes);
-        let converted = self.converter.convert(bytes, cpu, &mut |record| {
+        let converted = self.converter.convert(bytes, cpu, unwinder, &mut |record| {
             if let Data::Sample(sample) = &record.data {
                 self.kernel_symbols.note(sample);
             }
@@ -300,6 +321,7 @@ impl RingReader {
         events: &mut CpuEvents,
         level: usize,
         last: bool,
+        mut unwinder: LentUnwinder<'_>,
         sink: Sink<'_>,
     ) -> Result<()> {
         let Some((_, mapping)) = &mut events.ring else { return Ok(()) };
@@ -309,7 +331,7 @@ impl RingReader {
                 check_loss = true;
                 return Ok(());
             }
-            self.convert(bytes, cpu, sink)
+            self.convert(bytes, cpu, unwinder.as_deref_mut(), sink)
         })?;
         if !check_loss {
             return Ok(());

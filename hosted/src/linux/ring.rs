@@ -160,7 +160,7 @@ mod tests {
                 };
                 let level = level(&ring);
                 drain(&mut ring, level, |_, record| {
-                    converter.convert(record, Some(3), &mut check).map(Result::unwrap)
+                    converter.convert(record, Some(3), None, &mut check).map(Result::unwrap)
                 })
                 .unwrap();
                 assert_eq!((times, ring.tail), (vec![0, 1, 2], ring.head));

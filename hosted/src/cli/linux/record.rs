@@ -14,6 +14,7 @@ use perfmon_core::record::{Attribute, Data, Record};
 use super::workload::{self, Workload};
 use crate::formats::perf::Attr;
 use crate::formats::perf::attr::{flag, pmu, sample};
+use crate::formats::perf::user_stack::LentUnwinder;
 use crate::formats::stream::PacketWriter;
 use crate::linux::events::{Group, Sysfs, parse, present_cpus, setting};
 use crate::linux::groups::{now, usual_ring_pages};
@@ -193,9 +194,8 @@ pub fn record(options: &Options) -> Result<Status> {
         .map_or_else(|| default_ring_pages(copies_stacks), |pages| Ok(pages as usize))?
         .next_power_of_two();
     let mut recorder = Recorder::open(groups, target, options.switch_events, pages, &mut notices)?;
-    if copies_stacks {
-        recorder.set_unwinder(Box::<LiveUnwinder>::default());
-    }
+    let mut live = LiveUnwinder::default();
+    let mut unwinder: LentUnwinder<'_> = if copies_stacks { Some(&mut live) } else { None };
     notices.drain(..).for_each(tell);
     recorder.start()?;
     // What the command prints must not land in the trace.
@@ -209,8 +209,11 @@ pub fn record(options: &Options) -> Result<Status> {
         samples: 0,
         lost: 0,
     };
-    let recorded = follow(options, &mut recorder, &mut workload, &mut output)
-        .and_then(|()| recorder.finish(&mut |record| output.write(record), &mut notices));
+    let recorded =
+        follow(options, &mut recorder, unwinder.as_deref_mut(), &mut workload, &mut output)
+            .and_then(|()| {
+                recorder.finish(unwinder, &mut |record| output.write(record), &mut notices)
+            });
     let (summary, lost) = (output.summary(), output.lost);
     let (_, size) = recorded.and_then(|()| output.writer.finish()).with_context(|| {
         format!("the recording ended early; what was written to {destination} can be read")
@@ -234,6 +237,7 @@ fn default_ring_pages(copies_stacks: bool) -> Result<usize> {
 fn follow(
     options: &Options,
     recorder: &mut Recorder,
+    mut unwinder: LentUnwinder<'_>,
     workload: &mut Workload<'_>,
     output: &mut Output,
 ) -> Result<()> {
@@ -241,7 +245,9 @@ fn follow(
     let command = &command.as_bytes()[..command.len().min(MAX_COMMAND)];
     recorder.describe_events(&mut |record| output.write(record))?;
     output.write(&Record::new(None, 0, Attribute::new(b"command", command)))?;
-    recorder.describe_system(&options.workload.pid, &mut |record| output.write(record))?;
+    recorder.describe_system(&options.workload.pid, unwinder.as_deref_mut(), &mut |record| {
+        output.write(record)
+    })?;
     output.writer.flush()?;
 
     let progress = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
@@ -252,9 +258,9 @@ fn follow(
         if !workload.wait(rings, FLUSH.saturating_sub(flushed.elapsed()))? {
             return Ok(());
         }
-        recorder.drain(&mut |record| output.write(record))?;
+        recorder.drain(unwinder.as_deref_mut(), &mut |record| output.write(record))?;
         if flushed.elapsed() >= FLUSH {
-            recorder.catch_up(&mut |record| output.write(record))?;
+            recorder.catch_up(unwinder.as_deref_mut(), &mut |record| output.write(record))?;
             output.writer.flush()?;
             progress.set_message(output.summary());
             flushed = Instant::now();

@@ -344,7 +344,7 @@ impl Capture {
                 for _ in 1..Header::of(&record)?.size.checked_sub(Header::SIZE as u16)? / 8 + 1 {
                     record.extend(words.int()?.to_le_bytes());
                 }
-                match converter.convert(&record, cpu, sink) {
+                match converter.convert(&record, cpu, None, sink) {
                     Ok(converted) => converted.unwrap_or_else(|what| damage.add(what)),
                     Err(error) => return Some(Err(error)),
                 }

@@ -14,7 +14,7 @@ use super::attr::{Attr, flag, read};
 use super::fields::{Fields, Reading, until_nul};
 use super::sample::{self, Origin};
 use super::tracepoint::Format;
-use super::user_stack::Unwinder;
+use super::user_stack::LentUnwinder;
 use super::{Header, LINUX_KERNEL, kind, misc};
 use crate::trace::Sink;
 
@@ -41,8 +41,6 @@ pub struct Converter {
     reported_loss: u64,
     time: u64,
     pub arch: Arch,
-    /// With none, a stack that is only a copy counts as cut short.
-    pub unwinder: Option<Box<dyn Unwinder>>,
     /// The user's parts of call chains, each once, and their positions by their cookies.
     chains: IndexSet<Vec<u8>>,
     deferred: HashMap<u64, usize>,
@@ -76,12 +74,14 @@ impl Converter {
         self.events.first().is_some_and(|event| event.attr.has(flag::SAMPLE_ID_ALL))
     }
 
-    /// Passes on what one whole record says. `cpu` is its ring's, if that is known.
+    /// Passes on what one whole record says. `cpu` is its ring's, if that is known. With no
+    /// `unwinder`, a stack that is only a copy counts as cut short.
     #[inline]
     pub fn convert(
         &mut self,
         record: &[u8],
         cpu: Option<u32>,
+        unwinder: LentUnwinder<'_>,
         sink: Sink<'_>,
     ) -> Result<Result<(), Malformed>> {
         let (Some(header), Some(first)) = (Header::of(record), self.events.first()) else {
@@ -97,7 +97,7 @@ impl Converter {
             _ => 0,
         };
         let converted = if is_sample {
-            self.sample(event, header, body, cpu, sink)
+            self.sample(event, header, body, cpu, unwinder, sink)
         } else {
             self.other(event, header, body, cpu, sink)
         };
@@ -111,6 +111,7 @@ impl Converter {
         header: Header,
         body: &[u8],
         cpu: Option<u32>,
+        unwinder: LentUnwinder<'_>,
         sink: Sink<'_>,
     ) -> Option<Result<()>> {
         let Event { attr, key, switch_format } = &self.events[event];
@@ -133,7 +134,7 @@ impl Converter {
         let deferred = |cookie| self.deferred.get(&cookie).map(|chain| &self.chains[*chain][..]);
         let mut stack = parsed.stack(attr, sample.privilege, deferred, &mut self.frames);
         if parsed.has_copy_of_stack(attr) {
-            let unwound = parsed.user_state(attr, self.arch).zip(self.unwinder.as_mut());
+            let unwound = parsed.user_state(attr, self.arch).zip(unwinder);
             let cut = unwound.map_or(Some(CutCause::Unknown), |(state, unwinder)| {
                 self.frames
                     .extend((sample.privilege != Privilege::User).then(|| Address::new(state.pc)));

@@ -18,6 +18,9 @@ pub trait Unwinder {
     ) -> Option<CutCause>;
 }
 
+/// It is lent for each call, because one that was kept would tie its keeper to a thread.
+pub type LentUnwinder<'a> = Option<&'a mut (dyn Unwinder + 'static)>;
+
 pub struct UserState<'a> {
     pub pc: u64,
     pub stack_pointer: u64,

@@ -69,3 +69,12 @@ fn an_unknown_event_is_refused_at_create() {
     let error = Controller::create_for_process(std::process::id(), 1, &config).unwrap_err();
     assert!(error.to_string().contains("did you mean `page-faults`"), "{error}");
 }
+
+#[test]
+fn a_controller_that_one_thread_starts_can_be_stopped_by_another() {
+    let config = Config::with_event(Event::Named("page-faults"), 1, Flags::USER).unwrap();
+    let mut controller = Controller::create_for_process(std::process::id(), 64, &config).unwrap();
+    controller.start().unwrap();
+    let stop = move || controller.stop().map(|()| controller.is_started());
+    assert!(!std::thread::spawn(stop).join().unwrap().unwrap());
+}

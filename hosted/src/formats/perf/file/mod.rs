@@ -17,7 +17,7 @@ use perfmon_core::record::{Attribute, Record};
 
 use super::attr::sample;
 use super::fields::Fields;
-use super::user_stack::Unwinder;
+use super::user_stack::{LentUnwinder, Unwinder};
 use super::{Converter, Header, kind};
 use crate::trace::{Damage, Pass, Sink, Source};
 
@@ -48,6 +48,7 @@ pub struct PerfData {
     metadata: Metadata,
     /// It outlasts a pass, because a deferred call chain comes after its sample.
     converter: Converter,
+    unwinder: Option<Box<dyn Unwinder>>,
     unpacked: Option<Unpacked>,
     /// What is wrong outside the records.
     damage: Damage,
@@ -75,6 +76,7 @@ impl PerfData {
             data: PIPE_HEADER_BYTES..len,
             metadata: Metadata::default(),
             converter: Converter::default(),
+            unwinder: None,
             unpacked: None,
             damage: Damage::default(),
         };
@@ -95,7 +97,7 @@ impl PerfData {
     }
 
     pub fn set_unwinder(&mut self, unwinder: Box<dyn Unwinder>) {
-        self.converter.unwinder = Some(unwinder);
+        self.unwinder = Some(unwinder);
     }
 
     fn read_sections(&mut self, header: &[u8]) -> Result<()> {
@@ -231,6 +233,7 @@ fn unpack(file: &File, data: Range<u64>) -> Result<Unpacked> {
 /// One reading of the records.
 struct Reading<'a, 's> {
     converter: &'a mut Converter,
+    unwinder: LentUnwinder<'a>,
     pass: Pass,
     sink: Sink<'s>,
     damage: Damage,
@@ -246,7 +249,8 @@ impl Reading<'_, '_> {
             return Ok(());
         }
         if header.kind < added::FIRST
-            && let Err(what) = self.converter.convert(record, None, self.sink)?
+            && let Err(what) =
+                self.converter.convert(record, None, self.unwinder.as_deref_mut(), self.sink)?
         {
             self.damage.add(format_args!("before {end:#x}, {what}"));
             self.damage.missing_samples += u64::from(header.kind == kind::SAMPLE);
@@ -272,9 +276,10 @@ impl Source for PerfData {
         self.metadata.describe(sink)?;
         self.converter.rewind();
         let (converter, damage) = (&mut self.converter, self.damage.clone());
+        let unwinder = self.unwinder.as_deref_mut();
         let unread = self.metadata.attrs().iter().flat_map(unread::in_samples).collect();
         let (mut reading, mut has_unpacked) =
-            (Reading { converter, pass, sink, damage, unread }, false);
+            (Reading { converter, unwinder, pass, sink, damage, unread }, false);
         let stopped = for_each_record(&self.file, self.data.clone(), |header, record, after| {
             // Records have their times, so all that are compressed can stand in the place of the first.
             if matches!(header.kind, added::COMPRESSED | added::COMPRESSED_WITH_SIZE)
