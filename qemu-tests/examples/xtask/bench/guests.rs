@@ -103,7 +103,19 @@ pub fn span_cost() -> Result<()> {
     row("span-cost-profiler", lent[0] as f64, "instructions");
     row("span-cost-profiler-stopped", lent[1] as f64, "instructions");
     row("span-bytes", bytes, "bytes");
+    row("span-cost-ftrace", ftrace_event()?, "instructions");
     Ok(())
+}
+
+/// Half of what ftrace adds to a system call when it records the entry and the exit.
+fn ftrace_event() -> Result<f64> {
+    linux::prepare()?;
+    let script = "step off /bin/read\n\
+        echo 1 > /sys/kernel/tracing/events/raw_syscalls/enable\n\
+        step on /bin/read\n";
+    let steps = linux::run(1, &[], script)?;
+    let call = |step: &str| number_after(&steps[step], "nanoseconds=");
+    Ok((call("on")? - call("off")?) / 2.0)
 }
 
 pub fn counter_read() -> Result<()> {
