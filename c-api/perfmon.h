@@ -159,9 +159,9 @@ struct perfmon_registers {
 // The code that an interrupt has landed in.
 struct perfmon_context {
   size_t size;
-  // If `pc` is 0, it is read from the trap's registers, as are `space`, `user` and `masked`.
-  // That works on Arm, and on RISC-V in M-mode with PERFMON_SOURCE_PMU or in S-mode with
-  // PERFMON_SOURCE_SBI.
+  // If `pc` is 0 and `user` is false, they are read from the trap's registers, as are `space`
+  // and `masked`. That works on Arm, and on RISC-V in M-mode with PERFMON_SOURCE_PMU or in
+  // S-mode with PERFMON_SOURCE_SBI.
   struct perfmon_registers at;
   // The address of the page table, or any other number that `perfmon_exec` is given too.
   uint64_t space;

@@ -27,9 +27,9 @@ pub struct Registers {
 #[repr(C)]
 pub struct Context {
     pub size: usize,
-    /// If `pc` is 0, it is read from the trap's registers, as are `space`, `user` and `masked`.
-    /// That works on Arm, and on RISC-V in M-mode with PERFMON_SOURCE_PMU or in S-mode with
-    /// PERFMON_SOURCE_SBI.
+    /// If `pc` is 0 and `user` is false, they are read from the trap's registers, as are `space`
+    /// and `masked`. That works on Arm, and on RISC-V in M-mode with PERFMON_SOURCE_PMU or in
+    /// S-mode with PERFMON_SOURCE_SBI.
     pub at: Registers,
     /// The address of the page table, or any other number that `perfmon_exec` is given too.
     pub space: u64,
@@ -102,7 +102,9 @@ impl Unwind for Stack<'_> {
 unsafe fn with_stack<'a>(context: *const Context) -> Option<perfmon_core::Context<Stack<'a>>> {
     // SAFETY: the header's rules.
     let context = unsafe { sized(context) }?;
-    let place = if context.at.pc == 0 { arch::interrupted()? } else { context.given() };
+    // Programs may be linked at address 0.
+    let is_given = context.at.pc != 0 || context.user;
+    let place = if is_given { context.given() } else { arch::interrupted()? };
     let at = arch::registers(context.at.frame, context.at.link);
     Some(place.stack(Stack { context, at, user: place.is_user() }))
 }

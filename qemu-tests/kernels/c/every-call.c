@@ -71,6 +71,8 @@ static void uses(void) {
     hooks(BAD_CPU, 0, 0);
     hooks(0, "\xff", (void *)((uintptr_t)&stacks + 1));
     for (int round = 0; round < 9; round++) hooks(0, "round", &stacks);
+    static const struct perfmon_context at_zero = {.size = sizeof at_zero, .user = true, .space = 0x77};
+    for (int tick = 0; tick < 3; tick++) perfmon_tick(0, &at_zero);
     CHECK(!perfmon_stop_all(0) && !perfmon_resume(0));
     perfmon_stop(0);
     CHECK(!perfmon_write_trace(PERFMON_BINARY, discard, 0));

@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 use perfmon_qemu_tests::c_library::{Compiler, TARGETS, build, demo, header};
 use perfmon_qemu_tests::command::text;
+use perfmon_qemu_tests::report::records;
 use perfmon_qemu_tests::{assert_near, cost, root};
 
 const BOARDS: [&str; 4] = ["aarch64", "riscv64", "x86_64", "i386"];
@@ -53,6 +54,12 @@ fn every_call_refuses_bad_arguments_and_passes_on_good_ones() -> Result<()> {
         assert!(
             boot.report(&["--by=task"])?.item("task_times", "sh").0["blocked_on"]["disk"].is_f64()
         );
+        // Only this board samples at its ticks.
+        if *board == "x86_64" {
+            let samples = records(&boot.log, "sample")?;
+            let at_zero = samples.iter().find(|sample| sample.0["space"] == "0x77").unwrap();
+            assert!(at_zero.0["pc"] == "0x0" && at_zero.0["privilege"] == "user", "{}", at_zero.0);
+        }
         for view in ["--off-cpu", "--event=bytes"] {
             let report = boot.report(&[view])?;
             // One of the ten calls had a misaligned context, and so has no stack.
