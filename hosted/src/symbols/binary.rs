@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use object::{Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol, SectionKind};
 use perfmon_core::record::Arch;
 
@@ -15,7 +15,7 @@ use super::elf::{CRC, ElfFile};
 use super::elf_symbols::ElfSymbols;
 use super::frames::{Evidence, FrameLayout};
 use super::functions::Symbol;
-use super::instructions::{self, Instruction};
+use super::instructions::{self, Effect, Instruction};
 use super::prologues::Flow;
 use crate::trace::description::Mapping;
 
@@ -51,6 +51,7 @@ pub struct Binary {
     dwarf: OnceCell<Option<addr2line::Loader>>,
     call_sites: OnceCell<Option<RefCell<CallSites>>>,
     cfi: OnceCell<Option<Cfi>>,
+    call_targets: OnceCell<HashSet<u64>>,
     /// By the function's first address.
     flows: RefCell<HashMap<u64, Flow>>,
     frame_layouts: RefCell<HashMap<u64, Option<FrameLayout>>>,
@@ -94,6 +95,7 @@ impl Binary {
             dwarf: OnceCell::new(),
             call_sites: OnceCell::new(),
             cfi: OnceCell::new(),
+            call_targets: OnceCell::new(),
             flows: RefCell::default(),
             frame_layouts: RefCell::default(),
             unread: RefCell::default(),
@@ -213,6 +215,16 @@ impl Binary {
         Abi::of(self.file.elf.architecture()).is_some()
             && self.offset_of_address(address).is_some()
             && self.call_ending_at(address).is_none()
+    }
+
+    /// Whether any instruction calls `address` directly.
+    pub fn is_called(&self, address: u64) -> bool {
+        let target = |instruction: Instruction| match instruction.effect {
+            Effect::Call(target) => target,
+            _ => None,
+        };
+        let all = || self.instructions().into_iter().filter_map(target).collect();
+        self.call_targets.get_or_init(all).contains(&address)
     }
 
     /// The unwind tables, if the architecture is known.

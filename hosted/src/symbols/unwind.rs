@@ -39,7 +39,8 @@ pub fn unwind(
 ) -> Option<CutCause> {
     let mut place = program.file_at(pc);
     for _ in 0..MAX_FRAMES {
-        let Some(layout) = place.and_then(|(file, linked)| file.frame_layout_at(linked)) else {
+        let known = place.and_then(|(file, linked)| Some((file.frame_layout_at(linked)?, file)));
+        let Some((layout, file)) = known else {
             return Some(CutCause::NoFramePointer);
         };
         if layout.is_outermost {
@@ -52,10 +53,13 @@ pub fn unwind(
                 None
             })
         });
-        // Assembly that never returns starts a CPU, a thread or a trap, and has no caller.
         let Some((address, caller)) = stepped else {
             let cause = if is_unreadable { CutCause::Bounds } else { CutCause::NoFramePointer };
-            return (layout.returns || layout.has_cfi()).then_some(cause);
+            // What never returns starts a CPU, a thread or a trap, and has no caller. But a
+            // compiler also drops the return address of a panic, which something calls.
+            let has_caller = layout.returns
+                || layout.has_cfi() && (is_unreadable || file.is_called(layout.function.start));
+            return has_caller.then_some(cause);
         };
         let called = [address].into_iter().chain(unsigned(address, pc)).find_map(|address| {
             let (file, linked) = program.file_at(address.wrapping_sub(1))?;

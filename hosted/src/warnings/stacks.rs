@@ -30,7 +30,7 @@ pub fn stack_faults(faults: &StackFaults, description: &Description) -> Vec<Stac
             "record more of each stack, as with --call-graph dwarf,65528"
         }
         () if description.is_from_emulator() => {
-            "give --elf a file with unwind tables, as -g makes them"
+            "build the kernel with -g, and start its programs with a frame pointer of 0"
         }
         () => "give StackBounds that hold every stack",
     };

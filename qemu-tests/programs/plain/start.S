@@ -18,8 +18,19 @@ _start:
     slli t0, t0, 14
     lla sp, stacks
     add sp, sp, t0
+#ifdef ENTER_BY
+    ENTER_BY never_returns
+#endif
     call run
 1:  j 1b
+
+// Like a compiled function that never returns, it does not keep its return address.
+.type never_returns, %function
+never_returns:
+    .cfi_startproc
+    call run
+    .cfi_endproc
+.size never_returns, . - never_returns
 
 // It has a frame by its unwind table, and by its frame pointer.
 .globl heavy_in_registers

@@ -200,6 +200,24 @@ fn a_wild_pointer_is_not_followed_into_a_device() -> Result<()> {
 
 #[test]
 #[ignore = "needs GCC for the guests"]
+fn a_function_that_never_returns_cuts_a_stack_only_if_it_has_a_caller() -> Result<()> {
+    for (entry, is_cut) in [("-DENTER_BY=j", false), ("-DENTER_BY=call", true)] {
+        let folder = tempfile::tempdir()?;
+        let folder = folder.path();
+        let qemu = RISCV64.qemu(&RISCV64.build(&folder.join("kernel.elf"), entry)?, false);
+        let report = until(|| {
+            messages(&mut plain::sample(folder, "--timeout 1", &qemu)?)?;
+            Ok(Some(report(folder, "")?).filter(|it| it.number("samples") >= 100))
+        })?;
+        assert!(report.percent("never_returns", "total") > 50.0, "{:#}", report.0);
+        let mostly_cut = 2 * report.number("cut_stacks") > report.number("samples");
+        assert_eq!(mostly_cut, is_cut, "{:#}", report.0);
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs GCC for the guests"]
 fn a_guest_may_reboot() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let folder = folder.path();
