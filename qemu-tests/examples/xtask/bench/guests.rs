@@ -43,7 +43,7 @@ const BUILDS: [(&str, Handle, Profile); 3] = [
 pub fn debug_sample_cost() -> Result<()> {
     let (handle, profile) = (Handle::Profiler, Profile::Debug);
     row("debug-sample-cost", cost::pc_sample(handle, profile)?, "instructions");
-    row("debug-sample-cost-with-stack", cost::stack_sample(handle, profile, 6)?, "instructions");
+    row("debug-sample-cost-with-stack", cost::stack_sample(handle, profile, 8)?, "instructions");
     row("debug-handler-stack", cost::debug_handler_stack()? as f64, "bytes");
     row("debug-sample-cost-linux", linux_sample("")?, "instructions");
     Ok(())
