@@ -98,11 +98,12 @@ pub fn report_perf_data() -> Result<()> {
     measure("report-perf-data-perf", 1, PERF_REPORT)
 }
 
-/// The workload is Debian's own programs, which have no frame pointers.
+/// The workload is Debian's sed, which has no frame pointers. It runs alone, because in a pipeline
+/// perf 6.1 may give up on most stacks, and then does not do the same work.
 pub fn report_dwarf() -> Result<()> {
     shell(
-        "perf record -N -q -o dwarf.data -e cpu-clock:u -F 10000 --call-graph dwarf -m 4096 -- \
-         sh -c 'seq 3000000 | sed -E s/[0-4][0-9]+/x/g | gzip > /dev/null'",
+        "seq 6000000 > numbers && perf record -N -q -o dwarf.data -e cpu-clock:u -F 10000 \
+         --call-graph dwarf -m 4096 -- sed -E 's/[0-4][0-9]+/x/g' numbers > /dev/null",
     )?;
     measure("report-dwarf", 3, "perfmon report dwarf.data")?;
     measure("report-dwarf-perf", 1, "perf report --stdio --no-inline -g none -i dwarf.data")?;
