@@ -52,6 +52,8 @@ pub struct Binary {
     call_sites: OnceCell<Option<RefCell<CallSites>>>,
     cfi: OnceCell<Option<Cfi>>,
     call_targets: OnceCell<HashSet<u64>>,
+    /// The answers of [`call_ending_at`](Self::call_ending_at).
+    calls: RefCell<HashMap<u64, Option<Option<u64>>>>,
     /// By the function's first address.
     flows: RefCell<HashMap<u64, Flow>>,
     frame_layouts: RefCell<HashMap<u64, Option<FrameLayout>>>,
@@ -96,6 +98,7 @@ impl Binary {
             call_sites: OnceCell::new(),
             cfi: OnceCell::new(),
             call_targets: OnceCell::new(),
+            calls: RefCell::default(),
             flows: RefCell::default(),
             frame_layouts: RefCell::default(),
             unread: RefCell::default(),
@@ -207,7 +210,9 @@ impl Binary {
     /// The call whose last byte is at `address`, with its target if that is in the instruction.
     pub fn call_ending_at(&self, address: u64) -> Option<Option<u64>> {
         let end = address.checked_add(1)?;
-        instructions::call_before(self.file.elf.architecture(), end, |start| self.code(start..end))
+        let (architecture, code) = (self.file.elf.architecture(), |start| self.code(start..end));
+        let decode = || instructions::call_before(architecture, end, code);
+        *self.calls.borrow_mut().entry(address).or_insert_with(decode)
     }
 
     /// Whether the instruction that ends at `address` is known not to be a call.
@@ -256,7 +261,7 @@ impl Binary {
             self.code(function.clone()).filter(|it| it.len() as u64 <= MAX_FUNCTION_BYTES)?;
         let mut flows = self.flows.borrow_mut();
         let flow = flows.entry(function.start).or_insert_with(|| {
-            let mut decoded = Vec::new();
+            let mut decoded = Vec::with_capacity(code.len() / 4);
             instructions::decode(architecture, function.start, code, &mut decoded);
             Flow::new(&function, &decoded, word_size)
         });

@@ -354,7 +354,7 @@ impl Symbolizer<'_> {
     }
 
     fn share_a_file(&self, one: Call, other: Call) -> bool {
-        let file = |call: Call| self.places[call.place].binary.as_ref().map(|(file, _)| &file.path);
+        let file = |call: Call| Some(self.places[call.place].binary.as_ref()?.0.path.as_os_str());
         file(one) == file(other)
     }
 

@@ -51,7 +51,7 @@ impl ElfSymbols {
                 entries.extend(entry(elf, &symbol, file.filter(|_| symbol.is_local())));
             }
         }
-        entries.sort_by_key(|entry| (entry.start, entry.len == 0, entry.rank));
+        entries.sort_by_cached_key(|entry| (entry.start, entry.len == 0, entry.rank));
         let name_at = |address| {
             let found = entries.get(entries.partition_point(|entry| entry.start < address))?;
             (found.start == address).then_some(&*found.name)
@@ -89,9 +89,11 @@ impl ElfSymbols {
         let Entry { start, len, file, name, .. } = &self.entries[index];
         let here = self.entries[index + 1..].iter().take_while(|other| other.start == *start);
         let mut names = vec![&**name];
-        let mut seen = std::collections::BTreeSet::from([without_decoration(name)]);
+        let mut seen = std::collections::BTreeSet::new();
         for other in here.filter(|other| *len != 0 && other.len == *len && other.rank < UNTYPED) {
-            names.extend(seen.insert(without_decoration(&other.name)).then_some(&*other.name));
+            let plain = without_decoration(&other.name);
+            let is_new = plain != without_decoration(name) && seen.insert(plain);
+            names.extend(is_new.then_some(&*other.name));
         }
         Some((range, Symbol { start: Some(*start), names, file: *file }))
     }

@@ -3,6 +3,7 @@
 use std::ops::Index;
 
 use hashbrown::HashMap;
+use smallvec::SmallVec;
 
 use crate::text::clean;
 
@@ -41,7 +42,7 @@ pub struct FunctionTable {
     all: Vec<Function>,
     /// By module, start and first stored name, so that each is demangled once.
     by_symbol: HashMap<(usize, Option<u64>, Vec<u8>, usize), usize>,
-    by_name: HashMap<(usize, String), Vec<usize>>,
+    by_name: HashMap<(usize, String), SmallVec<[usize; 2]>>,
 }
 
 pub fn demangled(stored: &[u8]) -> String {

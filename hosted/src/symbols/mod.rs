@@ -111,7 +111,9 @@ pub struct Symbolizer<'a> {
     pub source_files: IndexSet<String>,
     pub places: Vec<Place>,
     frames: Vec<Frame>,
-    known_places: HashMap<(Owner, Privilege, u64), usize>,
+    /// There are few, so a place is known by the index of its own.
+    owners: IndexSet<(Owner, Privilege), foldhash::fast::RandomState>,
+    known_places: HashMap<(usize, u64), usize>,
     /// Places by a few bits of their address, which spares most lookups the search for a mapping.
     recent_places: Vec<Option<(Origin, u64, usize)>>,
     /// By the index of the mapped file.
@@ -140,6 +142,7 @@ impl<'a> Symbolizer<'a> {
             source_files: IndexSet::new(),
             places: Vec::new(),
             frames: Vec::new(),
+            owners: IndexSet::default(),
             known_places: HashMap::new(),
             recent_places: vec![None; RECENT_PLACES],
             modules_of_images: HashMap::new(),
@@ -232,7 +235,8 @@ impl<'a> Symbolizer<'a> {
             _ if spaces.is_unknown(layout, privilege, address) => (Owner::Unknown, privilege),
             _ => (Owner::Unsaid, privilege),
         };
-        if let Some(known) = self.known_places.get(&(owner, privilege, address)) {
+        let key = (self.owners.insert_full((owner, privilege)).0, address);
+        if let Some(known) = self.known_places.get(&key) {
             return *known;
         }
         let place = match owner {
@@ -244,7 +248,7 @@ impl<'a> Symbolizer<'a> {
             Owner::Unknown => self.in_unknown_program(address),
             Owner::Unsaid => self.resolve(None, privilege, address),
         };
-        self.known_places.insert((owner, privilege, address), self.places.len());
+        self.known_places.insert(key, self.places.len());
         self.places.push(place);
         self.places.len() - 1
     }

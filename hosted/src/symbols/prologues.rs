@@ -68,10 +68,12 @@ impl Flow {
         let (mut flow, mut states) = (Self::default(), vec![None; code.len()]);
         let mut pending = VecDeque::from([(0, State { depth: Some(0), ..State::default() })]);
         let (mut at_indirect_jump, mut unreached) = (None::<State>, 0..code.len());
+        let mut following = None;
         loop {
             // What nothing else leads to is taken for the cases of a jump table.
             let case = || at_indirect_jump.and_then(|state| Some((unreached.next()?, state)));
-            let Some((index, state)) = pending.pop_front().or_else(case) else { break };
+            let next = following.take().or_else(|| pending.pop_front()).or_else(case);
+            let Some((index, state)) = next else { break };
             flow.jumps_out |= index == code.len();
             let Some(slot @ None) = states.get_mut(index) else { continue };
             *slot = Some(state);
@@ -88,7 +90,8 @@ impl Flow {
                         .max_by_key(|state| (state.has_frame, state.link_saved, state.depth));
                 }
                 Effect::Jump(Some(_)) => {}
-                _ => pending.push_front((index + 1, state)),
+                Effect::Branch(_) => pending.push_front((index + 1, state)),
+                _ => following = Some((index + 1, state)),
             }
             if let Effect::Branch(target) | Effect::Jump(Some(target)) = effect {
                 flow.jumps_out |= !range.contains(&target);
@@ -100,9 +103,11 @@ impl Flow {
         let has = |effect| code.iter().any(|it| it.stack_effect == effect);
         flow.sets_frame_pointer = has(StackEffect::SetFramePointer);
         flow.saves_link = has(StackEffect::SaveLink);
-        flow.states = code.iter().map(|instruction| instruction.address).zip(states).collect();
-        flow.states.dedup_by_key(|(_, state)| *state);
-        flow.states.shrink_to_fit();
+        for (instruction, state) in code.iter().zip(states) {
+            if flow.states.last().is_none_or(|(_, last)| *last != state) {
+                flow.states.push((instruction.address, state));
+            }
+        }
         flow
     }
 

@@ -127,8 +127,10 @@ fn segments(name: &str, nesting: usize) -> Option<Vec<String>> {
 /// The parts of the path of `name`, if it is one of Rust or C++.
 fn path(name: &str) -> Option<Vec<String>> {
     let is_demangled = name.contains("::") || name.contains('(') && name.ends_with([')', ']']);
-    let is_address = name.starts_with('[');
-    segments(name, 0).filter(|path| is_demangled && !is_address && !path.is_empty())
+    if !is_demangled || name.starts_with('[') {
+        return None;
+    }
+    segments(name, 0).filter(|path| !path.is_empty())
 }
 
 /// A function's own name with that of its type or module, as in `Vec::push`.
@@ -205,9 +207,15 @@ fn telling_words<'a>(namesakes: impl Iterator<Item = &'a Described<'a>>) -> Vec<
 
 /// The positions of equal `names`, for each name that several have.
 fn clashes(names: &[String]) -> Vec<Vec<usize>> {
-    let mut positions = HashMap::<&str, Vec<usize>>::new();
-    names.iter().enumerate().for_each(|(at, name)| positions.entry(name).or_default().push(at));
-    positions.into_values().filter(|positions| positions.len() > 1).collect()
+    let mut firsts = HashMap::<&str, usize>::with_capacity(names.len());
+    let mut clashes = HashMap::<usize, Vec<usize>>::new();
+    for (at, name) in names.iter().enumerate() {
+        let first = *firsts.entry(name).or_insert(at);
+        if first != at {
+            clashes.entry(first).or_insert_with(|| vec![first]).push(at);
+        }
+    }
+    clashes.into_values().collect()
 }
 
 /// A name for each of `functions`, shortened unless `full` is set, and no two alike. What tells
@@ -223,7 +231,11 @@ pub fn distinct(functions: &[Described<'_>], full: bool) -> Vec<String> {
     }
     // Each round gives more to those that still clash: words, then the address, then a number.
     for round in 1..=MAX_WORDS + 2 {
-        for (number, at) in clashes(&names).into_iter().flat_map(|clash| (1..).zip(clash)) {
+        let clashing = clashes(&names);
+        if clashing.is_empty() {
+            break;
+        }
+        for (number, at) in clashing.into_iter().flat_map(|clash| (1..).zip(clash)) {
             let last_resort = match round.saturating_sub(MAX_WORDS) {
                 0 => None,
                 1 => functions[at].address.map(|address| format!("{address:#x}")),
