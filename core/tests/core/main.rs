@@ -1,10 +1,12 @@
 //! The core through its public interface, with the timer source. Miri runs these too.
 
 mod builder;
+mod catalog;
 mod config;
 mod controller;
 mod driver;
 mod format;
+mod latency;
 mod lent;
 #[cfg(all(target_os = "linux", not(miri)))]
 mod memory;
