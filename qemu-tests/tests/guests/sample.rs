@@ -172,11 +172,13 @@ fn user_code_and_masked_code_are_told_apart() -> Result<()> {
         let user: Vec<_> = samples.iter().filter(|it| it.0["privilege"] == "user").collect();
         assert!(user.len() * 20 > samples.len() && user.len() * 2 < samples.len(), "{arch:?}");
         assert!(user.iter().all(|sample| sample.0["space"] != "0x0"), "{arch:?}");
-        assert!(report(folder.path(), "")?.percent("heavy", "self") > 10.0, "{arch:?}");
-        assert!(
-            report(folder.path(), "--masked")?.find("functions", "heavy").is_none(),
-            "{arch:?}"
-        );
+        let whole = report(folder.path(), "")?;
+        assert!(whole.percent("heavy", "self") > 10.0, "{arch:?}");
+        // This guest masks interrupts so briefly that a run may have no sample of it.
+        if whole.number("masked") != 0 {
+            let masked = report(folder.path(), "--masked")?;
+            assert!(masked.find("functions", "heavy").is_none(), "{arch:?}");
+        }
     }
     Ok(())
 }
