@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
@@ -41,10 +41,18 @@ pub fn guest_cargo() -> Command {
 
 /// Runs a `cargo build` and returns the program that it made.
 pub fn executable(cargo: &mut Command) -> Result<PathBuf> {
-    static BUILT: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
-    let mut built = BUILT.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    // Each program has a lock of its own, so that no test waits for a build that it does not need.
+    static BUILT: Mutex<BTreeMap<String, Arc<Mutex<Option<PathBuf>>>>> =
+        Mutex::new(BTreeMap::new());
     let key = format!("{} in {:?}", spelled(cargo), cargo.get_current_dir());
-    if let Some(path) = built.get(&key) {
+    let program = BUILT
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .entry(key.clone())
+        .or_default()
+        .clone();
+    let mut built = program.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(path) = &*built {
         return Ok(path.clone());
     }
     let output = cargo
@@ -60,7 +68,7 @@ pub fn executable(cargo: &mut Command) -> Result<PathBuf> {
     let path = made
         .max_by_key(|message| message["target"]["kind"][0] == "bin")
         .and_then(|message| message["executable"].as_str().map(PathBuf::from));
-    Ok(built.entry(key).or_insert(path.context("cargo built no program")?).clone())
+    Ok(built.insert(path.context("cargo built no program")?).clone())
 }
 
 pub fn guest(arch: Arch, name: &str) -> Result<PathBuf> {

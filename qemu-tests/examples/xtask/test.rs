@@ -25,7 +25,12 @@ pub fn test(full: bool) -> Result<()> {
     let mut tests = cargo();
     tests.args(["test", "--workspace", "--locked", "--no-fail-fast", "--"]);
     if !full {
-        install_for_guests()?;
+        setup::guests(&Arch::ALL)?;
+        // Many tests spend their time waiting for one compiler.
+        if std::env::var_os("RUST_TEST_THREADS").is_none() {
+            let cores = std::thread::available_parallelism()?.get();
+            tests.env("RUST_TEST_THREADS", (cores + 3).to_string());
+        }
         return announce_and_run(&mut tests);
     }
     tests.arg("--include-ignored");
@@ -50,15 +55,10 @@ pub fn test(full: bool) -> Result<()> {
     tested
 }
 
-fn install_for_guests() -> Result<()> {
+fn install_for_all_tests() -> Result<()> {
     c_library::install_tools(&c_library::TARGETS)?;
     c_library::install_compilers()?;
-    setup::guests(&Arch::ALL)
-}
-
-fn install_for_all_tests() -> Result<()> {
-    install_for_guests()?;
-    setup::c_compilers()?;
+    setup::guests(&Arch::ALL)?;
     perfmon_qemu_tests::kvm::prepare()?;
     perfmon_qemu_tests::linux::prepare()?;
     perfmon_qemu_tests::qemu10::prepare()?;

@@ -12,6 +12,7 @@ use perfmon_qemu_tests::{assert_near, cost, root};
 const BOARDS: [&str; 4] = ["aarch64", "riscv64", "x86_64", "i386"];
 
 #[test]
+#[ignore = "needs GCC and Clang for the guests"]
 fn the_demo_has_its_planted_split_and_whole_stacks_with_either_compiler() -> Result<()> {
     for (board, compiler) in
         BOARDS.into_iter().flat_map(|board| [(board, Compiler::Gcc), (board, Compiler::Clang)])
@@ -36,6 +37,7 @@ fn the_demo_has_its_planted_split_and_whole_stacks_with_either_compiler() -> Res
 }
 
 #[test]
+#[ignore = "needs GCC and Clang for the guests"]
 fn every_call_refuses_bad_arguments_and_passes_on_good_ones() -> Result<()> {
     for board in &BOARDS[..3] {
         let boot =
@@ -73,6 +75,7 @@ fn every_call_refuses_bad_arguments_and_passes_on_good_ones() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs GCC and Clang for the guests"]
 fn the_library_links_into_any_kernel_as_it_is() -> Result<()> {
     for triple in TARGETS {
         let library = build(triple)?.join("libperfmon.a");
@@ -129,6 +132,7 @@ fn uses_float(triple: &str, line: &str) -> bool {
 }
 
 #[test]
+#[ignore = "needs GCC and Clang for the guests"]
 fn the_header_is_the_generated_one_and_is_freestanding_c99_and_cpp() -> Result<()> {
     let path = root().join("c-api/perfmon.h");
     assert!(
@@ -157,6 +161,7 @@ fn the_header_is_the_generated_one_and_is_freestanding_c99_and_cpp() -> Result<(
 }
 
 #[test]
+#[ignore = "needs GCC and Clang for the guests"]
 fn a_sample_in_c_is_cheap() -> Result<()> {
     let instructions = cost::c_sample()?;
     println!("{instructions} instructions");
