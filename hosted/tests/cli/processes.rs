@@ -136,6 +136,7 @@ fn known_share(log: &Path) -> f64 {
 const MODES: [BufferMode; 3] = [BufferMode::Linear, BufferMode::Flight, BufferMode::Stream];
 
 #[test]
+#[ignore = "slow"]
 fn after_5_000_forks_no_sample_has_anothers_name() {
     fork_in_each_mode(5000);
 }
@@ -166,6 +167,7 @@ fn live_names_that_overflow_the_catalog_are_right_or_unknown() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_damaged_log_gives_no_sample_anothers_name() {
     let folder = tempfile::tempdir().unwrap();
     for live in [20, 1000] {

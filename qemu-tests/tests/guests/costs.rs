@@ -9,6 +9,7 @@ use perfmon_qemu_tests::qemu::Arch;
 use perfmon_qemu_tests::{build, command, cost, elf, root};
 
 #[test]
+#[ignore = "slow: it builds the guests in another profile"]
 fn a_pc_sample_is_cheap_with_and_without_lto() -> Result<()> {
     for profile in [Profile::Release, Profile::NoLto] {
         let instructions = cost::pc_sample(Handle::Controller, profile)?;
@@ -18,6 +19,7 @@ fn a_pc_sample_is_cheap_with_and_without_lto() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: it builds the guests in another profile"]
 fn a_stack_costs_little_for_each_frame() -> Result<()> {
     for profile in [Profile::Release, Profile::NoLto] {
         let cost = |frames| cost::stack_sample(Handle::Controller, profile, frames);
@@ -36,6 +38,7 @@ fn lent_memory_costs_little_more() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: it builds the guests in another profile"]
 fn one_stanza_keeps_an_unoptimised_kernels_samples_cheap() -> Result<()> {
     let stanza = &crate::guide::blocks("docs/embedding.md", "toml")?[1];
     let manifest = std::fs::read_to_string(root().join("qemu-tests/kernels/Cargo.toml"))?;

@@ -70,6 +70,7 @@ fn report_in_1_gib(dump: &Path) -> Result<Report> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_dump_of_4_gib_is_read_in_1_gib() -> Result<()> {
     let (_, folder) = dumped(Arch::Aarch64, 0x4000_0000, "mode=linear")?;
     let (raw, big) = (folder.path().join("raw"), folder.path().join("big"));

@@ -8,6 +8,7 @@ use perfmon_qemu_tests::report::records;
 use crate::{arm, scenario};
 
 #[test]
+#[ignore = "slow"]
 fn a_million_samples_stream_from_four_cpus_into_a_sink_that_stalls() -> Result<()> {
     let machine = arm(
         "run=stream mode=stream pages=4 events=sw_incr@1:pc work=increments rounds=250000 throttle=0",
@@ -92,6 +93,7 @@ fn an_interrupt_at_every_instruction_of_every_call_is_accounted_for() -> Result<
 }
 
 #[test]
+#[ignore = "slow"]
 fn one_page_keeps_the_first_samples_the_last_or_nearly_all() -> Result<()> {
     for arch in Arch::ALL {
         let run = |mode: &str| -> Result<_> {

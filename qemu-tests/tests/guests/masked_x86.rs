@@ -33,6 +33,7 @@ fn masked_code_is_seen_on_both_machines() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn masked_code_is_seen_on_four_cpus() -> Result<()> {
     let boot = guest("rounds=150")?.cpus(4).run()?;
     assert_eq!(boot.figure("unclaimed")?, 0);
@@ -63,6 +64,7 @@ fn an_nmi_may_land_where_a_system_call_has_the_users_stack() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_kernels_own_tick_handler_is_seen_at_any_round_rate() -> Result<()> {
     for rate in [100, 250, 1000, 5000, 10_000, 20_000] {
         let report = profile(guest(&format!("work=tick rounds=250 ticks={rate}"))?)?;

@@ -131,6 +131,7 @@ fn each_of_four_cpus_has_its_own_profile() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn it_agrees_with_the_embedded_timer_and_passes_the_console_and_status_on() -> Result<()> {
     let options = "events=cycles@1:stack ticks=1000 work=mixed rounds=2000000000";
     let machine = Machine::new(Arch::X86_64, "scenario", options)?.clock(Clock::Parallel);

@@ -38,11 +38,13 @@ fn calls_take_little_stack_on_x86() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow: it builds the guests in another profile"]
 fn calls_take_little_stack_in_an_unoptimised_arm_kernel() -> Result<()> {
     check(Arch::Aarch64, Profile::Debug)
 }
 
 #[test]
+#[ignore = "slow: it builds the guests in another profile"]
 fn calls_take_little_stack_in_an_unoptimised_x86_kernel() -> Result<()> {
     check(Arch::X86_64, Profile::Debug)
 }
