@@ -167,11 +167,13 @@ fn a_name_with_no_room_in_the_catalog_goes_to_the_buffer_and_so_does_its_end() {
     // This makes room in the catalog, where a trace may never see what replaces an image.
     profiler.exit(0, Some(1000), None);
     profiler.declare_image(0, Some(3), 0..9, "ld", &[]).unwrap();
+    profiler.name_task(0, 4, "as").unwrap();
     profiler.stop(0);
     assert_eq!(
         others(profiler),
         [
-            "space 3 ld 0+9 10..=10",
+            "space 3 ld 0+9 10..=11",
+            "task 4 as 11..=11",
             "task 1 sh 5..=-",
             "space 2 sh 0+9 5..=-",
             "space 2 libc 20+9 6..=-",
@@ -179,9 +181,23 @@ fn a_name_with_no_room_in_the_catalog_goes_to_the_buffer_and_so_does_its_end() {
             "task 1 cc 7..=-",
             "ended - 2 8",
             "ended 1000 - 9",
-            "ended - 3 10"
+            "ended - 3 10",
+            "ended 4 - 11"
         ]
     );
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "too slow")]
+fn a_call_fails_if_its_name_has_room_and_its_image_has_none() {
+    let (profiler, path) = (profiler!(), format!("{:120}/sh", "/bin"));
+    profiler.exec(0, 1, 1, &path, 0..9, &[7; 20]).unwrap();
+    fill(profiler, 1000);
+    profiler.exit(0, Some(1000), None);
+    assert_eq!(profiler.fork(0, 1, 2, Some([1, 2])), Err(Error::CatalogFull));
+    assert_eq!(profiler.exec(0, 3, 3, &path, 0..9, &[7; 20]), Err(Error::CatalogFull));
+    let named = |task| notes(profiler).iter().any(|it| it.starts_with(&format!("task {task} sh")));
+    assert!(named(2) && named(3));
 }
 
 #[test]

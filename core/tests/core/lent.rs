@@ -58,6 +58,27 @@ fn any_block_of_the_stated_size_gives_its_pages_and_comes_back_zeroed() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
+fn the_catalog_grows_with_the_loan_and_the_stated_size_has_no_byte_to_spare() {
+    let names_in = |cpus, pages, short_by| {
+        let (profiler, needed) = (Profiler::new(), Profiler::bytes_needed::<Timer>(cpus, pages));
+        let block = vec![0xa5; needed + (1 << 20)].leak();
+        // A byte past a page boundary, a block loses the most to alignment.
+        let skipped = block.as_ptr().align_offset(4096) + 1;
+        let (memory, after) = block[skipped..].split_at_mut(needed - short_by);
+        profiler.lend(TIMER, cpus, memory).unwrap();
+        assert_eq!(profiler.pages(), pages - short_by);
+        assert_eq!(profiler.start(900), Err(Error::NoSuchCpu { cpu: 900, cpus }));
+        let name = format!("{:128}", "long");
+        let names = (1000..).take_while(|task| profiler.name_task(0, *task, &name).is_ok()).count();
+        assert!(after.iter().all(|byte| *byte == 0xa5));
+        names
+    };
+    // 32 KiB and 128 bytes for each page, of which a long name takes 176.
+    assert_eq!([names_in(1, 2, 1), names_in(3, 64, 0)], [32_896 / 176, 57_344 / 176]);
+}
+
+#[test]
 fn memory_that_is_refused_is_given_back() {
     let (profiler, needed) = (Profiler::new(), Profiler::bytes_needed::<Timer>(1, 1));
     let refusal = profiler.lend(TIMER, 2, vec![7; needed].leak()).unwrap_err();

@@ -87,9 +87,12 @@ fn a_late_name_reaches_back_only_as_far_as_its_task_was_no_other() {
 fn a_rename_splits_the_counts_of_the_running_task() {
     let profiler = profiler!();
     profiler.create(1, &config(BufferMode::Linear, Flags::PC)).unwrap();
+    profiler.name_task(0, 8, "other").unwrap();
     profiler.switch_task(0, 7);
     profiler.start(0).unwrap();
-    for (name, ticks) in [("sh", 3), ("cc", 1)] {
+    // A first name ends none, so it splits nothing.
+    profiler.tick(0, Context::new(0));
+    for (name, ticks) in [("sh", 2), ("cc", 1)] {
         profiler.name_task(0, 7, name).unwrap();
         (0..ticks).for_each(|_| _ = profiler.tick(0, Context::new(0)));
     }
