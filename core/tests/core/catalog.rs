@@ -120,8 +120,9 @@ fn a_name_that_ends_while_the_cpu_is_stopped_is_kept_only_if_a_record_needs_it()
 /// after the first refusal begins an epoch, so a new catalog is then in epoch 4.
 fn fill(profiler: &Profiler, first: u64) -> usize {
     let name = format!("{:128}", "filler");
-    let long = (first..).take_while(|task| profiler.name_task(0, *task, &name).is_ok()).count();
-    let rest = first + long as u64..;
+    let long =
+        (first..first + 500).take_while(|task| profiler.name_task(0, *task, &name).is_ok()).count();
+    let rest = first + long as u64..first + 500;
     long + rest.take_while(|task| profiler.name_task(0, *task, "").is_ok()).count()
 }
 

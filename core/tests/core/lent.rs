@@ -70,8 +70,22 @@ fn the_catalog_grows_with_the_loan_and_the_stated_size_has_no_byte_to_spare() {
         assert_eq!(profiler.pages(), pages - short_by);
         assert_eq!(profiler.start(900), Err(Error::NoSuchCpu { cpu: 900, cpus }));
         let name = format!("{:128}", "long");
-        let names = (1000..).take_while(|task| profiler.name_task(0, *task, &name).is_ok()).count();
-        assert!(after.iter().all(|byte| *byte == 0xa5));
+        let names =
+            (1000..2000).take_while(|task| profiler.name_task(0, *task, &name).is_ok()).count();
+        profiler.create(&config(BufferMode::Linear, Flags::PC)).unwrap();
+        for cpu in 0..cpus {
+            profiler.start(cpu).unwrap();
+            (0..200).for_each(|pc| _ = profiler.tick(cpu, Context::new(pc)));
+            profiler.stop(cpu);
+        }
+        let (mut stream, mut named) = (Vec::new(), std::collections::BTreeSet::new());
+        profiler.write_trace(Format::Binary, |packet| stream.extend(packet));
+        decode(&stream, |record| {
+            if let Data::TaskName(it) = record.data {
+                named.insert(it.task);
+            }
+        });
+        assert!(named.len() == names && after.iter().all(|byte| *byte == 0xa5));
         names
     };
     // 32 KiB and 128 bytes for each page, of which a long name takes 176.
