@@ -33,6 +33,18 @@ pub struct Segment {
     pub executable: bool,
 }
 
+impl Segment {
+    fn offset_of_address(&self, address: u64) -> Option<u64> {
+        let distance = address.checked_sub(self.address).filter(|it| *it < self.file_size)?;
+        self.offset.checked_add(distance)
+    }
+
+    fn address_of_offset(&self, offset: u64) -> Option<u64> {
+        let distance = offset.checked_sub(self.offset).filter(|it| *it < self.file_size)?;
+        self.address.checked_add(distance)
+    }
+}
+
 /// A function at an address, by its debug information.
 pub struct SourceFrame {
     pub name: Option<String>,
@@ -168,9 +180,7 @@ impl Binary {
                 .map(|start| start.wrapping_add(distance));
         }
         let offset = first.wrapping_add(distance);
-        let segment =
-            self.segments.iter().find(|it| offset.wrapping_sub(it.offset) < it.file_size)?;
-        Some(segment.address.wrapping_add(offset - segment.offset))
+        self.segments.iter().find_map(|segment| segment.address_of_offset(offset))
     }
 
     /// A debug file has lost its offsets, so a mapping is told by its length: the code's, in pages.
@@ -189,11 +199,7 @@ impl Binary {
     }
 
     pub fn offset_of_address(&self, address: u64) -> Option<u64> {
-        let segment = self
-            .segments
-            .iter()
-            .find(|segment| address.wrapping_sub(segment.address) < segment.file_size)?;
-        Some(segment.offset.wrapping_add(address - segment.address))
+        self.segments.iter().find_map(|segment| segment.offset_of_address(address))
     }
 
     pub fn address_of_symbol(&self, name: &[u8]) -> Option<u64> {
@@ -396,5 +402,20 @@ impl Binary {
             line: frame.location.and_then(|location| location.line).unwrap_or(0),
         });
         frames.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Segment;
+
+    #[test]
+    fn a_segment_does_not_wrap_around() {
+        let (address, offset) = (u64::MAX - 3, u64::MAX - 7);
+        let segment = Segment { address, offset, size: 16, file_size: 16, executable: true };
+        let offsets = [address + 1, 0].map(|it| segment.offset_of_address(it));
+        assert_eq!(offsets, [Some(offset + 1), None]);
+        let addresses = [offset + 1, offset + 4, 0].map(|it| segment.address_of_offset(it));
+        assert_eq!(addresses, [Some(address + 1), None, None]);
     }
 }
