@@ -139,7 +139,9 @@ fn memory_comes_and_goes_while_another_cpu_takes_interrupts() {
             profiler.stop(0);
             let mut samples = 0;
             profiler.for_each_record(0, |record| {
-                samples += u32::from(matches!(record.data, Data::Sample(_)));
+                if let Data::Sample(_) = record.data {
+                    profiler.for_each_record(0, |again| samples += u32::from(again == record));
+                }
             });
             assert_eq!(samples, 1);
             memory = std::iter::repeat_with(|| profiler.reclaim()).find_map(Result::ok).unwrap();

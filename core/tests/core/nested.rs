@@ -11,10 +11,10 @@ use crate::{PAGES, Profiler, config, decode};
 
 thread_local! {
     /// Runs when the clock is next read, as an interrupt might.
-    static INTERRUPT: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
+    pub static INTERRUPT: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
 }
 
-fn clock() -> u64 {
+pub fn clock() -> u64 {
     INTERRUPT.take().into_iter().for_each(|interrupt| interrupt());
     0
 }
@@ -50,6 +50,26 @@ fn a_switch_and_a_stop_take_effect_when_they_interrupt_another_call() {
         _ => None,
     });
     assert_eq!(said.collect::<Vec<_>>(), [("lost", 1), ("task", 2), ("total", 1)]);
+}
+
+#[test]
+fn a_tick_that_interrupts_another_call_is_sampled_where_it_landed() {
+    let profiler = started!(BufferMode::Linear);
+    inside_a_marker(profiler, || _ = profiler.tick(0, Context::new(5).space(6).masked(true)));
+    let trace = profiler.trace();
+    let samples = trace.reader().flatten().filter_map(|record| match record.data {
+        Data::Sample(sample) => Some((sample.pc?, sample.space, sample.masked)),
+        _ => None,
+    });
+    assert_eq!(samples.collect::<Vec<_>>(), [(5, 6, true)]);
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "too slow")]
+fn a_closed_drain_waits_for_a_cpu_that_goes_on_collecting() {
+    let mut drain = started!(BufferMode::Stream).drain(Format::Binary).unwrap();
+    drain.close();
+    assert!((0..10_000).all(|_| drain.poll(<[u8]>::len) != DrainStatus::Done));
 }
 
 #[test]
