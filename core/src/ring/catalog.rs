@@ -333,3 +333,47 @@ fn free(entry: &Entry<'_>) -> usize {
     entry.head.lifetime_word.set(extension_word(kind::LIFETIME, kind::FREE, LIFETIME_WORDS));
     entry.words()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Adds an entry of 11 words.
+    fn append(editor: &mut Editor<'_>, key: u64) -> bool {
+        let lifetime = Some(Lifetime { first: 0, last: Lifetime::LIVE });
+        editor.append(0, key, &Packed { tag: 1, fields: &[7], lifetime }, 0)
+    }
+
+    fn drop_below(editor: &mut Editor<'_>, key: u64) {
+        editor.end_entries(|entry| (entry.key() < key).then_some(false));
+    }
+
+    #[test]
+    fn a_reader_and_a_compaction_rule_each_other_out() {
+        let catalog: &Catalog = &Catalog::<[Word; 22]>::new();
+        let editor = &mut catalog.edit();
+        assert!(append(editor, 1) && append(editor, 2));
+        drop_below(editor, 2);
+        let pinned = catalog.pin().unwrap();
+        assert!(!append(editor, 3) && pinned.last_serial() == 2);
+        drop(pinned);
+        assert!(append(editor, 3));
+
+        catalog.readers.store(COMPACTING, Relaxed);
+        assert!(catalog.pin().is_none());
+        assert_eq!(catalog.readers.load(Relaxed), COMPACTING);
+    }
+
+    #[test]
+    fn it_is_compacted_before_it_is_full_once_well_over_half_is_free() {
+        // Of 330 words, more than 165 + 64 have to be free.
+        for (dropped, entries) in [(20, 31), (21, 10), (25, 6)] {
+            let catalog: &Catalog = &Catalog::<[Word; 1000]>::new();
+            let editor = &mut catalog.edit();
+            assert!((0..30).all(|key| append(editor, key)));
+            drop_below(editor, dropped);
+            assert!(append(editor, 30));
+            assert_eq!(editor.entries().count(), entries);
+        }
+    }
+}

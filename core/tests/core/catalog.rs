@@ -111,8 +111,8 @@ fn a_name_that_ends_while_the_cpu_is_stopped_is_kept_only_if_a_record_needs_it()
     profiler.tick(0, Context::new(0));
     profiler.stop(0);
     profiler.exit(0, Some(1), None);
-    profiler.name_task(0, 2, "unseen").unwrap();
-    profiler.exit(0, Some(2), None);
+    profiler.name_task(0, 2 << 40, "unseen").unwrap();
+    profiler.exit(0, Some(2 << 40), None);
     assert_eq!(notes(profiler), ["task 1 sampled 0..=0"]);
 }
 

@@ -136,6 +136,27 @@ fn a_gcc_leaf_record_on_risc_v_is_passed_over() {
 
 #[test]
 #[cfg_attr(miri, ignore = "too slow")]
+fn a_return_address_that_only_looks_like_a_risc_v_frame_is_kept() {
+    let below = |frame: usize| frame - 2 * WORD;
+    // What the code there holds leads nowhere, or to a place that no frame can have.
+    for (address, word) in [(0xc000, 0xd000), (0xc000, 0x8008), (0x8000, 0)] {
+        let read =
+            memory(&[(below(0x8000), [0, address]), (0x8000, [0, 0]), (below(0xc000), [word, 0])]);
+        let walked = walk(CallStack::new(Registers::riscv(0x8000, 0), Memory::Read(&read)));
+        assert_eq!(walked.frames, [address as u64]);
+    }
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "too slow")]
+fn a_walker_that_is_missing_gives_a_cut_stack() {
+    let stack = FramePointers::new(0x8000, |_| Some([0, 0xa]));
+    assert_eq!(walk(Some(stack)).frames, [0xa]);
+    assert_eq!(walk(None::<CallStack<'_>>).cut, Some(CutCause::Unknown));
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn the_kernels_part_ends_however_its_entry_code_treats_the_frame_pointer() {
     let user_memory = memory(&[(0x2000, [0, 0xd]), (0x1000, [5, 6])]);
     let zeroed = [(0x8000, [0, 0xa])];
