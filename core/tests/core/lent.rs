@@ -1,6 +1,5 @@
 //! A profiler that is lent its memory.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use perfmon_core::record::Data;
@@ -122,31 +121,31 @@ fn memory_stays_lent_while_the_trace_is_being_sent() {
 
 #[test]
 fn memory_comes_and_goes_while_another_cpu_takes_interrupts() {
-    let (profiler, done) = (Profiler::new(), AtomicBool::new(false));
+    let profiler = Profiler::new();
     let mut memory = vec![0; Profiler::bytes_needed::<Timer>(2, 1)].leak();
     thread::scope(|scope| {
-        scope.spawn(|| {
-            while !done.load(Relaxed) {
-                profiler.tick(1, Context::new(0));
-                profiler.switch_task(1, 1);
+        let lender = scope.spawn(|| {
+            for _ in 0..rounds(200, 2) {
+                profiler.lend(TIMER, 2, std::mem::take(&mut memory)).unwrap();
+                profiler.create(&config(BufferMode::Linear, Flags::PC)).unwrap();
+                profiler.start(0).unwrap();
+                profiler.tick(0, Context::new(0));
+                profiler.stop(0);
+                let mut samples = 0;
+                profiler.for_each_record(0, |record| {
+                    if let Data::Sample(_) = record.data {
+                        profiler.for_each_record(0, |again| samples += u32::from(again == record));
+                    }
+                });
+                assert_eq!(samples, 1);
+                memory =
+                    std::iter::repeat_with(|| profiler.reclaim()).find_map(Result::ok).unwrap();
             }
         });
-        for _ in 0..rounds(200, 2) {
-            profiler.lend(TIMER, 2, std::mem::take(&mut memory)).unwrap();
-            profiler.create(&config(BufferMode::Linear, Flags::PC)).unwrap();
-            profiler.start(0).unwrap();
-            profiler.tick(0, Context::new(0));
-            profiler.stop(0);
-            let mut samples = 0;
-            profiler.for_each_record(0, |record| {
-                if let Data::Sample(_) = record.data {
-                    profiler.for_each_record(0, |again| samples += u32::from(again == record));
-                }
-            });
-            assert_eq!(samples, 1);
-            memory = std::iter::repeat_with(|| profiler.reclaim()).find_map(Result::ok).unwrap();
+        while !lender.is_finished() {
+            profiler.tick(1, Context::new(0));
+            profiler.switch_task(1, 1);
         }
-        done.store(true, Relaxed);
     });
     free(memory);
 }
