@@ -359,9 +359,12 @@ mod tests {
         drop(pinned);
         assert!(append(editor, 3));
 
-        catalog.readers.store(COMPACTING, Relaxed);
-        assert!(catalog.pin().is_none());
-        assert_eq!(catalog.readers.load(Relaxed), COMPACTING);
+        // Another reader may be waiting for the compaction to end.
+        for readers in [COMPACTING, COMPACTING + 1] {
+            catalog.readers.store(readers, Relaxed);
+            assert!(catalog.pin().is_none());
+            assert_eq!(catalog.readers.load(Relaxed), readers);
+        }
     }
 
     #[test]

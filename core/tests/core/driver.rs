@@ -21,6 +21,8 @@ const TOKEN: u64 = 7;
 
 thread_local! {
     static IS_FLAGGED: Cell<bool> = const { Cell::new(false) };
+    /// Events that have occurred since the last interrupt was served.
+    static UNSERVED: Cell<u64> = const { Cell::new(0) };
     /// Runs when a counter is next released, as an interrupt might.
     static IN_RELEASE: Cell<Option<fn()>> = const { Cell::new(None) };
 }
@@ -64,7 +66,7 @@ impl<const GREEDY: bool> Pmu for Simple<GREEDY> {
     }
 
     fn read(&self, (): &(), _: u32) -> u64 {
-        self.0.load(Relaxed)
+        self.0.load(Relaxed).wrapping_add(UNSERVED.get())
     }
 
     fn now(&self) -> u64 {
@@ -130,15 +132,17 @@ fn an_interrupt_inside_another_call_is_ours_if_it_is_flagged_or_may_have_been() 
         PROFILER.marker(0, "interrupted");
     }
     // A stop clears the flags, so it has to claim what it can no longer recognise.
+    UNSERVED.set(PERIOD.into());
     IN_RELEASE.set(Some(|| assert!(PROFILER.interrupt(0, Context::new(6)).is_ours())));
     PROFILER.stop(0);
     assert!(IN_RELEASE.take().is_none());
     let trace = PROFILER.trace();
-    let first = trace.reader().flatten().find_map(|record| match record.data {
+    let pcs = trace.reader().flatten().filter_map(|record| match record.data {
         Data::Sample(sample) => sample.pc,
         _ => None,
     });
-    assert_eq!(first, Some(5));
+    let pcs: Vec<_> = pcs.collect();
+    assert_eq!([pcs.first(), pcs.last()], [Some(&5), Some(&6)]);
 }
 
 struct Endless;
