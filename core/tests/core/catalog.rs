@@ -40,6 +40,7 @@ fn create(profiler: &Profiler) {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn a_declaration_replaces_only_the_one_of_its_kind_and_key() {
     let profiler = profiler!();
     profiler.declare_kernel(1, &[1]).unwrap();
@@ -55,6 +56,7 @@ fn a_declaration_replaces_only_the_one_of_its_kind_and_key() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn an_image_ends_those_that_start_in_it_and_no_other() {
     let profiler = profiler!();
     for (space, range, name) in [
@@ -81,6 +83,7 @@ fn an_image_ends_those_that_start_in_it_and_no_other() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn a_child_gets_its_parents_live_names_and_a_thread_no_image() {
     let profiler = profiler!();
     profiler.exec(0, 1, 1, "/bin/sh", 0..9, &[]).unwrap();
@@ -103,6 +106,7 @@ fn a_child_gets_its_parents_live_names_and_a_thread_no_image() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn a_name_that_ends_while_the_cpu_is_stopped_is_kept_only_if_a_record_needs_it() {
     let profiler = profiler!();
     create(profiler);

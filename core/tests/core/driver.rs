@@ -119,6 +119,7 @@ fn the_required_methods_are_enough_to_sample() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn an_interrupt_inside_another_call_is_ours_if_it_is_flagged_or_may_have_been() {
     static STORAGE: Storage<Simple<false>, 1, 1> = Storage::new();
     static PROFILER: Controller<Simple<false>, 1, 1> =

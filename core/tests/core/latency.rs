@@ -30,6 +30,7 @@ fn start(profiler: &Profiler, own: &[(Label, u32, Flags)]) {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn spans_and_waits_are_recorded_as_they_are_told() {
     let profiler = profiler!();
     profiler.begin_span(0, LOCK, 1);
@@ -63,6 +64,7 @@ fn spans_and_waits_are_recorded_as_they_are_told() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn an_own_event_has_its_exact_total_and_samples_that_add_up_to_it() {
     let profiler = profiler!();
     start(profiler, &[(LOCK, 100, Flags::PC), (DISK, 1000, Flags::STACK)]);

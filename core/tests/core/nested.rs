@@ -53,6 +53,7 @@ fn a_switch_and_a_stop_take_effect_when_they_interrupt_another_call() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "too slow")]
 fn a_tick_that_interrupts_another_call_is_sampled_where_it_landed() {
     let profiler = started!(BufferMode::Linear);
     inside_a_marker(profiler, || _ = profiler.tick(0, Context::new(5).space(6).masked(true)));

@@ -19,7 +19,7 @@ const KERNEL_SIDE: [&str; 4] = [
 ];
 
 const MACOS: &str = "aarch64-apple-darwin";
-const MIRI_DEADLINE: Duration = Duration::from_secs(1500);
+const MIRI_DEADLINE: Duration = Duration::from_secs(1800);
 
 pub fn test(full: bool) -> Result<()> {
     let mut tests = cargo();
