@@ -1,6 +1,5 @@
 //! Drivers from outside this crate: the least that one can be, and one that misbehaves.
 
-use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use perfmon_core::driver::{Encoding, Pmu};
@@ -10,22 +9,11 @@ use perfmon_core::{
     BufferMode, Config, Context, Controller, Error, Event, EventConfig, Flags, Profiler, Storage,
 };
 
-use crate::nested::{INTERRUPT, clock};
-
 /// One counter, which has moved on by a period whenever it is read. A `GREEDY` one asks for stacks
 /// and branches that the configuration did not, and passes on too many.
 struct Simple<const GREEDY: bool>(AtomicU64);
 
 const PERIOD: u32 = 10;
-const TOKEN: u64 = 7;
-
-thread_local! {
-    static IS_FLAGGED: Cell<bool> = const { Cell::new(false) };
-    /// Events that have occurred since the last interrupt was served.
-    static UNSERVED: Cell<u64> = const { Cell::new(0) };
-    /// Runs when a counter is next released, as an interrupt might.
-    static IN_RELEASE: Cell<Option<fn()>> = const { Cell::new(None) };
-}
 
 impl<const GREEDY: bool> Pmu for Simple<GREEDY> {
     type Cpu = ();
@@ -56,9 +44,7 @@ impl<const GREEDY: bool> Pmu for Simple<GREEDY> {
 
     fn pause(&self, (): &mut ()) {}
 
-    fn release(&self, (): &mut (), _: u32) {
-        IN_RELEASE.take().into_iter().for_each(|interrupt| interrupt());
-    }
+    fn release(&self, (): &mut (), _: u32) {}
 
     fn enter(&self, (): &mut ()) -> u64 {
         self.0.fetch_add(PERIOD.into(), Relaxed);
@@ -66,20 +52,11 @@ impl<const GREEDY: bool> Pmu for Simple<GREEDY> {
     }
 
     fn read(&self, (): &(), _: u32) -> u64 {
-        self.0.load(Relaxed).wrapping_add(UNSERVED.get())
+        self.0.load(Relaxed)
     }
 
     fn now(&self) -> u64 {
-        clock()
-    }
-
-    fn token(&self, (): &()) -> u64 {
-        TOKEN
-    }
-
-    fn hold(&self, token: u64) -> bool {
-        assert_eq!(token, TOKEN);
-        IS_FLAGGED.get()
+        0
     }
 
     fn substitute(&self, (): &(), mut event: EventConfig) -> EventConfig {
@@ -116,34 +93,6 @@ fn the_required_methods_are_enough_to_sample() {
         _ => {}
     });
     assert_eq!(amounts, [10, 10, 10, 30]);
-}
-
-#[test]
-#[cfg_attr(miri, ignore = "too slow")]
-fn an_interrupt_inside_another_call_is_ours_if_it_is_flagged_or_may_have_been() {
-    static STORAGE: Storage<Simple<false>, 1, 1> = Storage::new();
-    static PROFILER: Controller<Simple<false>, 1, 1> =
-        Controller::new(Simple(AtomicU64::new(0)), &STORAGE);
-    let is_ours = |pc| PROFILER.interrupt(0, Context::new(pc)).is_ours();
-    PROFILER.create(1, &config(BufferMode::Linear)).unwrap();
-    PROFILER.start(0).unwrap();
-    for is_flagged in [true, false] {
-        IS_FLAGGED.set(is_flagged);
-        INTERRUPT.set(Some(Box::new(move || assert_eq!(is_ours(5), is_flagged))));
-        PROFILER.marker(0, "interrupted");
-    }
-    // A stop clears the flags, so it has to claim what it can no longer recognise.
-    UNSERVED.set(PERIOD.into());
-    IN_RELEASE.set(Some(|| assert!(PROFILER.interrupt(0, Context::new(6)).is_ours())));
-    PROFILER.stop(0);
-    assert!(IN_RELEASE.take().is_none());
-    let trace = PROFILER.trace();
-    let pcs = trace.reader().flatten().filter_map(|record| match record.data {
-        Data::Sample(sample) => sample.pc,
-        _ => None,
-    });
-    let pcs: Vec<_> = pcs.collect();
-    assert_eq!([pcs.first(), pcs.last()], [Some(&5), Some(&6)]);
 }
 
 struct Endless;

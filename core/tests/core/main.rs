@@ -6,6 +6,7 @@ mod config;
 mod controller;
 mod driver;
 mod format;
+mod held;
 mod latency;
 mod lent;
 #[cfg(all(target_os = "linux", not(miri)))]
