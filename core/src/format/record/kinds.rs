@@ -104,6 +104,8 @@ coded! {
         Gator = 5 "gator",
         /// `perfmon sample`, through an emulator's GDB stub.
         Emulator = 6 "emulator",
+        /// `perfmon sample`, through a plugin in QEMU that counts every instruction.
+        Plugin = 7 "plugin",
     }
 }
 

@@ -431,6 +431,18 @@ notes! {
         /// How many packets of a stream.
         packets: u64,
     }
+
+    /// The longest that this CPU had interrupts masked, in a slice of a counted trace.
+    49 "masked-stretch" MaskedStretch {
+        /// For how many instructions.
+        instructions: u64,
+        /// The instruction that masked them, or the first of a handler.
+        from: u64,
+        /// The instruction that let them in again.
+        to: u64,
+        /// The address space.
+        space: u64,
+    }
 }
 
 impl<'a> From<Sample<'a>> for Data<'a> {

@@ -36,7 +36,7 @@ pub struct Sample<'a> {
     pub stack: Stack<'a>,
     /// The last branches, newest first.
     pub branches: &'a [Branch],
-    /// A Linux tracepoint's fields, as its format describes them.
+    /// A Linux tracepoint's fields, as its format describes them, or a counted run of instructions.
     pub payload: &'a [u8],
 }
 
@@ -70,6 +70,10 @@ pub struct Stack<'a> {
 impl Stack<'_> {
     /// The most words that a trace keeps in [`top`](Self::top) and [`user_top`](Self::user_top).
     pub const MAX_TOP: usize = 4;
+    /// A frame that is no address: the outermost one of an interrupt handler's stacks.
+    pub const INTERRUPT: u64 = u64::MAX;
+    /// A frame that is no address: the next one outwards is of a function that left by a tail call.
+    pub const TAIL_CALL: u64 = u64::MAX - 1;
 }
 
 /// An address as buffers store it: little-endian, at any alignment.
