@@ -9,6 +9,7 @@ pub mod cost;
 pub mod debian;
 pub mod disassembly;
 pub mod elf;
+pub mod emulator;
 pub mod kvm;
 pub mod linux;
 pub mod plain;

@@ -12,7 +12,7 @@ use crate::build::ARM_LINUX;
 use crate::command::{DEADLINE, ending, output_within, text};
 use crate::debian::{self, Origin};
 use crate::setup::{self, Tool};
-use crate::{elf, root, target};
+use crate::{elf, emulator, root, target};
 
 const PACKAGES: [&str; 3] = ["linux-image-cloud-arm64", "busybox-static", "linux-perf"];
 const LIBRARIES: [&str; 2] = ["lib/aarch64-linux-gnu", "usr/lib/aarch64-linux-gnu"];
@@ -116,7 +116,7 @@ pub fn run(cpus: usize, programs: &[PathBuf], script: &str) -> Result<BTreeMap<S
     let kernel = kernels
         .find(|path| path.to_string_lossy().contains("vmlinuz-"))
         .context("the guest has no kernel")?;
-    let mut qemu = Command::new(Arch::Aarch64.emulator());
+    let mut qemu = emulator::command(&Arch::Aarch64.emulator(), false);
     qemu.args([
         "-M",
         "virt",

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::command::text;
 use crate::report::perfmon;
-use crate::{qemu10, root};
+use crate::{emulator, root};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Target {
@@ -55,8 +55,7 @@ impl Target {
     }
 
     pub fn qemu(&self, kernel: &Path, on_qemu_10: bool) -> Command {
-        let mut qemu =
-            if on_qemu_10 { qemu10::emulator(self.emulator) } else { Command::new(self.emulator) };
+        let mut qemu = emulator::command(self.emulator, on_qemu_10);
         qemu.args(self.machine.split(' ')).args(["-nodefaults", "-display", "none", "-kernel"]);
         qemu.arg(kernel);
         qemu

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 pub use crate::arch::Arch;
 use crate::command::{ending, output_within, spelled};
 use crate::report::Report;
-use crate::{build, qemu10};
+use crate::{build, emulator, qemu10};
 
 pub const DEADLINE: Duration = Duration::from_secs(180);
 
@@ -111,10 +111,7 @@ impl Machine {
 
     /// QEMU, with the console on `serial`.
     pub fn command_with_serial(&self, serial: &str) -> Command {
-        let mut qemu = match self.on_qemu_10 {
-            true => qemu10::command(self.arch),
-            false => Command::new(self.arch.emulator()),
-        };
+        let mut qemu = emulator::command(&self.arch.emulator(), self.on_qemu_10);
         qemu.args([
             "-M",
             &self.board,

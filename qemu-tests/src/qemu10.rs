@@ -37,19 +37,14 @@ fn unpacked() -> PathBuf {
 /// Fetches it, with the libraries that this machine lacks.
 pub fn prepare() -> Result<()> {
     debian::unpack(Origin::Backports { release: "bookworm" }, &PACKAGES, &unpacked())?;
-    for arch in Arch::ALL {
-        let version = text(command(arch).arg("--version"))?;
+    for arch in ["aarch64", "i386", "riscv32", "riscv64", "x86_64"] {
+        let version = text(emulator(&format!("qemu-system-{arch}")).arg("--version"))?;
         ensure!(version.contains("version 10."), "this is not QEMU 10: {version}");
     }
     Ok(())
 }
 
-/// The emulator, with no machine chosen yet.
-pub fn command(arch: Arch) -> Command {
-    emulator(&arch.emulator())
-}
-
-/// The same by the program's name.
+/// The program `name`, with no machine chosen yet.
 pub fn emulator(name: &str) -> Command {
     let libraries = unpacked().join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
     let mut qemu = Command::new(unpacked().join("usr/bin").join(name));
