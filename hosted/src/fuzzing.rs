@@ -6,9 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use crate::arch::Registers;
 use crate::formats::gdb::Connection;
 use crate::sample::{Cpus, Memory, RamPages};
-use crate::symbols::{Binary, ElfFile, JitMap, Registers, demangled};
+use crate::symbols::{Binary, ElfFile, JitMap, demangled};
 use crate::text::names::{self, Described};
 
 /// Holds the talk of one sample with the GDB stub at `socket`.

@@ -28,6 +28,7 @@
 
 // The layers, lowest first. Each imports only from those before it.
 
+mod arch;
 mod error;
 mod text;
 

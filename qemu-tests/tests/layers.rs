@@ -18,7 +18,7 @@ const CORE: Layers =
     &[&["format"], &["error"], &["config", "ring"], &["source"], &["cpu"], &["control"]];
 
 const HOSTED: Layers = &[
-    &["error", "text"],
+    &["arch", "error", "text"],
     &["os"],
     &["trace"],
     &["formats"],

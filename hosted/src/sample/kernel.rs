@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use hashbrown::HashSet;
 
-use super::cpus::Cpu;
 use super::memory::Memory;
+use crate::arch::Cpu;
 use crate::symbols::Binary;
 use crate::text::percent;
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use hashbrown::{HashMap, HashSet};
 
-use super::cpus::Cpu;
+use crate::arch::Cpu;
 use crate::formats::gdb::Connection;
 use crate::text::values::number;
 

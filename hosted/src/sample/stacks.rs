@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use perfmon_core::record::{Address, Arch, CutCause, Stack};
 
-use super::cpus::Cpu;
 use super::kernel::Kernel;
 use super::memory::Memory;
+use crate::arch::{self, Cpu};
 use crate::symbols::{Binary, Program, unwind};
 
 const MAX_FRAMES: usize = 128;
@@ -68,13 +68,13 @@ impl Words {
         arch: Arch,
         memory: &mut Memory<'_>,
     ) -> Option<CutCause> {
-        let (word, is_riscv) = (cpu.word_size, matches!(arch, Arch::Riscv64 | Arch::Riscv32));
+        let (word, below) = (cpu.word_size, arch::of(arch)?.code.abi?.record_below);
         let is_frame = |frame: u64, lowest: u64| {
             frame.is_multiple_of(word) && frame.wrapping_sub(lowest) < MAX_FRAME_BYTES
         };
         let (mut lowest, mut frame) = (cpu.registers.stack_pointer?, cpu.registers.frame_pointer?);
         // GCC's leaves on RISC-V save the frame pointer alone, where others have the return address.
-        if is_riscv && is_frame(frame, lowest) {
+        if below != 0 && is_frame(frame, lowest) {
             let saved = memory.word(frame.wrapping_sub(word));
             frame = saved.filter(|saved| is_frame(*saved, frame)).unwrap_or(frame);
         }
@@ -85,7 +85,7 @@ impl Words {
             if !is_frame(frame, lowest) {
                 return Some(CutCause::NoFramePointer);
             }
-            let record = if is_riscv { frame.wrapping_sub(2 * word) } else { frame };
+            let record = frame.wrapping_sub(below);
             let words = memory.word(record).zip(memory.word(record.wrapping_add(word)));
             let Some((next, address)) = words else { return Some(CutCause::Bounds) };
             self.frames.push(Address::new(address));

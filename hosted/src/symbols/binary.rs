@@ -6,17 +6,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hashbrown::{HashMap, HashSet};
-use object::{Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol, SectionKind};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SectionKind};
 use perfmon_core::record::Arch;
 
 use super::call_sites::CallSites;
-use super::cfi::{Abi, Cfi};
+use super::cfi::Cfi;
 use super::elf::{CRC, ElfFile};
 use super::elf_symbols::ElfSymbols;
 use super::frames::{Evidence, FrameLayout};
 use super::functions::Symbol;
-use super::instructions::{self, Effect, Instruction};
 use super::prologues::Flow;
+use crate::arch::{self, Code, Effect, Instruction};
 use crate::trace::description::Mapping;
 
 /// Of a longer function, the code is not read.
@@ -56,6 +56,7 @@ pub struct Binary {
     pub path: PathBuf,
     pub build_id: &'static [u8],
     pub segments: Vec<Segment>,
+    pub machine: &'static Code,
     file: ElfFile,
     debug_file: Option<ElfFile>,
     debug_folders: Vec<PathBuf>,
@@ -102,6 +103,7 @@ impl Binary {
             path: path.into(),
             build_id: file.build_id(),
             segments: segments.collect(),
+            machine: arch::code_of(&file.elf),
             debug_file: debug_file.or_else(find),
             file,
             debug_folders: debug_folders.into(),
@@ -126,14 +128,8 @@ impl Binary {
     }
 
     pub fn may_be_for(&self, arch: Arch) -> bool {
-        match self.file.elf.architecture() {
-            _ if arch == Arch::Unknown => true,
-            Architecture::X86_64 | Architecture::X86_64_X32 | Architecture::I386 => {
-                matches!(arch, Arch::X86_64 | Arch::X86)
-            }
-            Architecture::Aarch64 | Architecture::Arm => matches!(arch, Arch::Aarch64 | Arch::Arm),
-            _ => matches!(arch, Arch::Riscv64 | Arch::Riscv32),
-        }
+        let family = arch::of_elf(self.file.elf.architecture()).map(|it| it.family);
+        arch == Arch::Unknown || arch::of(arch).is_some_and(|it| Some(it.family) == family)
     }
 
     pub fn is_64_bit(&self) -> bool {
@@ -216,14 +212,13 @@ impl Binary {
     /// The call whose last byte is at `address`, with its target if that is in the instruction.
     pub fn call_ending_at(&self, address: u64) -> Option<Option<u64>> {
         let end = address.checked_add(1)?;
-        let (architecture, code) = (self.file.elf.architecture(), |start| self.code(start..end));
-        let decode = || instructions::call_before(architecture, end, code);
+        let decode = || self.machine.call_before(end, |start| self.code(start..end));
         *self.calls.borrow_mut().entry(address).or_insert_with(decode)
     }
 
     /// Whether the instruction that ends at `address` is known not to be a call.
     pub fn rules_out_call_at(&self, address: u64) -> bool {
-        Abi::of(self.file.elf.architecture()).is_some()
+        self.machine.abi.is_some()
             && self.offset_of_address(address).is_some()
             && self.call_ending_at(address).is_none()
     }
@@ -241,9 +236,7 @@ impl Binary {
     /// The unwind tables, if the architecture is known.
     pub fn cfi(&self) -> Option<&Cfi> {
         let files = self.files().map(|file| &file.elf);
-        self.cfi
-            .get_or_init(|| Some(Cfi::new(Abi::of(self.file.elf.architecture())?, files)))
-            .as_ref()
+        self.cfi.get_or_init(|| Some(Cfi::new(self.machine.abi?, files))).as_ref()
     }
 
     /// What the stack frame is like at `address`, if that can be told.
@@ -253,8 +246,7 @@ impl Binary {
     }
 
     fn find_frame_layout(&self, address: u64) -> Option<FrameLayout> {
-        let architecture = self.file.elf.architecture();
-        let word_size = Abi::of(architecture)?.word_size;
+        let abi = self.machine.abi?;
         let (function, rows) = match self.cfi()?.function_at(address) {
             Some((function, rows)) => (function, Some(rows)),
             None => {
@@ -268,11 +260,11 @@ impl Binary {
         let mut flows = self.flows.borrow_mut();
         let flow = flows.entry(function.start).or_insert_with(|| {
             let mut decoded = Vec::with_capacity(code.len() / 4);
-            instructions::decode(architecture, function.start, code, &mut decoded);
-            Flow::new(&function, &decoded, word_size)
+            (self.machine.decode)(function.start, code, &mut decoded);
+            Flow::new(&function, &decoded, abi.word_size)
         });
         let entry_point = self.file.elf.entry();
-        FrameLayout::new(Evidence { architecture, function, rows, flow, entry_point }, address)
+        FrameLayout::new(Evidence { abi, function, rows, flow, entry_point }, address)
     }
 
     /// The instructions of every section of code, by address.
@@ -286,7 +278,7 @@ impl Binary {
             let code = section.data().unwrap_or_default();
             let Some(rest) = budget.checked_sub(code.len()) else { break };
             budget = rest;
-            instructions::decode(self.file.elf.architecture(), section.address(), code, &mut all);
+            (self.machine.decode)(section.address(), code, &mut all);
         }
         all.sort_by_key(|instruction| instruction.address);
         all
@@ -319,12 +311,7 @@ impl Binary {
                 let code =
                     self.code(range.clone()).filter(|it| it.len() as u64 <= MAX_FUNCTION_BYTES);
                 let mut decoded = Vec::new();
-                instructions::decode(
-                    self.file.elf.architecture(),
-                    range.start,
-                    code.unwrap_or_default(),
-                    &mut decoded,
-                );
+                (self.machine.decode)(range.start, code.unwrap_or_default(), &mut decoded);
                 decoded
             };
             ElfSymbols::new(

@@ -3,11 +3,11 @@
 //! A walk of frame pointers skips the caller of every function that has no frame just then. For
 //! the innermost one, the link register or the top of the stack has it. Any other is a gap.
 
-use perfmon_core::record::{Address, Arch, CutCause, Privilege, Stack};
+use perfmon_core::record::{Address, CutCause, Privilege, Stack};
 
 use super::frames::FrameLayout;
-use super::unwind::unsigned;
 use super::{Origin, Symbolizer};
+use crate::arch;
 
 /// The sampled function, or one of its callers.
 #[derive(Clone, Copy)]
@@ -371,10 +371,11 @@ impl Symbolizer<'_> {
     /// A return address lies after its call, perhaps in the next function.
     fn call_before(&mut self, part: &Part<'_>, address: u64) -> Call {
         let plain = self.call_at(part.origin, address, address.wrapping_sub(1));
-        if self.description.arch != Arch::Aarch64 || self.places[plain.place].binary.is_some() {
+        if self.places[plain.place].binary.is_some() {
             return plain;
         }
-        let stripped = unsigned(address, part.pc).find_map(|address| {
+        let Some(architecture) = arch::of(self.description.arch) else { return plain };
+        let stripped = architecture.code.unsigned(address, part.pc).find_map(|address| {
             let call = self.call_at(part.origin, address, address.wrapping_sub(1));
             let (binary, linked) = self.places[call.place].binary.as_ref()?;
             binary.call_ending_at(*linked).map(|_| call)

@@ -9,57 +9,18 @@ use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry,
-    LittleEndian, Register, RegisterRule, UnwindContext, UnwindSection, UnwindTableRow, Vendor,
+    LittleEndian, Register, RegisterRule, UnwindContext, UnwindSection, UnwindTableRow,
 };
 use hashbrown::HashMap;
-use object::{Architecture, Object, ObjectSection};
+use object::{Object, ObjectSection};
 
 use super::call_sites::section_bytes;
+use crate::arch::{Abi, Registers};
 
 /// The expression that linkers give for x86-64's PLT: a stub pushes a word at its 11th byte.
 const PLT_EXPRESSION: &[u8] = &[0x77, 8, 0x80, 0, 0x3f, 0x1a, 0x3b, 0x2a, 0x33, 0x24, 0x22];
 
 type Bytes = EndianSlice<'static, LittleEndian>;
-
-/// What unwinding needs to know of an architecture.
-#[derive(Clone, Copy)]
-pub struct Abi {
-    pub word_size: u8,
-    /// A call leaves its return address in a register, and not on the stack.
-    pub has_link_register: bool,
-    /// How far below the frame pointer the caller's lies, with the return address after it.
-    pub record_below: u64,
-    stack_pointer: Register,
-    frame_pointer: Register,
-    vendor: Vendor,
-}
-
-impl Abi {
-    pub fn of(architecture: Architecture) -> Option<Self> {
-        use gimli::{AArch64, RiscV, X86, X86_64};
-        let (word_size, has_link_register, stack_pointer, frame_pointer) = match architecture {
-            Architecture::X86_64 => (8, false, X86_64::RSP, X86_64::RBP),
-            Architecture::I386 => (4, false, X86::ESP, X86::EBP),
-            Architecture::Aarch64 => (8, true, AArch64::SP, AArch64::X29),
-            Architecture::Riscv64 => (8, true, RiscV::SP, RiscV::S0),
-            Architecture::Riscv32 => (4, true, RiscV::SP, RiscV::S0),
-            _ => return None,
-        };
-        // Pointer authentication has an instruction of its own in the tables.
-        let vendor =
-            if architecture == Architecture::Aarch64 { Vendor::AArch64 } else { Vendor::Default };
-        let is_riscv = matches!(architecture, Architecture::Riscv64 | Architecture::Riscv32);
-        let record_below = if is_riscv { 2 * u64::from(word_size) } else { 0 };
-        Some(Self {
-            word_size,
-            has_link_register,
-            record_below,
-            stack_pointer,
-            frame_pointer,
-            vendor,
-        })
-    }
-}
 
 /// The canonical frame address: the stack pointer before the call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,14 +43,6 @@ pub enum Rule {
     Saved(i64),
     /// In another register, or where an expression says.
     Other,
-}
-
-/// The registers that unwinding follows, as far as they are known.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Registers {
-    pub stack_pointer: Option<u64>,
-    pub frame_pointer: Option<u64>,
-    pub link: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

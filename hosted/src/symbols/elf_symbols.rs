@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use object::elf::SHF_EXECINSTR;
-use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolKind};
+use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolKind};
 
 use super::functions::Symbol;
-use super::instructions::Instruction;
 use super::table::{Candidate, Table};
 use super::{labels, plt};
+use crate::arch::{self, Instruction};
 
 type Elf = object::File<'static>;
 
@@ -126,9 +126,9 @@ fn entry(
     {
         return None;
     }
-    let thumb_bit = u64::from(function && elf.architecture() == Architecture::Arm);
+    let mode_bits = if function { arch::code_of(elf).mode_bits } else { 0 };
     Some(Entry {
-        start: symbol.address() & !thumb_bit,
+        start: symbol.address() & !mode_bits,
         len: symbol.size(),
         limit: section.address().saturating_add(section.size()),
         rank: UNTYPED * u8::from(!function)

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use object::Architecture;
-
-use super::cfi::{Abi, Cfa, Registers, Row, Rows, Rule};
+use super::cfi::{Cfa, Row, Rows, Rule};
 use super::prologues::{Flow, State};
+use crate::arch::{Abi, Registers};
 
 #[derive(Clone)]
 pub struct FrameLayout {
@@ -31,7 +30,7 @@ pub struct FrameLayout {
 
 /// What is known of one function.
 pub struct Evidence<'a> {
-    pub architecture: Architecture,
+    pub abi: Abi,
     pub function: Range<u64>,
     pub rows: Option<&'a Rows>,
     pub flow: &'a Flow,
@@ -41,23 +40,22 @@ pub struct Evidence<'a> {
 impl FrameLayout {
     /// `None` if the evidence does not tell.
     pub fn new(evidence: Evidence<'_>, address: u64) -> Option<Self> {
-        let Evidence { architecture, function, rows, flow, entry_point } = evidence;
-        let abi = Abi::of(architecture)?;
+        let Evidence { abi, function, rows, flow, entry_point } = evidence;
         let (row, state) = (rows.and_then(|rows| rows.at(address)), flow.state_at(address));
         // A function that realigns its stack gives the frame pointer's place by an expression.
         let by_cfi = row.map(|row| {
             matches!(row.cfa, Cfa::FramePointer(_))
                 || (row.cfa, row.frame_pointer) == (Cfa::Other, Rule::Other)
         });
-        let is_aarch64 = architecture == Architecture::Aarch64;
         // Without frame pointers, the same instruction takes the address of a local variable.
         let makes_frame = flow.sets_frame_pointer
-            && (is_aarch64 || rows.is_none_or(|rows| rows.uses_frame_pointer));
+            && (abi.frame_implies_record || rows.is_none_or(|rows| rows.uses_frame_pointer));
         let has_record = match (by_cfi, state) {
             (Some(exact), _) if !abi.has_link_register => exact,
             // GCC's leaves on RISC-V have a frame with no return address in it.
             (_, Some(state)) if makes_frame => {
-                state.has_frame && (state.link_in_frame || !abi.has_link_register || is_aarch64)
+                state.has_frame
+                    && (state.link_in_frame || !abi.has_link_register || abi.frame_implies_record)
             }
             (Some(true), _) => true,
             _ if makes_frame => return None,

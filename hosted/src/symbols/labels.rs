@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use hashbrown::HashMap;
 
-use super::instructions::{Effect, Instruction};
+use crate::arch::{Effect, Instruction};
 
 /// A symbol. No two have one address.
 pub struct Mark<'a> {

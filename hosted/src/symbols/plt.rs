@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 use object::{
-    Architecture, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationFlags,
-    RelocationTarget, elf,
+    Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationFlags, RelocationTarget, elf,
 };
+
+use crate::arch::{self, Plt};
 
 type Elf = object::File<'static>;
 type Stub = (Range<u64>, Vec<u8>);
@@ -24,14 +24,10 @@ pub fn stubs<'a>(elf: &Elf, name_at: impl Fn(u64) -> Option<&'a [u8]>) -> Vec<St
     if [".plt", ".plt.got"].iter().all(|name| elf.section_by_name(name).is_none()) {
         return Vec::new();
     }
-    let (header_bytes, kinds) = match elf.architecture() {
-        Architecture::X86_64 => return x86_64(elf, &slots(elf, &[], name_at)),
-        Architecture::I386 => (16, [elf::R_386_JMP_SLOT, elf::R_386_IRELATIVE]),
-        Architecture::Aarch64 => (32, [elf::R_AARCH64_JUMP_SLOT, elf::R_AARCH64_IRELATIVE]),
-        Architecture::Riscv64 | Architecture::Riscv32 => {
-            (32, [elf::R_RISCV_JUMP_SLOT, elf::R_RISCV_IRELATIVE])
-        }
-        _ => return Vec::new(),
+    let (header_bytes, kinds) = match arch::code_of(elf).plt {
+        Some(Plt::InOrder { header_bytes, relocations }) => (header_bytes, relocations),
+        Some(Plt::ByJumps(jumps)) => return by_jumps(elf, &slots(elf, &[], name_at), jumps),
+        None => return Vec::new(),
     };
     let names = slots(elf, &kinds, name_at).into_values().filter(|slot| slot.is_jump_slot);
     let names: Vec<_> = names.map(|slot| slot.name).collect();
@@ -84,18 +80,19 @@ fn in_order(elf: &Elf, header_bytes: u64, names: Vec<Vec<u8>>) -> Option<Vec<Stu
 }
 
 /// Each stub jumps through its slot.
-fn x86_64(elf: &Elf, slots: &BTreeMap<u64, Slot>) -> Vec<Stub> {
+fn by_jumps(
+    elf: &Elf,
+    slots: &BTreeMap<u64, Slot>,
+    jumps: impl Fn(u64, &[u8]) -> Vec<(u64, u64)>,
+) -> Vec<Stub> {
     let mut stubs = Vec::new();
     for table in
         [".plt", ".plt.sec", ".plt.got"].iter().filter_map(|name| elf.section_by_name(name))
     {
         let (code, each) = (table.data().unwrap_or_default(), table.align().clamp(8, 16));
-        for jump in Decoder::with_ip(64, code, table.address(), DecoderOptions::NONE) {
-            if jump.mnemonic() == Mnemonic::Jmp
-                && jump.is_ip_rel_memory_operand()
-                && let Some(slot) = slots.get(&jump.ip_rel_memory_address())
-            {
-                let start = jump.ip() - jump.ip() % each;
+        for (jump, slot) in jumps(table.address(), code) {
+            if let Some(slot) = slots.get(&slot) {
+                let start = jump - jump % each;
                 stubs.extend(stub(start..start.wrapping_add(each), &slot.name));
             }
         }

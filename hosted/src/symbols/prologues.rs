@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::instructions::{Effect, Instruction, StackEffect};
+use crate::arch::{Effect, Instruction, StackEffect};
 
 /// What the function has done to the stack before an instruction runs.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -5,10 +5,8 @@ use std::rc::Rc;
 use perfmon_core::record::{Address, CutCause};
 
 use super::binary::Binary;
-use super::cfi::Registers;
+use crate::arch::Registers;
 
-/// The usual widths of AArch64 addresses. Pointer authentication signs the bits above.
-const ADDRESS_BITS: [u32; 2] = [48, 39];
 const MAX_FRAMES: usize = 1024;
 
 /// What a stack is unwound in.
@@ -17,15 +15,6 @@ pub trait Program {
     fn file_at(&mut self, address: u64) -> Option<(Rc<Binary>, u64)>;
     /// The word of the stack at `address`.
     fn word(&mut self, address: u64) -> Option<u64>;
-}
-
-/// A return address without the signature that it may have: it takes the upper bits of `pc`.
-pub fn unsigned(address: u64, pc: u64) -> impl Iterator<Item = u64> {
-    let changed = ADDRESS_BITS.map(|bits| {
-        let signature = u64::MAX << bits;
-        address & !signature | pc & signature
-    });
-    changed.into_iter().filter(move |unsigned| *unsigned != address)
 }
 
 /// Adds the return addresses of the code at `pc` to `frames`, and says why they end early, if they do.
@@ -61,7 +50,8 @@ pub fn unwind(
                 || layout.has_cfi() && (is_unreadable || file.is_called(layout.function.start));
             return has_caller.then_some(cause);
         };
-        let called = [address].into_iter().chain(unsigned(address, pc)).find_map(|address| {
+        let unsigned = file.machine.unsigned(address, pc);
+        let called = [address].into_iter().chain(unsigned).find_map(|address| {
             let (file, linked) = program.file_at(address.wrapping_sub(1))?;
             (!file.rules_out_call_at(linked)).then_some((address, (file, linked)))
         });

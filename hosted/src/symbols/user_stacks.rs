@@ -5,9 +5,9 @@ use std::rc::Rc;
 use perfmon_core::record::{Address, CutCause, Privilege};
 
 use super::binary::Binary;
-use super::cfi::Registers;
 use super::unwind::{Program, unwind};
 use super::{Origin, Symbolizer};
+use crate::arch::Registers;
 use crate::formats::perf::user_stack::{Unwinder, UserState};
 use crate::trace::description::Moment;
 

@@ -1,7 +1,6 @@
 //! What every kind of warning says, and the cure that several share.
 
-use perfmon_core::record::Arch;
-
+use crate::arch::{self, Wiring};
 use crate::trace::description::Description;
 
 pub trait Finding {
@@ -13,30 +12,10 @@ pub trait Finding {
     fn brief(&self) -> String;
 }
 
-/// How to sample code that masks interrupts.
-#[derive(Clone, Copy)]
-pub struct Wiring {
-    pub interrupt: &'static str,
-    pub page: &'static str,
+pub fn wiring_of(description: &Description) -> Wiring {
+    arch::of(description.arch).map_or(Wiring::UNKNOWN, |it| it.wiring)
 }
 
-impl Wiring {
-    pub fn of(description: &Description) -> Self {
-        let (interrupt, page) = match description.arch {
-            Arch::Aarch64 => ("an FIQ or by priority", "docs/interrupts-aarch64.md"),
-            Arch::X86_64 | Arch::X86 => ("an NMI", "docs/interrupts-x86-64.md"),
-            Arch::Riscv64 | Arch::Riscv32 => {
-                ("M-mode or a software event", "docs/interrupts-risc-v.md")
-            }
-            _ => ("an interrupt that is never masked", "docs/troubleshooting.md"),
-        };
-        Self { interrupt, page }
-    }
-
-    pub fn cure(self) -> String {
-        format!(
-            "To see code that masks interrupts, sample from {} ({}).",
-            self.interrupt, self.page
-        )
-    }
+pub fn cure_by(Wiring { interrupt, page }: Wiring) -> String {
+    format!("To see code that masks interrupts, sample from {interrupt} ({page}).")
 }

@@ -7,7 +7,8 @@ use std::collections::VecDeque;
 
 use hashbrown::{HashMap, HashSet};
 
-use crate::symbols::{Binary, Effect, Instruction};
+use crate::arch::{Effect, Instruction};
+use crate::symbols::Binary;
 
 /// How many instructions after an unmasking one the interrupt may land.
 const LANDING_STEPS: usize = 4;

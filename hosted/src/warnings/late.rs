@@ -5,7 +5,8 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use perfmon_core::EventId;
 
-use super::finding::{Finding, Wiring};
+use super::finding::{Finding, cure_by, wiring_of};
+use crate::arch::Wiring;
 use crate::profile::Profile;
 use crate::profile::timing::StackTiming;
 use crate::symbols::Symbolizer;
@@ -101,7 +102,7 @@ pub fn find(profile: &Profile, symbolizer: &mut Symbolizer<'_>, event: EventId) 
     }
     let longest_time = (delays.longest_ticks.filter(|_| description.ticks_per_second != 0))
         .map(|ticks| Duration::from_nanos(description.nanoseconds(ticks)));
-    let (is_timer, wiring) = (event == EventId::TIMER, Wiring::of(description));
+    let (is_timer, wiring) = (event == EventId::TIMER, wiring_of(description));
     Some(Late { delays, longest_time, is_timer, sees_masked_code, wiring })
 }
 
@@ -176,7 +177,7 @@ impl Finding for Late {
                 self.wiring.page
             )
         } else {
-            self.wiring.cure() + " Start profiling only once the interrupt can arrive."
+            cure_by(self.wiring) + " Start profiling only once the interrupt can arrive."
         };
         if !self.delays.are_weighed {
             cure += " Timer::period makes a late tick weigh the time that passed.";

@@ -8,8 +8,9 @@ use hashbrown::HashMap;
 use perfmon_core::EventId;
 use perfmon_core::record::Privilege;
 
-use super::finding::{Finding, Wiring};
+use super::finding::{Finding, cure_by, wiring_of};
 use super::landings::{Landings, Opening};
+use crate::arch::Wiring;
 use crate::profile::Profile;
 use crate::symbols::{Binary, Symbolizer};
 use crate::text::percent;
@@ -80,7 +81,7 @@ pub fn find(profile: &Profile, symbolizer: &mut Symbolizer<'_>, event: EventId) 
         && profile.timing.masked * PILED_PER_MASKED < sum.samples;
     let (cause, largest) = piles.iter().max_by_key(|(_, pile)| pile.weight).filter(|_| is_blind)?;
     let function = symbolizer.shown_names().swap_remove(symbolizer.places[largest.place].function);
-    let wiring = Wiring::of(symbolizer.description());
+    let wiring = wiring_of(symbolizer.description());
     Some(Blind { percent: share, function, cause: *cause, wiring })
 }
 
@@ -155,7 +156,7 @@ impl Finding for Blind {
     }
 
     fn cure(&self) -> String {
-        self.wiring.cure()
+        cure_by(self.wiring)
     }
 
     fn brief(&self) -> String {

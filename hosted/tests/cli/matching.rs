@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use perfmon_core::record::{Alias, Arch, Image, Privilege, Sample};
+use perfmon_core::record::{Alias, Arch, Image, Privilege, Properties, Sample, SourceKind};
 use serde_json::json;
 
 use crate::made_up::{CYCLES, MadeUp};
@@ -69,4 +69,21 @@ fn images_find_their_files_and_what_is_left_over_is_named() {
     assert_eq!(report["unnamed"], 1);
     assert_eq!(report["images_without_file"], json!(["cat"]));
     assert_eq!(report["unmatched_files"], json!([spare]));
+}
+
+#[test]
+fn a_program_of_an_unknown_machine_is_not_taken_for_one_that_is_known() {
+    const POWERPC_64: u8 = 21;
+    let folder = tempfile::tempdir().unwrap();
+    let program = program(folder.path(), Arch::Riscv64, &[&[]]);
+    let mut trace = MadeUp::new(&[]);
+    trace.add(0, Properties::new(Arch::Riscv64, SourceKind::Pmu, 0, 0, 0, 0, 0, 0));
+    trace.samples(1, 0, 1, 1, &[1]);
+    let trace = trace.save(folder.path(), "trace");
+    let report = || perfmon("report {} --elf {}", &[&trace, &program]);
+    assert!(report().ok().out.contains("f1"));
+    let mut bytes = std::fs::read(&program).unwrap();
+    bytes[18] = POWERPC_64;
+    std::fs::write(&program, bytes).unwrap();
+    report().ends(1, "is for another architecture");
 }

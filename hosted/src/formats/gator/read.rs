@@ -205,7 +205,7 @@ impl Capture {
         let machine = self
             .attributes
             .get("uname")
-            .map(|uname| uname.split(|byte| *byte == b' ').map(names::arch));
+            .map(|uname| uname.split(|byte| *byte == b' ').map(crate::arch::called));
         let arch =
             machine.into_iter().flatten().rfind(|arch| *arch != Arch::Unknown).unwrap_or_default();
         emit(Properties::new(arch, SourceKind::Gator, 0, 0, 0, 0, 0, 0).into())?;

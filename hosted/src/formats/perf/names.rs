@@ -1,7 +1,5 @@
 //! The names that perf gives its generic events.
 
-use perfmon_core::record::Arch;
-
 use super::attr::{Attr, flag, pmu};
 
 /// Each event's names, by its number. The first is the one that is shown.
@@ -58,19 +56,6 @@ pub fn generic() -> impl Iterator<Item = Generic> {
         })
     });
     numbered(&HARDWARE, pmu::HARDWARE).chain(numbered(&SOFTWARE, pmu::SOFTWARE)).chain(caches)
-}
-
-/// The architecture that `uname -m` calls `machine`.
-pub fn arch(machine: &[u8]) -> Arch {
-    match machine {
-        b"x86_64" => Arch::X86_64,
-        b"aarch64" | b"arm64" => Arch::Aarch64,
-        b"riscv64" => Arch::Riscv64,
-        b"riscv32" => Arch::Riscv32,
-        [b'x', b'8', b'6'] | [b'i', _, b'8', b'6'] => Arch::X86,
-        [b'a', b'r', b'm', ..] => Arch::Arm,
-        _ => Arch::Unknown,
-    }
 }
 
 /// A name for an event that its file does not name.

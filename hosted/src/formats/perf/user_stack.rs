@@ -2,6 +2,8 @@
 
 use perfmon_core::record::{Address, Arch, CutCause, Record};
 
+use crate::arch;
+
 /// Unwinds such copies, which takes the programs' files.
 pub trait Unwinder {
     /// Learns of a mapping, a fork or an exec.
@@ -31,20 +33,10 @@ pub struct UserState<'a> {
     stack: &'a [u8],
 }
 
-/// perf's numbers for the PC, the stack pointer, the frame pointer and the link register.
-fn register_numbers(arch: Arch) -> Option<[Option<u32>; 4]> {
-    match arch {
-        Arch::X86_64 | Arch::X86 => Some([Some(8), Some(7), Some(6), None]),
-        Arch::Aarch64 => Some([32, 31, 29, 30].map(Some)),
-        Arch::Riscv64 | Arch::Riscv32 => Some([0, 2, 8, 1].map(Some)),
-        _ => None,
-    }
-}
-
 /// The registers that unwinding needs, as an attribute asks for them.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub fn needed_registers(arch: Arch) -> Option<u64> {
-    Some(register_numbers(arch)?.iter().flatten().map(|number| 1 << number).sum())
+    Some(arch::of(arch)?.perf_registers?.iter().flatten().map(|number| 1 << number).sum())
 }
 
 impl<'a> UserState<'a> {
@@ -64,7 +56,7 @@ impl<'a> UserState<'a> {
                 .get((mask & (bit - 1)).count_ones() as usize)
                 .map(|it| u64::from_le_bytes(*it))
         };
-        let [pc, stack_pointer, frame_pointer, link] = register_numbers(arch)?.map(value);
+        let [pc, stack_pointer, frame_pointer, link] = arch::of(arch)?.perf_registers?.map(value);
         let word_size = if is_32_bit { 4 } else { 8 };
         Some(Self { pc: pc?, stack_pointer: stack_pointer?, frame_pointer, link, word_size, stack })
     }

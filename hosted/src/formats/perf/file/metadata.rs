@@ -77,7 +77,7 @@ impl Metadata {
     pub fn add_feature(&mut self, feature: u32, bytes: &[u8]) -> Option<()> {
         let mut input = Fields(bytes);
         match feature {
-            feature::ARCH => self.arch = names::arch(string(&mut input)?),
+            feature::ARCH => self.arch = crate::arch::called(string(&mut input)?),
             feature::EVENT_NAMES => {
                 let (events, attr_size) = (input.u32()?, input.u32()?);
                 for index in 0..(events as usize).min(MAX_EVENTS) {

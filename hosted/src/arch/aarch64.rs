@@ -1,0 +1,128 @@
+//! 64-bit Arm.
+
+use perfmon_core::record::Arch;
+
+use super::cpu::Cpu;
+#[cfg(feature = "cli")]
+use super::facts::{Abi, Code, Plt};
+use super::facts::{Architecture, Stub, Wiring};
+use super::instruction::{Effect, Instruction, StackEffect, bits, relative};
+
+pub const AARCH64: Architecture = Architecture {
+    arch: Arch::Aarch64,
+    family: Arch::Aarch64,
+    is_called: |machine| matches!(machine, b"aarch64" | b"arm64"),
+    perf_registers: Some([Some(32), Some(31), Some(29), Some(30)]),
+    wiring: Wiring { interrupt: "an FIQ or by priority", page: "docs/interrupts-aarch64.md" },
+    stub: Some(Stub {
+        architecture: "aarch64",
+        registers: ["pc", "sp", "x29", "x30", "cpsr", "TTBR0_EL1", "", ""],
+        decode: cpu,
+    }),
+    #[cfg(feature = "cli")]
+    code: Code {
+        machine: object::Architecture::Aarch64,
+        decode,
+        call_lengths: &[(4, 4)],
+        abi: Some(Abi {
+            word_size: 8,
+            has_link_register: true,
+            record_below: 0,
+            frame_implies_record: true,
+            stack_pointer: gimli::AArch64::SP,
+            frame_pointer: gimli::AArch64::X29,
+            // Pointer authentication has an instruction of its own in the tables.
+            vendor: gimli::Vendor::AArch64,
+        }),
+        plt: Some(Plt::InOrder {
+            header_bytes: 32,
+            relocations: [object::elf::R_AARCH64_JUMP_SLOT, object::elf::R_AARCH64_IRELATIVE],
+        }),
+        mode_bits: 0,
+        signed_above: &[48, 39],
+    },
+};
+
+fn cpu([pc, stack, frame, link, state, table, ..]: [u64; 8]) -> Cpu {
+    const AARCH32: u64 = 1 << 4;
+    const IRQ_MASK: u64 = 1 << 7;
+    const TABLE_ADDRESS: u64 = 0xffff_ffff_fffe;
+    let level = state >> 2 & 3;
+    let (is_user, word_size) =
+        if state & AARCH32 != 0 { (state & 0xf == 0, 0) } else { (level == 0, 8) };
+    Cpu {
+        is_user,
+        is_masked: state & IRQ_MASK != 0,
+        space: table & TABLE_ADDRESS,
+        level,
+        word_size,
+        ..Cpu::at(pc, stack, frame, Some(link))
+    }
+}
+
+fn decode(start: u64, code: &[u8], out: &mut Vec<Instruction>) {
+    for (index, word) in code.as_chunks().0.iter().enumerate() {
+        let (address, word) = (start.wrapping_add(4 * index as u64), u32::from_le_bytes(*word));
+        let (effect, stack_effect) = (effect(address, word), stack_effect(word));
+        out.push(Instruction { address, effect, stack_effect });
+    }
+}
+
+fn effect(address: u64, word: u32) -> Effect {
+    // Each is a mask and what the masked bits are.
+    const MSR_DAIFCLR: (u32, u32) = (0xffff_f0ff, 0xd503_40ff);
+    const MSR_DAIF: (u32, u32) = (0xffff_ffe0, 0xd51b_4220);
+    const MSR_ICC_PMR: (u32, u32) = (0xffff_ffe0, 0xd518_4600);
+    const SVC: (u32, u32) = (0xffe0_001f, 0xd400_0001);
+    const WFI: (u32, u32) = (u32::MAX, 0xd503_207f);
+    const WFE: (u32, u32) = (u32::MAX, 0xd503_205f);
+    const B: (u32, u32) = (0xfc00_0000, 0x1400_0000);
+    const BL: (u32, u32) = (0xfc00_0000, 0x9400_0000);
+    const B_COND: (u32, u32) = (0xff00_0000, 0x5400_0000);
+    const CBZ_CBNZ: (u32, u32) = (0x7e00_0000, 0x3400_0000);
+    const TBZ_TBNZ: (u32, u32) = (0x7e00_0000, 0x3600_0000);
+    const BLR: (u32, u32) = (0xfeff_f000, 0xd63f_0000);
+    const RET: (u32, u32) = (0xffff_f000, 0xd65f_0000);
+    const ERET: (u32, u32) = (0xffff_f000, 0xd69f_0000);
+    const BRANCH_TO_REGISTER: (u32, u32) = (0xfe00_0000, 0xd600_0000);
+
+    let is = |(mask, value): (u32, u32)| word & mask == value;
+    let target = |low, width| relative(address, bits(word, low, width) << 2, width + 2);
+    match word {
+        _ if is(MSR_DAIFCLR) || is(MSR_DAIF) || is(MSR_ICC_PMR) => Effect::Unmask,
+        _ if is(SVC) => Effect::SystemCall,
+        _ if is(WFI) || is(WFE) => Effect::Wait,
+        _ if is(B) => Effect::Jump(Some(target(0, 26))),
+        _ if is(BL) => Effect::Call(Some(target(0, 26))),
+        _ if is(B_COND) || is(CBZ_CBNZ) => Effect::Branch(target(5, 19)),
+        _ if is(TBZ_TBNZ) => Effect::Branch(target(5, 14)),
+        _ if is(BLR) => Effect::Call(None),
+        _ if is(RET) => Effect::Return,
+        _ if is(ERET) => Effect::ReturnFromTrap,
+        _ if is(BRANCH_TO_REGISTER) => Effect::Jump(None),
+        _ => Effect::None,
+    }
+}
+
+fn stack_effect(word: u32) -> StackEffect {
+    const FRAME_POINTER: u32 = 29;
+    const LINK: u32 = 30;
+    // Each is a mask and what the masked bits are. All have the stack pointer as their base.
+    const ADD_TO_FRAME_POINTER: (u32, u32) = (0xff80_03ff, 0x9100_03fd);
+    const LDP_STP: (u32, u32) = (0xfe00_03e0, 0xa800_03e0);
+    const LDR_STR: (u32, u32) = (0xfe80_03e0, 0xf800_03e0);
+
+    let is = |(mask, value): (u32, u32)| word & mask == value;
+    let moves = |register| {
+        (is(LDP_STP) || is(LDR_STR)) && bits(word, 0, 5) == register
+            || is(LDP_STP) && bits(word, 10, 5) == register
+    };
+    let (frame_pointer, link, is_load) =
+        (moves(FRAME_POINTER), moves(LINK), bits(word, 22, 1) == 1);
+    match word {
+        _ if is(ADD_TO_FRAME_POINTER) => StackEffect::SetFramePointer,
+        _ if is_load && (frame_pointer || link) => StackEffect::Restore { frame_pointer, link },
+        _ if link => StackEffect::SaveLink,
+        _ => StackEffect::None,
+    }
+}

@@ -1,0 +1,124 @@
+//! What there is to know of an architecture.
+
+use perfmon_core::record::Arch;
+
+use super::cpu::Cpu;
+#[cfg(feature = "cli")]
+use super::instruction::{Effect, Instruction};
+
+pub struct Architecture {
+    pub arch: Arch,
+    /// The widest of its kin, all of whose programs may be in one trace.
+    pub family: Arch,
+    /// Whether `uname -m` or perf calls it so.
+    pub is_called: fn(&[u8]) -> bool,
+    /// perf's numbers for the PC, the stack pointer, the frame pointer and the link register.
+    pub perf_registers: Option<[Option<u32>; 4]>,
+    pub wiring: Wiring,
+    pub stub: Option<Stub>,
+    #[cfg(feature = "cli")]
+    pub code: Code,
+}
+
+/// How to sample code that masks interrupts.
+#[derive(Clone, Copy)]
+pub struct Wiring {
+    pub interrupt: &'static str,
+    pub page: &'static str,
+}
+
+impl Wiring {
+    pub const UNKNOWN: Self =
+        Self { interrupt: "an interrupt that is never masked", page: "docs/troubleshooting.md" };
+}
+
+/// How a GDB stub describes a CPU.
+pub struct Stub {
+    pub architecture: &'static str,
+    /// In the order in which `decode` takes them. The first two are needed.
+    pub registers: [&'static str; 8],
+    pub decode: fn([u64; 8]) -> Cpu,
+}
+
+/// How to read its programs.
+#[cfg(feature = "cli")]
+pub struct Code {
+    pub machine: object::Architecture,
+    /// Adds the instructions of some code, which starts at the given address.
+    pub decode: fn(u64, &[u8], &mut Vec<Instruction>),
+    /// For each form of call: the bytes to decode, and how many of them the call is.
+    pub call_lengths: &'static [(u64, u64)],
+    pub abi: Option<Abi>,
+    pub plt: Option<Plt>,
+    /// The bits of a function's symbol that are no part of its address.
+    pub mode_bits: u64,
+    /// The usual widths of an address, where a return address may be signed in the bits above.
+    pub signed_above: &'static [u32],
+}
+
+/// What unwinding needs to know.
+#[cfg(feature = "cli")]
+#[derive(Clone, Copy)]
+pub struct Abi {
+    pub word_size: u8,
+    /// A call leaves its return address in a register, and not on the stack.
+    pub has_link_register: bool,
+    /// How far below the frame pointer the caller's lies, with the return address after it.
+    pub record_below: u64,
+    /// A function that sets its frame pointer has stored a whole record, whatever its CFI says.
+    pub frame_implies_record: bool,
+    pub stack_pointer: gimli::Register,
+    pub frame_pointer: gimli::Register,
+    pub vendor: gimli::Vendor,
+}
+
+/// How the stubs of the procedure linkage table are matched with their slots.
+#[cfg(feature = "cli")]
+pub enum Plt {
+    /// They follow a header, in the order of the slots that have these relocations.
+    InOrder { header_bytes: u64, relocations: [object::elf::RelocationType; 2] },
+    /// This gives the address and the slot of each jump in the code at an address.
+    ByJumps(fn(u64, &[u8]) -> Vec<(u64, u64)>),
+}
+
+#[cfg(feature = "cli")]
+impl Code {
+    /// Of a machine whose code is not read.
+    pub const UNKNOWN: Self = Self {
+        machine: object::Architecture::Unknown,
+        decode: |_, _, _| {},
+        call_lengths: &[],
+        abi: None,
+        plt: None,
+        mode_bits: 0,
+        signed_above: &[],
+    };
+
+    /// The call that ends at `end`, with its target if it has one. `code_from` gives the bytes from
+    /// an address up to `end`.
+    pub fn call_before<'a>(
+        &self,
+        end: u64,
+        code_from: impl Fn(u64) -> Option<&'a [u8]>,
+    ) -> Option<Option<u64>> {
+        let mut decoded = Vec::new();
+        self.call_lengths.iter().find_map(|(all, own)| {
+            let start = end.checked_sub(*all)?;
+            decoded.clear();
+            (self.decode)(start, code_from(start)?, &mut decoded);
+            match *decoded.last()? {
+                Instruction { address, effect: Effect::Call(to), .. } if address == end - own => {
+                    Some(to)
+                }
+                _ => None,
+            }
+        })
+    }
+
+    /// What a return address may be without its signature: it takes the upper bits of `pc`.
+    pub fn unsigned(&self, address: u64, pc: u64) -> impl Iterator<Item = u64> + use<> {
+        let signatures = self.signed_above.iter().map(|bits| u64::MAX << bits);
+        let changed = signatures.map(move |signature| address & !signature | pc & signature);
+        changed.filter(move |unsigned| *unsigned != address)
+    }
+}
