@@ -1,4 +1,4 @@
-//! Debian's arm64 Linux under QEMU: a real kernel with a working PMU, and its `perf`.
+//! Debian's Linux under QEMU: a real kernel, which on AArch64 has a working PMU and its `perf`.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,7 +14,10 @@ use crate::debian::{self, Origin};
 use crate::setup::{self, Tool};
 use crate::{elf, emulator, root, target};
 
-const PACKAGES: [&str; 3] = ["linux-image-cloud-arm64", "busybox-static", "linux-perf"];
+pub const ARCHES: [Arch; 2] = [Arch::Aarch64, Arch::X86_64];
+
+const ARM_PACKAGES: [&str; 3] = ["linux-image-cloud-arm64", "busybox-static", "linux-perf"];
+const X86_PACKAGES: [&str; 2] = ["linux-image-cloud-amd64", "busybox-static"];
 const LIBRARIES: [&str; 2] = ["lib/aarch64-linux-gnu", "usr/lib/aarch64-linux-gnu"];
 
 /// `step NAME COMMAND...` marks off what each command prints.
@@ -32,16 +35,27 @@ echo "@@ end"
 poweroff -f
 "#;
 
-fn unpacked() -> PathBuf {
-    target().join("linux-guest/root")
+/// Each round forks and runs eight programs, and passes some kilobytes between them.
+const PIPELINES: &str = r#"
+echo "@@ pipelines"
+for round in $(seq $rounds); do
+    seq 2000 | sort -r | gzip | gunzip | md5sum
+    ls -l /bin | grep sh | wc -l
+done
+"#;
+
+fn unpacked(arch: Arch) -> PathBuf {
+    target().join("linux-guest").join(if arch == Arch::Aarch64 { "root" } else { arch.name() })
 }
 
 /// Downloads and unpacks the guest's packages, without touching this machine's own.
 pub fn prepare() -> Result<()> {
-    setup::guests(&[Arch::Aarch64])?;
+    setup::guests(&ARCHES)?;
     setup::rust_targets(&[ARM_LINUX])?;
     setup::tools(&[Tool("cpio", &["cpio"]), Tool("readelf", &["binutils"])])?;
-    debian::unpack(Origin::Foreign { architecture: "arm64" }, &PACKAGES, &unpacked())
+    let [arm, x86] = ARCHES.map(unpacked);
+    debian::unpack(Origin::Foreign { architecture: "arm64" }, &ARM_PACKAGES, &arm)?;
+    debian::unpack(Origin::Foreign { architecture: "amd64" }, &X86_PACKAGES, &x86)
 }
 
 /// Compiles one of `programs/` for the guest.
@@ -71,7 +85,7 @@ fn copy_with_libraries(file: &Path, to: &Path, image: &Path) -> Result<()> {
     {
         let library = LIBRARIES
             .iter()
-            .map(|folder| unpacked().join(folder).join(name))
+            .map(|folder| unpacked(Arch::Aarch64).join(folder).join(name))
             .find(|path| path.exists());
         copy_with_libraries(
             &library.with_context(|| format!("the guest lacks {name}"))?,
@@ -82,28 +96,18 @@ fn copy_with_libraries(file: &Path, to: &Path, image: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Boots with `cpus` CPUs and runs `script`, with `perf`, `spin`, `read` and `programs` on the path.
-/// Returns what each step printed.
-pub fn run(cpus: usize, programs: &[PathBuf], script: &str) -> Result<BTreeMap<String, String>> {
-    let folder = tempfile::tempdir()?;
-    let (image, initrd) = (folder.path().join("image"), folder.path().join("initrd"));
+/// Packs an image in `folder` that runs `script`, with busybox and `programs` on the path, and
+/// returns the QEMU that boots it.
+fn qemu(arch: Arch, folder: &Path, programs: &[PathBuf], script: &str) -> Result<Command> {
+    let image = folder.join("image");
     for name in ["bin", "lib", "proc", "sys", "dev", "tmp"] {
         fs::create_dir_all(image.join(name))?;
     }
-    let packaged =
-        ["bin/busybox", "usr/bin/busybox", "usr/bin/perf"].map(|path| unpacked().join(path));
-    for program in
-        packaged.iter().filter(|path| path.exists() || path.ends_with("perf")).chain(programs)
-    {
-        copy_with_libraries(
-            program,
-            &image.join("bin").join(program.file_name().context("a program has a name")?),
-            &image,
-        )?;
+    let busybox = ["bin/busybox", "usr/bin/busybox"].map(|path| unpacked(arch).join(path));
+    for program in busybox.iter().filter(|path| path.exists()).chain(programs) {
+        let name = program.file_name().context("a program has a name")?;
+        copy_with_libraries(program, &image.join("bin").join(name), &image)?;
     }
-    ["spin", "read"]
-        .into_iter()
-        .try_for_each(|name| compile(name, &image.join("bin")).map(drop))?;
     fs::write(image.join("script"), script)?;
     fs::write(image.join("init"), INIT)?;
     text(
@@ -112,39 +116,45 @@ pub fn run(cpus: usize, programs: &[PathBuf], script: &str) -> Result<BTreeMap<S
             .current_dir(&image),
     )?;
 
-    let mut kernels = unpacked().join("boot").read_dir()?.flatten().map(|entry| entry.path());
-    let kernel = kernels
+    let kernels = unpacked(arch).join("boot").read_dir();
+    let kernel = (kernels.into_iter().flatten().flatten().map(|entry| entry.path()))
         .find(|path| path.to_string_lossy().contains("vmlinuz-"))
-        .context("the guest has no kernel")?;
-    let mut qemu = emulator::command(&Arch::Aarch64.emulator(), false);
-    qemu.args([
-        "-M",
-        "virt",
-        "-cpu",
-        "cortex-a53",
-        "-m",
-        "1024",
-        "-smp",
-        &cpus.to_string(),
-        "-icount",
-        "shift=0,sleep=off",
-    ]);
-    qemu.args(["-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio", "-kernel"])
-        .arg(kernel)
-        .arg("-initrd")
-        .arg(initrd);
-    let output = output_within(
-        qemu.args(["-append", "console=ttyAMA0 loglevel=1 panic=-1 cryptomgr.notests"]),
-        DEADLINE,
-    )?;
-    let console = String::from_utf8_lossy(&output.stdout).replace('\r', "");
-    let steps = console.split("@@ ").skip(1).filter_map(|step| step.split_once('\n'));
+        .context("the guest has no kernel; `cargo xtask test --full` fetches it")?;
+    let (machine, console) = match arch {
+        Arch::Aarch64 => ("-M virt -cpu cortex-a53", "ttyAMA0"),
+        _ => ("-M q35,sata=off", "ttyS0"),
+    };
+    let mut qemu = emulator::command(&arch.emulator(), false);
+    qemu.args(machine.split(' ')).args(["-m", "1024", "-nodefaults", "-display", "none"]);
+    qemu.args(["-no-reboot", "-serial", "stdio", "-kernel"]).arg(kernel);
+    qemu.arg("-initrd").arg(folder.join("initrd"));
+    qemu.arg("-append").arg(format!("console={console} loglevel=1 panic=-1 cryptomgr.notests"));
+    Ok(qemu)
+}
+
+/// The QEMU that boots to some `rounds` of pipelines, from an image that is left in `folder`.
+pub fn pipelines(arch: Arch, rounds: usize, folder: &Path) -> Result<Command> {
+    qemu(arch, folder, &[], &format!("rounds={rounds}{PIPELINES}"))
+}
+
+/// Boots on AArch64 with `cpus` CPUs and runs `script`, with `perf`, `spin`, `read` and `programs`
+/// on the path. Returns what each step printed.
+pub fn run(cpus: usize, programs: &[PathBuf], script: &str) -> Result<BTreeMap<String, String>> {
+    let folder = tempfile::tempdir()?;
+    let folder = folder.path();
+    let perf = unpacked(Arch::Aarch64).join("usr/bin/perf");
+    let programs = [programs, &[perf, compile("spin", folder)?, compile("read", folder)?]].concat();
+    let mut qemu = qemu(Arch::Aarch64, folder, &programs, script)?;
+    qemu.args(["-smp", &cpus.to_string(), "-icount", "shift=0,sleep=off"]);
+    steps(&output_within(&mut qemu, DEADLINE)?.stdout)
+}
+
+/// What each step printed on `console`. It fails if the script did not come to its end.
+pub fn steps(console: &[u8]) -> Result<BTreeMap<String, String>> {
+    let text = String::from_utf8_lossy(console).replace('\r', "");
+    let steps = text.split("@@ ").skip(1).filter_map(|step| step.split_once('\n'));
     let steps: BTreeMap<_, _> =
         steps.map(|(name, printed)| (name.to_owned(), printed.to_owned())).collect();
-    ensure!(
-        steps.contains_key("end"),
-        "the guest did not finish its script:\n{}",
-        ending(&output.stdout)
-    );
+    ensure!(steps.contains_key("end"), "the guest did not finish its script:\n{}", ending(console));
     Ok(steps)
 }
