@@ -6,6 +6,7 @@ pub mod build;
 pub mod c_library;
 pub mod command;
 pub mod cost;
+pub mod counted;
 pub mod debian;
 pub mod disassembly;
 pub mod elf;

@@ -5,6 +5,7 @@ mod c_library;
 mod callers;
 mod capture;
 mod costs;
+mod count;
 mod dumps;
 mod endless;
 mod exports;

@@ -1,0 +1,3 @@
+//! `perfmon sample` counting, against what is known of each guest without it.
+
+mod boots;
