@@ -71,7 +71,7 @@ impl Analysis {
             survey.require_samples()?;
             let (result, description) =
                 (write(trace, symbolizer, filter)?, symbolizer.description());
-            if !description.is_from_linux() || description.attributes.contains_key(UNREAD) {
+            if !description.source.is_linux || description.attributes.contains_key(UNREAD) {
                 let (profile, event, _) = profile(trace, symbolizer, filter)?;
                 warnings::find(&profile, symbolizer, event).iter().for_each(tell);
             }

@@ -106,9 +106,9 @@ impl<'a, 'd> Synth<'a, 'd> {
         let bits_if = |wanted: bool, bits| if wanted { bits } else { 0 };
         let branches = event.flags.contains(Flags::LAST_BRANCH) || !first.branches.is_empty();
         let only =
-            |level| event.flags & (Flags::OS | Flags::USER) == level && description.is_from_linux();
+            |level| event.flags & (Flags::OS | Flags::USER) == level && description.source.is_linux;
         // A bare-metal kernel is written as a program, and perf must not look for Linux's map.
-        let has_no_kernel = only(Flags::USER) || !description.is_from_linux();
+        let has_no_kernel = only(Flags::USER) || !description.source.is_linux;
         Attr {
             period: event.rate.max(1),
             flags: flag::SAMPLE_ID_ALL
@@ -179,7 +179,7 @@ impl<'a, 'd> Synth<'a, 'd> {
         );
         // Only Linux's numbers are kept, so only they need the time at which they changed hands.
         let since =
-            |time| if description.is_from_linux() { description.nanoseconds(time) } else { 0 };
+            |time| if description.source.is_linux { description.nanoseconds(time) } else { 0 };
         if self.named.insert((thread, self.threads.task(record, sample))) {
             let time = since(
                 sample.task.map_or(0, |task| description.tasks.named_since(task, record.time)),
@@ -202,7 +202,7 @@ impl<'a, 'd> Synth<'a, 'd> {
         let time = since(description.spaces.layout_since(sample.space, record.time));
         self.write_needed_mappings(sample, process, layout, Stamp { time, ..stamp }, emit)?;
 
-        let in_kernel = description.is_from_linux() && sample.privilege == Privilege::Kernel;
+        let in_kernel = description.source.is_linux && sample.privilege == Privilege::Kernel;
         let pc = sample.pc.unwrap_or(0);
         self.words.clear();
         self.words.extend([0, index as u64 + 1]);
@@ -254,7 +254,7 @@ impl<'a, 'd> Synth<'a, 'd> {
     /// Writes what a new process has, whatever its samples are.
     fn write_kernel(&mut self, layout: Layout, stamp: Stamp, emit: Emit<'_>) -> Result<()> {
         let description = self.symbolizer.description();
-        if description.is_from_linux() {
+        if description.source.is_linux {
             let stamp = Stamp { ids: pair(u32::MAX, 0), ..stamp };
             let is_first = self.processes.len() == 1;
             let mut mappings = description.spaces.linux_mappings().take_while(|_| is_first);
@@ -284,7 +284,7 @@ impl<'a, 'd> Synth<'a, 'd> {
         let calls = self.callers.calls.iter().map(|it| self.symbolizer.places[it.place].address);
         let branches = sample.branches.iter().flat_map(|branch| [branch.from(), branch.to()]);
         let needed: Vec<_> = (calls.chain(branches))
-            .filter(|at| !description.is_from_linux() || spaces.in_user(layout, *at).is_some())
+            .filter(|at| !description.source.is_linux || spaces.in_user(layout, *at).is_some())
             .filter_map(|address| spaces.part_at(layout, address))
             .filter(|(part, _)| self.mapped.insert((process, layout, stamp.time, part.start)))
             .collect();

@@ -27,7 +27,7 @@ impl<'a> Threads<'a> {
     }
 
     pub fn ids(&mut self, record: &Record<'_>, sample: &Sample<'_>) -> (u32, u32) {
-        if self.description.is_from_linux() {
+        if self.description.source.is_linux {
             return (sample.space as u32, sample.task.map_or(u32::MAX, |task| task as u32));
         }
         let layout = self.description.spaces.layout(sample.space, Moment::of(record));

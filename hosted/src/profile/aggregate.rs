@@ -129,7 +129,8 @@ impl Profile {
         let (mut profile, options) = (Self::default(), filter.options);
         profile.is_partial = options.splits_cpus();
         profile.timing = Timing::new(description);
-        let has_timing = Timing::applies_to(description);
+        // Other sources have other reasons for a heavy sample or an uncovered total.
+        let has_timing = description.source.is_embedded;
         let has_timebase = description.events.values().any(|event| event.rate == 0)
             && description.events.len() > 1;
         let (mut turns, tasks) = (Turns::default(), &description.tasks);

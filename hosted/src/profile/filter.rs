@@ -235,7 +235,7 @@ fn weigh_waits(trace: &mut Trace, latency: Latency, description: &Description) -
     let mut waits = latency.waits_by_site;
     waits.values_mut().for_each(|ticks| *ticks = description.nanoseconds(*ticks));
     anyhow::ensure!(
-        !waits.is_empty() && (description.is_from_embedding() || events.len() > 1),
+        !waits.is_empty() && (description.source.is_embedded || events.len() > 1),
         "the trace has no whole wait with a place; a kernel gives that with leave_cpu, and on \
          Linux record with -a -g -e sched:sched_switch"
     );

@@ -95,7 +95,7 @@ impl Survey {
             "no sample was taken in user code; of {of_all}, {} were in the kernel",
             self.in_kernel
         );
-        ensure!(!options.masked || self.masked != 0, why_none_is_masked(description));
+        ensure!(!options.masked || self.masked != 0, description.source.none_masked);
         Ok(())
     }
 
@@ -127,17 +127,5 @@ impl Survey {
             counted(self.samples, "sample")
         );
         Ok(())
-    }
-}
-
-fn why_none_is_masked(description: &Description) -> &'static str {
-    if description.is_from_emulator() {
-        "no sample found interrupts masked"
-    } else if !description.is_from_embedding() {
-        "no sample is marked as masked: only a kernel that embeds perfmon records that"
-    } else {
-        "no sample is marked as masked. Either the source's interrupt is masked with the others \
-         and cannot see such code, or the handler does not call Context::masked, or the kernel \
-         hardly masks interrupts (docs/troubleshooting.md)"
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
-use perfmon_core::record::{Data, Record, Sample, SourceKind, Total};
+use perfmon_core::record::{Data, Record, Sample, Total};
 use perfmon_core::{EventId, Flags};
 
 use crate::trace::description::Description;
@@ -118,11 +118,6 @@ pub struct Timing {
 }
 
 impl Timing {
-    /// Other sources have other reasons for a heavy sample or an uncovered total.
-    pub fn applies_to(description: &Description) -> bool {
-        [SourceKind::Pmu, SourceKind::Timer].iter().any(|kind| description.sources.contains(kind))
-    }
-
     pub fn new(description: &Description) -> Self {
         let microsecond = match description.ticks_per_second {
             0 => u64::MAX,

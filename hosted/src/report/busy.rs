@@ -52,7 +52,7 @@ impl Busy {
             });
         }
         let can_tell =
-            sum.idle != 0 || description.is_from_emulator() || description.tasks.has_idle();
+            sum.idle != 0 || description.source.weighs_time || description.tasks.has_idle();
         (can_tell && sum.all != 0).then_some(Self { event, cpus, sum })
     }
 
@@ -65,7 +65,7 @@ impl Busy {
         let name = &description.event(self.event).name;
         // A CPU that sleeps counts no cycles, so no other event's share is one of time.
         let is_time = self.event == EventId::TIMER
-            || description.is_from_emulator()
+            || description.source.weighs_time
             || name.contains("-clock");
         let mut text =
             format!("{} of {}", share(self.sum.percent()), if is_time { "the time" } else { name });

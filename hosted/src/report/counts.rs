@@ -52,13 +52,13 @@ impl Counts {
         let mut events: Vec<_> = ids.iter().map(row).collect();
         let mut times = vec![(0.0, 0.0); ids.len()];
         let mut cpus = BTreeMap::<u32, CpuRow>::new();
-        let from_fuchsia = description.sources.contains(&perfmon_core::record::SourceKind::Fuchsia);
         for ((id, cpu), cell) in &profile.cells {
             let Some(index) = ids.get_index_of(id) else { continue };
             let event = &mut events[index];
             event.samples += cell.tally.samples;
             event.count = event.count.saturating_add(cell.count());
-            event.rate_unknown |= from_fuchsia && event.rate == 0 && cell.tally.samples != 0;
+            event.rate_unknown |=
+                description.source.may_lack_rates && event.rate == 0 && cell.tally.samples != 0;
             if let Some(total) = cell.total {
                 times[index] =
                     (times[index].0 + total.running as f64, times[index].1 + total.enabled as f64);

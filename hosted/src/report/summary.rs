@@ -3,12 +3,13 @@
 use std::io::{self, Write};
 
 use perfmon_core::Flags;
-use perfmon_core::record::{Arch, BufferMode, LossCause, SourceKind};
+use perfmon_core::record::{Arch, BufferMode, LossCause};
 
 use super::busy::Busy;
 use super::contents::Report;
 use super::table::{HEADING, WARNING, share, terminal_columns, text_columns};
 use crate::text::{counted, grouped, percent};
+use crate::trace::description::Meaning;
 use crate::warnings::stack_faults;
 
 const FEW_SAMPLES: u64 = 100;
@@ -30,8 +31,7 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
         line("Warning", format!("{}: {}", warning.kind(), warning.text()), true)?;
     }
     line("Source", source(report), false)?;
-    if report.description.is_from_emulator() {
-        let text = "shares follow the emulator's time on its host, and not instructions or cycles";
+    if let Some(text) = report.description.source.caveat {
         line("", text.into(), false)?;
     }
     if let Some(duration) = report.duration() {
@@ -67,7 +67,7 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     }
     if let Some(busy) = Busy::of(report) {
         line("Busy", busy.describe(report), false)?;
-    } else if report.description.is_from_embedding()
+    } else if report.description.source.is_embedded
         && functions.all.samples != 0
         && !report.description.tasks.has_idle()
     {
@@ -125,40 +125,28 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
 /// What a newcomer's first trace most often lacks.
 fn advice(report: &Report<'_>) -> Option<&'static str> {
     let Report { description, profile, functions, .. } = report;
-    let event = description.event(report.event?);
-    let is_kernels = [SourceKind::Pmu, SourceKind::Timer, SourceKind::Emulator]
-        .map(|kind| description.sources.contains(&kind));
+    let (event, source) = (description.event(report.event?), &description.source);
     match functions.all.samples {
-        _ if !is_kernels.contains(&true) || profile.is_partial => None,
+        _ if profile.is_partial => None,
         0 if event.rate != 0 && profile.samples() == 0 && profile.lost.is_empty() => {
-            Some("no sample was taken; Controller::self_test finds out why")
+            source.no_samples
         }
         0 => None,
         _ if event.flags.contains(Flags::STACK)
             && functions.with_stack == 0
-            && !description.is_from_emulator() =>
+            && source.no_stacks.is_some() =>
         {
-            Some("stacks were asked for and none came; give the handler's Context a stack")
+            source.no_stacks
         }
         // A warning has the true reason why they are few.
-        1..FEW_SAMPLES if report.warnings.is_empty() => {
-            Some("so few samples give only rough shares; run longer, or sample faster")
-        }
+        1..FEW_SAMPLES if report.warnings.is_empty() => source.few_samples,
         _ => None,
     }
 }
 
 fn source(report: &Report<'_>) -> String {
     let description = report.description;
-    let sources = description.sources.iter().map(|source| match source {
-        SourceKind::Pmu => "PMU overflow interrupts",
-        SourceKind::Timer => "the kernel's timer (no PMU was used)",
-        SourceKind::Linux => "Linux perf events",
-        SourceKind::Fuchsia => "Fuchsia cpuperf",
-        SourceKind::Gator => "Arm gator",
-        SourceKind::Emulator => "an emulator's GDB stub",
-        _ => "unknown",
-    });
+    let sources = description.sources.iter().map(|source| Meaning::of(*source).name);
     let mut parts = vec![sources.collect::<Vec<_>>().join(" and ")];
     parts.extend((description.arch != Arch::Unknown).then(|| description.arch.name().into()));
     parts.extend(

@@ -99,7 +99,7 @@ impl Symbolizer<'_> {
         };
         // Linux tells only of a walk that reached its limit.
         let is_linuxs =
-            self.description.is_from_linux() && stack.cause == CutCause::Unknown && !is_unwound;
+            self.description.source.is_linux && stack.cause == CutCause::Unknown && !is_unwound;
         let cause = if is_linuxs { CutCause::Depth } else { stack.cause };
         let recorded = cut_short.then_some(cause);
 
@@ -187,7 +187,7 @@ impl Symbolizer<'_> {
         }
         // Linux unwinds its own kernel by tables.
         let is_linux =
-            self.description.is_from_linux() && part.origin.privilege == Privilege::Kernel;
+            self.description.source.is_linux && part.origin.privilege == Privilege::Kernel;
         if is_linux || part.is_unwound {
             return End::Unknown;
         }

@@ -132,7 +132,7 @@ impl<'a> Files<'a> {
             Some(index) => Some(&given.files[index]),
             None if others.is_empty() => None,
             // On Linux, a file that the trace does not mention is the kernel only if it looks so.
-            None if description.is_from_linux() => others
+            None if description.source.is_linux => others
                 .iter()
                 .copied()
                 .find(|file| file.binary.address_of_symbol(b"_stext").is_some()),
@@ -303,10 +303,12 @@ impl<'a> Files<'a> {
         let given =
             self.given.of_image(image).map(|index| Rc::clone(&self.given.files[index].binary));
         let found = match given {
-            Some(given) if self.description.is_from_linux() => {
+            Some(given) if self.description.source.has_local_paths => {
                 Some(given.with_program(path_of(&image.name)).map_or(given, Rc::new))
             }
-            None if self.description.is_from_linux() => self.on_this_machine(image).map(Rc::new),
+            None if self.description.source.has_local_paths => {
+                self.on_this_machine(image).map(Rc::new)
+            }
             None => {
                 self.without_file.insert(clean(&image.name));
                 None
@@ -366,8 +368,8 @@ impl<'a> Files<'a> {
         let read = || {
             let path = PathBuf::from(format!("/tmp/perf-{process}.map"));
             let failed = |error| format!("no names from {}: {error}", path.display());
-            let map =
-                (self.description.is_from_linux() && path.exists()).then(|| JitMap::read(&path))?;
+            let map = (self.description.source.has_local_paths && path.exists())
+                .then(|| JitMap::read(&path))?;
             map.map(Rc::new)
                 .map_err(|error| self.notices.push((Notice::Unreadable, failed(error))))
                 .ok()

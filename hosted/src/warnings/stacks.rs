@@ -25,15 +25,7 @@ const FRAME_POINTERS: &str =
 
 /// Those that occur, the most frequent first.
 pub fn stack_faults(faults: &StackFaults, description: &Description) -> Vec<StackFault> {
-    let bounds = match () {
-        () if description.is_from_linux() => {
-            "record more of each stack, as with --call-graph dwarf,65528"
-        }
-        () if description.is_from_emulator() => {
-            "build the kernel with -g, and start its programs with a frame pointer of 0"
-        }
-        () => "give StackBounds that hold every stack",
-    };
+    let bounds = description.source.out_of_bounds;
     let cut = |cause, what, cure| StackFault { samples: faults.cut_by(cause), what, cure };
     let mut all = vec![
         cut(

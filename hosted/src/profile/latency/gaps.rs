@@ -47,7 +47,7 @@ impl Gaps {
     pub fn new(description: &Description) -> Self {
         let mut this = Self::default();
         for (cpu, started) in
-            description.cpus_started.iter().filter(|_| description.is_from_embedding())
+            description.cpus_started.iter().filter(|_| description.source.is_embedded)
         {
             let cpu = this.cpus.entry(Some(*cpu)).or_default();
             cpu.gaps.add(0, *started);
@@ -69,7 +69,7 @@ impl Gaps {
         }
         match record.data {
             // A call that was lost to the one that it interrupted may have come before that's time.
-            Data::Loss(loss) if loss.others != 0 || !description.is_from_embedding() => {
+            Data::Loss(loss) if loss.others != 0 || !description.source.is_embedded => {
                 cpu.open = Some(cpu.open.map_or(second_last, |open| open.min(second_last)));
                 false
             }
@@ -90,7 +90,7 @@ impl Gaps {
     /// Ends the input. A kernel's CPU may have gone on after its last record.
     pub fn finish(&mut self, description: &Description) {
         for cpu in self.cpus.values_mut() {
-            let end = description.is_from_embedding().then_some(cpu.last[1]);
+            let end = description.source.is_embedded.then_some(cpu.last[1]);
             cpu.open.or(end).inspect(|from| cpu.gaps.add(*from, u64::MAX));
         }
         let mut all: Vec<_> = self.cpus.values().flat_map(|cpu| &cpu.gaps.0).collect();

@@ -35,7 +35,7 @@ pub struct Owner {
 impl Owner {
     pub fn new(number: Option<u64>, cpu: Option<u32>, description: &Description) -> Self {
         let is_idle = |number| {
-            description.tasks.is_idle_number(number) || (number == 0 && description.is_from_linux())
+            description.tasks.is_idle_number(number) || (number == 0 && description.source.is_linux)
         };
         Self { number, cpu: cpu.filter(|_| number.is_none_or(is_idle)) }
     }
@@ -64,7 +64,7 @@ impl State {
     /// Only a kernel that embeds perfmon gives reasons.
     pub fn reason(self, description: &Description) -> Option<String> {
         let Self::Blocked(label) = self else { return None };
-        Some(description.label(label.filter(|_| description.is_from_embedding())?))
+        Some(description.label(label.filter(|_| description.source.is_embedded)?))
     }
 }
 

@@ -46,7 +46,7 @@ impl<'a> Steps<'a> {
             Ok(())
         })?;
         this.turns.keys().copied().collect::<Vec<_>>().into_iter().for_each(|cpu| this.flush(cpu));
-        if damage.is_some() && description.is_from_embedding() && trace.source::<Stream>().is_none()
+        if damage.is_some() && description.source.is_embedded && trace.source::<Stream>().is_none()
         {
             this.gaps.cover_all();
         }
@@ -73,7 +73,7 @@ impl<'a> Steps<'a> {
                     (Owner::new(Some(wake.task), cpu, self.description), Task::default());
                 self.steps.push(Step { owner, task, time, cpu, action: Action::Wake });
             }
-            Data::Sample(sample) if self.description.is_from_embedding() => {
+            Data::Sample(sample) if self.description.source.is_embedded => {
                 (turn.number, turn.epoch) = (sample.task, sample.epoch)
             }
             Data::TaskCount(count) => {

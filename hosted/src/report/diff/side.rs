@@ -65,7 +65,7 @@ impl Side {
             }
             let description = symbolizer.description();
             side.event = description.event(event).name.clone();
-            side.sampling.is_periodic = description.is_from_embedding() && !profile.is_partial;
+            side.sampling.is_periodic = description.source.is_embedded && !profile.is_partial;
             side.sampling.cpus = profile.cells.keys().filter(|(id, _)| *id == event).count();
             Ok(())
         })?;

@@ -9,7 +9,7 @@ use super::epochs::Spans;
 use super::gaps::{Gaps, TimeGap};
 use super::layouts::Mapping;
 use super::tasks::NameId;
-use super::{Description, Event, KernelSymbol};
+use super::{Description, Event, KernelSymbol, Meaning};
 use crate::text::clean;
 
 /// What changes with time. Each CPU reports its own, so they are sorted before they are applied.
@@ -47,6 +47,7 @@ impl Builder {
             Data::Properties(properties) => {
                 known.arch = properties.arch;
                 known.sources.insert(properties.source);
+                known.source = known.sources.last().copied().map(Meaning::of).unwrap_or_default();
             }
             Data::Setup(setup) => {
                 (known.ticks_per_second, known.buffer_mode) =
@@ -117,7 +118,7 @@ impl Builder {
     }
 
     fn catalog_full_since(&self) -> Option<u64> {
-        self.last_in_catalog.filter(|_| self.overflowed && self.description.is_from_embedding())
+        self.last_in_catalog.filter(|_| self.overflowed && self.description.source.is_embedded)
     }
 
     pub fn finish(mut self) -> Description {
@@ -147,7 +148,7 @@ impl Builder {
 
 /// Applies the changes of one time, in the order of their records.
 fn apply(description: &mut Description, changes: &[(u64, Change)]) {
-    let is_embedding = description.is_from_embedding();
+    let is_embedding = description.source.is_embedded;
     let Description { spaces, tasks, .. } = description;
     let (mut renamed, mut replaced) = (BTreeSet::new(), BTreeMap::<_, Vec<Range<u64>>>::new());
     let time = changes[0].0;

@@ -4,6 +4,7 @@ mod builder;
 mod epochs;
 mod gaps;
 mod layouts;
+mod sources;
 mod spaces;
 mod tasks;
 mod timeline;
@@ -16,6 +17,7 @@ use indexmap::IndexMap;
 pub use layouts::Mapping;
 use perfmon_core::record::{Arch, BufferMode, Sample, SourceKind};
 use perfmon_core::{EventId, Flags};
+pub use sources::Meaning;
 pub use spaces::{Layout, MappedFile, Spaces};
 pub use tasks::{NameId, Task, Tasks};
 pub use timeline::Moment;
@@ -46,6 +48,8 @@ pub struct Description {
     pub arch: Arch,
     /// CPUs may differ, where some have no PMU.
     pub sources: BTreeSet<SourceKind>,
+    /// What they mean. Those that share a trace differ in their names alone.
+    pub source: Meaning,
     pub ticks_per_second: u64,
     pub buffer_mode: BufferMode,
     pub started: Option<u64>,
@@ -83,7 +87,7 @@ impl Description {
     /// Whether `sample` found its CPU with nothing to do. Linux's idle tasks all have the number 0.
     #[inline]
     pub fn is_idle(&self, sample: &Sample<'_>) -> bool {
-        let is_idle = |task| self.tasks.is_idle_number(task) || task == 0 && self.is_from_linux();
+        let is_idle = |task| self.tasks.is_idle_number(task) || task == 0 && self.source.is_linux;
         sample.halted || sample.task.is_some_and(is_idle)
     }
 
@@ -97,21 +101,6 @@ impl Description {
 
     pub fn uses_epochs(&self) -> bool {
         self.tasks.uses_epochs || self.spaces.uses_epochs
-    }
-
-    /// Whether the trace is of a kernel that embeds perfmon.
-    pub fn is_from_embedding(&self) -> bool {
-        self.sources.contains(&SourceKind::Pmu) || self.sources.contains(&SourceKind::Timer)
-    }
-
-    /// Whether `perfmon sample` took the trace.
-    pub fn is_from_emulator(&self) -> bool {
-        self.sources.contains(&SourceKind::Emulator)
-    }
-
-    /// Whether the trace is of a Linux system, so that its paths may be files here.
-    pub fn is_from_linux(&self) -> bool {
-        self.sources.contains(&SourceKind::Linux) || self.sources.contains(&SourceKind::Gator)
     }
 
     /// Where the clock's rate is not known, a tick counts as a nanosecond.

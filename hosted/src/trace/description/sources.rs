@@ -1,0 +1,95 @@
+//! What each source of samples means. A new source is a row here.
+
+use perfmon_core::record::SourceKind;
+
+#[derive(Clone, Copy)]
+pub struct Meaning {
+    /// What a report calls it.
+    pub name: &'static str,
+    /// What every report of it has to say.
+    pub caveat: Option<&'static str>,
+    /// Every event's weights are time, and samples come while a CPU is halted too.
+    pub weighs_time: bool,
+    /// A sampled event with no rate has one that the trace does not give.
+    pub may_lack_rates: bool,
+    /// The kernel embeds perfmon: periods are fixed, and the records are those of its calls.
+    pub is_embedded: bool,
+    /// Tasks, processes and the kernel's mappings are Linux's, which unwinds its own stacks.
+    pub is_linux: bool,
+    /// The paths of its images may be files on this machine.
+    pub has_local_paths: bool,
+    /// Why no sample is masked.
+    pub none_masked: &'static str,
+    /// The cure for walks that leave the stack's bounds.
+    pub out_of_bounds: &'static str,
+    /// The advice for a trace with no samples, with no stacks, and with few samples.
+    pub no_samples: Option<&'static str>,
+    pub no_stacks: Option<&'static str>,
+    pub few_samples: Option<&'static str>,
+}
+
+const UNKNOWN: Meaning = Meaning {
+    name: "unknown",
+    caveat: None,
+    weighs_time: false,
+    may_lack_rates: false,
+    is_embedded: false,
+    is_linux: false,
+    has_local_paths: false,
+    none_masked: "no sample is marked as masked: only a kernel that embeds perfmon records that",
+    out_of_bounds: "give StackBounds that hold every stack",
+    no_samples: None,
+    no_stacks: None,
+    few_samples: None,
+};
+
+const EMBEDDED: Meaning = Meaning {
+    is_embedded: true,
+    none_masked: "no sample is marked as masked. Either the source's interrupt is masked with the \
+                  others and cannot see such code, or the handler does not call Context::masked, \
+                  or the kernel hardly masks interrupts (docs/troubleshooting.md)",
+    no_samples: Some("no sample was taken; Controller::self_test finds out why"),
+    no_stacks: Some("stacks were asked for and none came; give the handler's Context a stack"),
+    few_samples: Some("so few samples give only rough shares; run longer, or sample faster"),
+    ..UNKNOWN
+};
+
+const LINUX: Meaning = Meaning {
+    is_linux: true,
+    has_local_paths: true,
+    out_of_bounds: "record more of each stack, as with --call-graph dwarf,65528",
+    ..UNKNOWN
+};
+
+impl Meaning {
+    pub fn of(source: SourceKind) -> Self {
+        match source {
+            SourceKind::Pmu => Self { name: "PMU overflow interrupts", ..EMBEDDED },
+            SourceKind::Timer => Self { name: "the kernel's timer (no PMU was used)", ..EMBEDDED },
+            SourceKind::Linux => Self { name: "Linux perf events", ..LINUX },
+            SourceKind::Gator => Self { name: "Arm gator", ..LINUX },
+            SourceKind::Fuchsia => {
+                Self { name: "Fuchsia cpuperf", may_lack_rates: true, ..UNKNOWN }
+            }
+            SourceKind::Emulator => Self {
+                name: "an emulator's GDB stub",
+                caveat: Some(
+                    "shares follow the emulator's time on its host, and not instructions or cycles",
+                ),
+                weighs_time: true,
+                none_masked: "no sample found interrupts masked",
+                out_of_bounds: "build the kernel with -g, and start its programs with a frame \
+                                pointer of 0",
+                few_samples: EMBEDDED.few_samples,
+                ..UNKNOWN
+            },
+            _ => UNKNOWN,
+        }
+    }
+}
+
+impl Default for Meaning {
+    fn default() -> Self {
+        UNKNOWN
+    }
+}
