@@ -1,23 +1,19 @@
 //! From a command's arguments to a profile: the steps that reports and exports share.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::Result;
-use perfmon_core::EventId;
-use perfmon_core::record::{Data, Privilege};
 
 use crate::formats::perf::file::{PerfData, UNREAD};
 use crate::input::{Choices, Trace};
 use crate::profile::latency::Latency;
-use crate::profile::{Filter, Profile, Survey, filter};
-use crate::symbols::{self, Symbolizer};
+use crate::profile::{Filter, Focus, Inside, Profile, Records, Survey, filter};
+use crate::symbols::{self, Pcs, Symbolizer};
 use crate::text::tell;
-use crate::trace::{Damage, Pass};
-use crate::warnings;
+use crate::trace::description::Description;
 
 const MAX_NOTICES: usize = 6;
-/// This many samples are enough to tell which file is the kernel.
-const PROBED_SAMPLES: usize = 1000;
 
 #[derive(Clone, clap::Args)]
 pub struct Input {
@@ -38,7 +34,7 @@ impl Input {
 }
 
 #[derive(Clone, clap::Args)]
-pub struct Analysis {
+pub struct Arguments {
     #[command(flatten)]
     pub symbols: symbols::Options,
     #[command(flatten)]
@@ -47,125 +43,91 @@ pub struct Analysis {
     pub input: Input,
 }
 
+/// An open trace, with its names and its filter.
+pub struct Analysis {
+    pub records: Records,
+    pub description: Rc<Description>,
+    pub symbolizer: Symbolizer,
+    pub filter: Filter,
+    /// If the filter narrows the trace.
+    survey: Option<Survey>,
+    latency: Option<Rc<Latency>>,
+}
+
 impl Analysis {
-    /// Reads the trace and calls `show` with its profile, the chosen event and any damage.
-    pub fn run(
-        &self,
-        lines: bool,
-        show: impl FnOnce(&Profile, &mut Symbolizer<'_>, Option<EventId>, Option<&Damage>) -> Result<()>,
-    ) -> Result<Option<Damage>> {
-        self.with_filter(lines, |trace, symbolizer, filter, survey| {
-            survey.require_samples()?;
-            let (profile, event, damage) = profile(trace, symbolizer, filter)?;
-            show(&profile, symbolizer, event, damage.as_ref())?;
-            Ok(damage)
-        })
-    }
-
-    /// For exports that make no profile: calls `write`, and then tells the warnings.
-    pub fn export_records<T>(
-        &self,
-        write: impl FnOnce(&mut Trace, &mut Symbolizer<'_>, &Filter<'_>) -> Result<T>,
-    ) -> Result<T> {
-        self.with_filter(false, |trace, symbolizer, filter, survey| {
-            survey.require_samples()?;
-            let (result, description) =
-                (write(trace, symbolizer, filter)?, symbolizer.description());
-            if !description.source.is_linux || description.attributes.contains_key(UNREAD) {
-                let (profile, event, _) = profile(trace, symbolizer, filter)?;
-                warnings::find(&profile, symbolizer, event).iter().for_each(tell);
-            }
-            Ok(result)
-        })
-    }
-
-    /// Like [`run`](Self::run), for views of spans and waits, which need no samples.
-    pub fn run_with_latency(
-        &self,
-        show: impl FnOnce(
-            &Profile,
-            &mut Symbolizer<'_>,
-            Option<EventId>,
-            Option<&Damage>,
-            (&Latency, &Filter<'_>),
-        ) -> Result<()>,
-    ) -> Result<Option<Damage>> {
-        self.with_filter(false, |trace, symbolizer, filter, _| {
-            let latency = Latency::read(trace, symbolizer.description())?;
-            let is_shown = !latency.spans.is_empty() || !latency.stretches.is_empty();
-            if is_shown && self.filter.takes_samples_only() {
-                tell("--kernel, --user, --masked, --focus and --ignore narrow samples, not times");
-            }
-            let (profile, event, damage) = profile(trace, symbolizer, filter)?;
-            show(&profile, symbolizer, event, damage.as_ref(), (&latency, filter))?;
-            Ok(damage)
-        })
-    }
-
-    fn with_filter<T>(
-        &self,
-        lines: bool,
-        read: impl FnOnce(&mut Trace, &mut Symbolizer<'_>, &Filter<'_>, &Survey) -> Result<T>,
-    ) -> Result<T> {
-        let mut trace = self.input.open()?;
-        let owned;
-        let description = match (trace.description()?, trace.source_mut::<PerfData>()) {
-            (description, Some(source)) if source.needs_unwinder() => {
-                // The trace's reader keeps its own symbolizer, and so this, until the command ends.
-                let description: &'static _ = Box::leak(Box::new(description));
-                let no_pcs = || Ok(symbols::Pcs::default());
-                source.set_unwinder(Box::new(Symbolizer::new(
-                    description,
-                    &self.symbols,
-                    false,
-                    no_pcs,
-                )?));
-                description
-            }
-            (description, _) => {
-                owned = description;
-                &owned
-            }
-        };
-        let mut symbolizer =
-            Symbolizer::new(description, &self.symbols, lines, || first_pcs(&mut trace))?;
-        let result = Filter::new(&self.filter, &mut symbolizer, &mut trace).and_then(|filter| {
-            let survey = Survey::of(&filter, &mut symbolizer, &mut trace)?;
-            read(&mut trace, &mut symbolizer, &filter, &survey)
-        });
-        // A missing file may be why a function was not found.
-        tell_some(symbolizer.take_notices());
-        result
-    }
-}
-
-fn profile(
-    trace: &mut Trace,
-    symbolizer: &mut Symbolizer<'_>,
-    filter: &Filter<'_>,
-) -> Result<(Profile, Option<EventId>, Option<Damage>)> {
-    let (profile, damage) = Profile::read(trace, symbolizer, filter)?;
-    let event = profile.choose_event(symbolizer.description(), filter.options.event.as_deref());
-    Ok((profile, event, damage))
-}
-
-/// Where the first samples of the kernel, and of user code, were taken.
-fn first_pcs(trace: &mut Trace) -> Result<symbols::Pcs> {
-    let mut pcs = symbols::Pcs::default();
-    let read = trace.read(Pass::Data, &mut |record| {
-        if let Data::Sample(sample) = &record.data {
-            let is_user = sample.privilege == Privilege::User;
-            let list = if is_user { &mut pcs.user } else { &mut pcs.kernel };
-            list.extend(sample.pc.filter(|_| list.len() < PROBED_SAMPLES));
+    /// `lines` asks for source lines.
+    pub fn open(Arguments { symbols, filter, input }: &Arguments, lines: bool) -> Result<Self> {
+        let mut trace = input.open()?;
+        let description = Rc::new(trace.description()?);
+        let mut read_survey = || Survey::read(&mut trace, &description);
+        let survey = filter.narrows().then(&mut read_survey).transpose()?;
+        let pcs = || survey.as_ref().map_or_else(|| Ok(read_survey()?.pcs()), |it| Ok(it.pcs()));
+        let symbolizer = Symbolizer::new(&description, symbols, lines, pcs)?;
+        if let Some(source) = trace.source_mut::<PerfData>().filter(|it| it.needs_unwinder()) {
+            let unwinder = Symbolizer::new(&description, symbols, false, || Ok(Pcs::default()))?;
+            source.set_unwinder(Box::new(unwinder));
         }
-        // An error is the one way to end a pass early.
-        anyhow::ensure!(pcs.kernel.len() < PROBED_SAMPLES, "enough");
-        Ok(())
-    });
-    if pcs.kernel.len() < PROBED_SAMPLES {
-        read?;
+        let filter =
+            Filter::new(filter, &description, survey.as_ref().and_then(|it| it.first_sample))?;
+        let records = Records::new(trace);
+        let mut this = Self { records, description, symbolizer, filter, survey, latency: None };
+        this.complete_filter()?;
+        Ok(this)
     }
-    Ok(pcs)
+
+    fn complete_filter(&mut self) -> Result<()> {
+        let filter::Options { span, off_cpu, focus, ignore, .. } = self.filter.options.clone();
+        if let Some(name) = span {
+            self.filter.inside = Some(Inside::new(&*self.latency()?, &name, &self.description)?);
+        }
+        if off_cpu {
+            let latency = self.latency()?;
+            self.records.weigh_waits(&latency, &self.description)?;
+        }
+        self.filter.focus = Focus::new(&focus, &ignore, &mut self.symbolizer, &mut self.records)?;
+        self.survey.as_ref().map_or(Ok(()), |survey| survey.check(&self.filter, &self.description))
+    }
+
+    pub fn latency(&mut self) -> Result<Rc<Latency>> {
+        let latency = match self.latency.take() {
+            Some(known) => known,
+            None => Rc::new(Latency::read(&mut self.records.trace, &self.description)?),
+        };
+        Ok(Rc::clone(self.latency.insert(latency)))
+    }
+
+    /// Fails if the filter lets none of the trace's samples through.
+    pub fn profile(&mut self) -> Result<Profile> {
+        let profile = Profile::read(&mut self.records, &mut self.symbolizer, &self.filter)?;
+        if let Some(survey) = &self.survey {
+            survey.require_samples(&profile, &self.filter)?;
+        }
+        Ok(profile)
+    }
+
+    /// For views of spans and waits, which need no samples.
+    pub fn profile_with_latency(&mut self) -> Result<(Profile, Rc<Latency>)> {
+        let latency = self.latency()?;
+        let is_shown = !latency.spans.is_empty() || !latency.stretches.is_empty();
+        if is_shown && self.filter.options.takes_samples_only() {
+            tell("--kernel, --user, --masked, --focus and --ignore narrow samples, not times");
+        }
+        Ok((Profile::read(&mut self.records, &mut self.symbolizer, &self.filter)?, latency))
+    }
+
+    /// For exports of whole records, which need a profile only to check the filter and to warn.
+    pub fn profile_if_needed(&mut self) -> Result<Option<Profile>> {
+        let Description { source, attributes, .. } = &*self.description;
+        let may_warn = !source.is_linux || attributes.contains_key(UNREAD);
+        (may_warn || self.survey.is_some()).then(|| self.profile()).transpose()
+    }
+}
+
+/// After an error too: a missing file may be why a function was not found.
+impl Drop for Analysis {
+    fn drop(&mut self) {
+        tell_some(self.symbolizer.take_notices());
+    }
 }
 
 fn tell_some(notices: Vec<String>) {

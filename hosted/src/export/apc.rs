@@ -15,18 +15,16 @@ use perfmon_core::record::{Data, Record};
 use zerocopy::IntoBytes;
 
 use super::perf_records::Synth;
+use crate::analysis::Analysis;
 use crate::formats::gator::attrs::code;
 use crate::formats::gator::wire::Writer;
 use crate::formats::gator::{CANARY, DATA_FILE, block, packet, summary, xml};
 use crate::formats::perf::attr::pmu;
 use crate::formats::perf::{MAX_EVENTS, tracepoint};
-use crate::input::Trace;
 use crate::os::output::Batch;
-use crate::profile::Filter;
-use crate::symbols::Symbolizer;
 use crate::text::clean;
+use crate::trace::Damage;
 use crate::trace::description::{Description, KernelSymbol};
-use crate::trace::{Damage, Pass};
 
 /// With the largest record, a packet stays under gator's 64 KiB.
 const FILL_BYTES: usize = 16 << 10;
@@ -171,13 +169,8 @@ impl Packets {
     }
 }
 
-pub fn export(
-    trace: &mut Trace,
-    symbolizer: &mut Symbolizer<'_>,
-    filter: &Filter<'_>,
-    folder: &Path,
-) -> Result<Option<Damage>> {
-    let description = symbolizer.description();
+pub fn export(analysis: &mut Analysis, folder: &Path) -> Result<Option<Damage>> {
+    let Analysis { records, description, symbolizer, filter, .. } = analysis;
     let is_capture = || {
         folder.join(DATA_FILE).exists()
             || folder.read_dir().is_ok_and(|mut entries| entries.next().is_none())
@@ -195,8 +188,8 @@ pub fn export(
         time: 0,
     };
     description.events.keys().for_each(|id| _ = packets.key(Counter::Event(*id)));
-    let mut synth = Synth::new(symbolizer, true);
-    let damage = trace.read(Pass::Data, &mut |record| {
+    let mut synth = Synth::new(description, symbolizer, true);
+    let damage = records.read(&mut |record| {
         if !filter.keeps(record, synth.symbolizer) {
             return Ok(());
         }
@@ -237,7 +230,7 @@ fn write_summary(description: &Description, out: &mut dyn Write) -> Result<()> {
 
 fn write_attrs(
     description: &Description,
-    synth: &Synth<'_, '_>,
+    synth: &Synth<'_>,
     packets: &mut Packets,
     out: &mut dyn Write,
 ) -> Result<()> {

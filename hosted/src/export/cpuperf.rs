@@ -15,11 +15,10 @@ use perfmon_core::record::{Count, Data, Record, Sample, Value};
 use crate::formats::fuchsia::events::{self, GROUPS, MODEL};
 use crate::formats::fuchsia::session::{Bytes, SessionFile, Stored, buffer_path};
 use crate::formats::fuchsia::spec::{EXPORTED, FLAG_NAMES, Spec, SpecEvent};
-use crate::input::Trace;
 use crate::os::files::with_suffix;
 use crate::os::output::Batch;
 use crate::trace::description::Description;
-use crate::trace::{Damage, Pass};
+use crate::trace::{Damage, Sink};
 
 const MAX_BRANCHES: usize = 32;
 const MAX_CPUS: u32 = 4096;
@@ -136,16 +135,12 @@ pub struct Converted {
 
 impl Converted {
     pub fn new(
-        trace: &mut Trace,
         description: &Description,
-        mut keeps: impl FnMut(&Record<'_>) -> bool,
+        read: impl FnOnce(Sink<'_>) -> Result<Option<Damage>>,
     ) -> Result<(Self, Option<Damage>)> {
         let mut ids = Ids { description, exported: BTreeMap::new(), spec: Vec::new(), models: 0 };
         let mut cpus = vec![CpuBuffer::default()];
-        let damage = trace.read(Pass::Data, &mut |record| {
-            if !keeps(record) {
-                return Ok(());
-            }
+        let damage = read(&mut |record| {
             let cpu = record.cpu.unwrap_or(0);
             ensure!(
                 cpu < MAX_CPUS,

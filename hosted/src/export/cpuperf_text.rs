@@ -10,7 +10,7 @@ use perfmon_core::record::{Data, Record};
 use super::cpuperf::Converted;
 use crate::formats::fuchsia::session::{Session, Stored};
 use crate::input::Trace;
-use crate::trace::Damage;
+use crate::trace::{Damage, Pass};
 
 /// Prints `trace` as it is stored if it is Fuchsia's, and else as it would be exported.
 pub fn print(trace: &mut Trace, out: &mut dyn Write) -> Result<Option<Damage>> {
@@ -19,7 +19,9 @@ pub fn print(trace: &mut Trace, out: &mut dyn Write) -> Result<Option<Damage>> {
     }
     let description = trace.description()?;
     let is_wait = |record: &Record<'_>| matches!(record.data, Data::Sample(it) if it.event == EventId::OFF_CPU);
-    let (converted, damage) = Converted::new(trace, &description, |record| !is_wait(record))?;
+    let (converted, damage) = Converted::new(&description, |sink| {
+        trace.read(Pass::Data, &mut |record| if is_wait(record) { Ok(()) } else { sink(record) })
+    })?;
     print_buffers(&converted.buffers, out)?;
     Ok(damage)
 }

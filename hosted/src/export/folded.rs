@@ -40,11 +40,11 @@ pub fn unit(profile: &Profile, event: EventId, rate: u64) -> (u64, &'static str)
 
 pub fn write(
     profile: &Profile,
-    symbolizer: &mut Symbolizer<'_>,
+    symbolizer: &mut Symbolizer,
     event: EventId,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let description = symbolizer.description();
+    let description = &symbolizer.description();
     let (mut stacks, mut names) = (HashMap::<String, u64>::new(), Vec::<Option<String>>::new());
     let (mut line, mut functions) = (String::new(), Vec::new());
     profile.for_each_settled(symbolizer, Some(event), |symbolizer, _, entry, callers| {

@@ -17,7 +17,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, Arguments};
 use crate::os::inputs::is_dash;
 use crate::os::output::write_whole;
 use crate::text::tell;
@@ -51,10 +51,10 @@ pub struct Options {
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
-    analysis: Analysis,
+    arguments: Arguments,
 }
 
-pub fn export(Options { to, output, analysis }: &Options) -> Result<Option<Damage>> {
+pub fn export(Options { to, output, arguments }: &Options) -> Result<Option<Damage>> {
     if is_dash(output) {
         ensure!(
             !matches!(to, Format::Cpuperf | Format::Apc),
@@ -65,41 +65,43 @@ pub fn export(Options { to, output, analysis }: &Options) -> Result<Option<Damag
             "standard output is a terminal, and this format is binary; send it to a file or a pipe"
         );
     }
-    match to {
-        Format::Svg | Format::Folded => analysis.run(false, |profile, symbolizer, event, _| {
-            let warnings = warnings::find(profile, symbolizer, event);
-            warnings.iter().for_each(tell);
-            let event = event.filter(|event| profile.entries(*event).next().is_some());
+    let analysis = &mut Analysis::open(arguments, *to == Format::Pprof)?;
+    let profile = match to {
+        Format::Svg | Format::Folded | Format::Pprof => Some(analysis.profile()?),
+        _ => analysis.profile_if_needed()?,
+    };
+    let warnings: Vec<_> =
+        profile.iter().flat_map(|it| warnings::find(it, &mut analysis.symbolizer)).collect();
+    warnings.iter().for_each(tell);
+    match (to, profile) {
+        (Format::Svg | Format::Folded | Format::Pprof, Some(profile)) => {
+            let event = profile.event.filter(|event| profile.entries(*event).next().is_some());
             let event = event.context("the trace has no samples with a PC to draw")?;
+            let symbolizer = &mut analysis.symbolizer;
             write_whole(output, |out| match to {
-                Format::Svg => svg::write(profile, symbolizer, event, &warnings, out),
-                _ => folded::write(profile, symbolizer, event, out),
-            })
-        }),
-        Format::Pprof => analysis.run(true, |profile, symbolizer, event, _| {
-            write_whole(output, |out| pprof::write(profile, symbolizer, event, out))?;
-            warnings::find(profile, symbolizer, event).iter().for_each(tell);
-            Ok(())
-        }),
-        Format::Perf => analysis.export_records(|trace, symbolizer, filter| {
-            for pipe in analysis.symbols.paths().filter(|path| !path.is_file() && !path.is_dir()) {
+                Format::Svg => svg::write(&profile, symbolizer, event, &warnings, out),
+                Format::Folded => folded::write(&profile, symbolizer, event, out),
+                _ => pprof::write(&profile, symbolizer, event, out),
+            })?;
+            Ok(profile.damage)
+        }
+        (Format::Perfetto, _) => write_whole(output, |out| perfetto::write(analysis, out)),
+        (Format::Apc, _) => apc::export(analysis, output),
+        (Format::Cpuperf, _) => {
+            let Analysis { records, description, symbolizer, filter, .. } = analysis;
+            let (converted, damage) = cpuperf::Converted::new(description, |sink| {
+                records.read(&mut |record| {
+                    if filter.keeps(record, symbolizer) { sink(record) } else { Ok(()) }
+                })
+            })?;
+            converted.save(output).map(|()| damage)
+        }
+        _ => {
+            for pipe in arguments.symbols.paths().filter(|path| !path.is_file() && !path.is_dir()) {
                 let pipe = pipe.display();
                 tell(format_args!("perf reads programs by their paths, so it will lack {pipe}"));
             }
-            write_whole(output, |out| perf_data::write(trace, symbolizer, filter, out))
-        }),
-        Format::Perfetto => analysis.export_records(|trace, symbolizer, filter| {
-            write_whole(output, |out| perfetto::write(trace, symbolizer, filter, out))
-        }),
-        Format::Apc => analysis.export_records(|trace, symbolizer, filter| {
-            apc::export(trace, symbolizer, filter, output)
-        }),
-        Format::Cpuperf => analysis.export_records(|trace, symbolizer, filter| {
-            let description = symbolizer.description();
-            let (converted, damage) = cpuperf::Converted::new(trace, description, |record| {
-                filter.keeps(record, symbolizer)
-            })?;
-            converted.save(output).map(|()| damage)
-        }),
+            write_whole(output, |out| perf_data::write(analysis, out))
+        }
     }
 }

@@ -6,12 +6,10 @@ use anyhow::{Result, ensure};
 use zerocopy::IntoBytes;
 
 use super::perf_records::Synth;
+use crate::analysis::Analysis;
 use crate::formats::perf::Attr;
 use crate::formats::perf::file::{HEADER_BYTES, MAGIC, feature};
-use crate::input::Trace;
-use crate::profile::Filter;
-use crate::symbols::Symbolizer;
-use crate::trace::{Damage, Pass};
+use crate::trace::Damage;
 
 fn string(text: &str) -> Vec<u8> {
     let len = (text.len() + 1).next_multiple_of(64);
@@ -20,21 +18,16 @@ fn string(text: &str) -> Vec<u8> {
     bytes
 }
 
-pub fn write(
-    trace: &mut Trace,
-    symbolizer: &mut Symbolizer<'_>,
-    filter: &Filter<'_>,
-    out: &mut dyn Write,
-) -> Result<Option<Damage>> {
-    let description = symbolizer.description();
-    let mut synth = Synth::new(symbolizer, false);
+pub fn write(analysis: &mut Analysis, out: &mut dyn Write) -> Result<Option<Damage>> {
+    let Analysis { records, description, symbolizer, filter, .. } = analysis;
+    let mut synth = Synth::new(description, symbolizer, false);
     // The header says how many events and bytes there are, so the records wait in a file.
-    let (mut records, mut cpus) = (BufWriter::new(tempfile::tempfile()?), 1);
+    let (mut body, mut cpus) = (BufWriter::new(tempfile::tempfile()?), 1);
     let mut emit = |cpu: u32, bytes: &[u8]| {
         cpus = cpus.max(cpu + 1);
-        Ok(records.write_all(bytes)?)
+        Ok(body.write_all(bytes)?)
     };
-    let damage = trace.read(Pass::Data, &mut |record| {
+    let damage = records.read(&mut |record| {
         if filter.keeps(record, synth.symbolizer) { synth.write(record, &mut emit) } else { Ok(()) }
     })?;
     ensure!(
@@ -62,7 +55,7 @@ pub fn write(
     ];
 
     let (attrs_at, attrs_size, data_size) =
-        (HEADER_BYTES + 8 * events, events * (attr_size + 16), records.stream_position()?);
+        (HEADER_BYTES + 8 * events, events * (attr_size + 16), body.stream_position()?);
     let present = features.iter().map(|(feature, _)| 1 << feature).sum();
     out.write_all(MAGIC)?;
     out.write_all(
@@ -86,8 +79,8 @@ pub fn write(
     for (index, attr) in (0..).zip(synth.attrs.values()) {
         out.write_all(&[attr.as_bytes(), [HEADER_BYTES + 8 * index, 8].as_bytes()].concat())?;
     }
-    records.rewind()?;
-    std::io::copy(records.get_mut(), out)?;
+    body.rewind()?;
+    std::io::copy(body.get_mut(), out)?;
     let mut at = attrs_at + attrs_size + data_size + 16 * features.len() as u64;
     for (_, bytes) in &features {
         out.write_all([at, bytes.len() as u64].as_bytes())?;

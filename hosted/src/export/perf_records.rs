@@ -22,18 +22,19 @@ use crate::formats::perf::tracepoint::{self, Format};
 use crate::formats::perf::{Header, MAX_EVENTS, context, kind, misc, names};
 use crate::symbols::{Binary, Callers, Origin, Symbolizer};
 use crate::text::clean;
-use crate::trace::description::{Layout, Mapping, Moment, Task};
+use crate::trace::description::{Description, Layout, Mapping, Moment, Task};
 
 /// Takes a record's CPU and bytes.
 pub type Emit<'a> = &'a mut dyn FnMut(u32, &[u8]) -> Result<()>;
 
-pub struct Synth<'a, 'd> {
-    pub symbolizer: &'a mut Symbolizer<'d>,
+pub struct Synth<'a> {
+    pub symbolizer: &'a mut Symbolizer,
     /// An event's id in the output is its position plus one.
     pub attrs: IndexMap<EventId, Attr>,
     /// Whether the output can hold tracepoints' formats.
     tracepoints: bool,
-    threads: Threads<'d>,
+    threads: Threads<'a>,
+    description: &'a Description,
     processes: HashSet<u32>,
     /// The parts of mappings that are written: each one's process, layout, time and start.
     mapped: HashSet<(u32, Layout, u64, u64)>,
@@ -78,16 +79,31 @@ fn put(
     )
 }
 
-impl<'a, 'd> Synth<'a, 'd> {
-    pub fn new(symbolizer: &'a mut Symbolizer<'d>, tracepoints: bool) -> Self {
+impl<'a> Synth<'a> {
+    pub fn new(
+        description: &'a Description,
+        symbolizer: &'a mut Symbolizer,
+        tracepoints: bool,
+    ) -> Self {
         let (attrs, processes, mapped, named, callers, words) = Default::default();
-        let threads = Threads::new(symbolizer.description());
-        Self { symbolizer, attrs, tracepoints, threads, processes, mapped, named, callers, words }
+        let threads = Threads::new(description);
+        Self {
+            symbolizer,
+            attrs,
+            tracepoints,
+            threads,
+            description,
+            processes,
+            mapped,
+            named,
+            callers,
+            words,
+        }
     }
 
     /// An event gets its attribute from its description and its first sample.
     fn attr_for(&self, first: &Sample<'_>) -> Attr {
-        let description = self.symbolizer.description();
+        let description = self.description;
         let event = description.event(first.event);
         let plain = event.name.rsplit_once(':').map_or(&*event.name, |(name, _)| name);
         let format = description
@@ -137,7 +153,7 @@ impl<'a, 'd> Synth<'a, 'd> {
     pub fn write(&mut self, record: &Record<'_>, emit: Emit<'_>) -> Result<()> {
         let stamp = Stamp {
             ids: 0,
-            time: self.symbolizer.description().nanoseconds(record.time),
+            time: self.description.nanoseconds(record.time),
             cpu: record.cpu.unwrap_or(0),
         };
         match record.data {
@@ -163,7 +179,7 @@ impl<'a, 'd> Synth<'a, 'd> {
         stamp: Stamp,
         emit: Emit<'_>,
     ) -> Result<()> {
-        let description = self.symbolizer.description();
+        let description = self.description;
         if !self.attrs.contains_key(&sample.event) {
             anyhow::ensure!(
                 self.attrs.len() < MAX_EVENTS,
@@ -253,7 +269,7 @@ impl<'a, 'd> Synth<'a, 'd> {
 
     /// Writes what a new process has, whatever its samples are.
     fn write_kernel(&mut self, layout: Layout, stamp: Stamp, emit: Emit<'_>) -> Result<()> {
-        let description = self.symbolizer.description();
+        let description = self.description;
         if description.source.is_linux {
             let stamp = Stamp { ids: pair(u32::MAX, 0), ..stamp };
             let is_first = self.processes.len() == 1;
@@ -279,7 +295,7 @@ impl<'a, 'd> Synth<'a, 'd> {
         stamp: Stamp,
         emit: Emit<'_>,
     ) -> Result<()> {
-        let description = self.symbolizer.description();
+        let description = self.description;
         let spaces = &description.spaces;
         let calls = self.callers.calls.iter().map(|it| self.symbolizer.places[it.place].address);
         let branches = sample.branches.iter().flat_map(|branch| [branch.from(), branch.to()]);
@@ -307,7 +323,7 @@ impl<'a, 'd> Synth<'a, 'd> {
             return write_segments(binary, bias, part, stamp, emit);
         }
         let found = binary.map(|binary| std::path::absolute(&binary.path)).transpose()?;
-        let file = &self.symbolizer.description().spaces.files[mapping.file];
+        let file = &self.description.spaces.files[mapping.file];
         let name = found.as_ref().map_or(&file.name[..], |path| path.as_os_str().as_bytes());
         let offset = mapping.file_offset.unwrap_or(0).wrapping_add(part.start - mapping.start);
         let words = [stamp.ids, part.start, part.end - part.start, offset];

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use indexmap::IndexSet;
 use perfmon_core::EventId;
 use prost::Message;
@@ -97,15 +97,15 @@ struct Function {
 
 pub fn write(
     profile: &Profile,
-    symbolizer: &mut Symbolizer<'_>,
-    event: Option<EventId>,
+    symbolizer: &mut Symbolizer,
+    event: EventId,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let (description, mut document) = (symbolizer.description(), Document::default());
+    let (description, mut document) = (&symbolizer.description(), Document::default());
     let mut strings = IndexSet::from([String::new()]);
     let mut text = |text: &str| strings.insert_full(text.into()).0 as u64;
     let mut places = IndexSet::new();
-    profile.for_each_settled(symbolizer, event, |_, _, entry, callers| {
+    profile.for_each_settled(symbolizer, Some(event), |_, _, entry, callers| {
         document.samples.push(Sample {
             locations: callers.steps().map(|step| places.insert_full(step).0 as u64 + 1).collect(),
             values: vec![entry.tally.samples, entry.tally.weight.min(i64::MAX as u64)],
@@ -117,8 +117,7 @@ pub fn write(
                 .collect(),
         });
     });
-    let event = description
-        .event(event.filter(|_| !places.is_empty()).context("the trace has no samples with a PC")?);
+    let event = description.event(event);
 
     let (mut functions, mut modules) = (IndexSet::new(), IndexSet::new());
     for (id, step) in (1..).zip(places) {

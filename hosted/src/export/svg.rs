@@ -38,7 +38,7 @@ struct Weights {
 
 pub fn write(
     profile: &Profile,
-    symbolizer: &mut Symbolizer<'_>,
+    symbolizer: &mut Symbolizer,
     event: EventId,
     warnings: &[Warning],
     out: &mut dyn Write,
@@ -66,7 +66,7 @@ pub fn write(
         samples += entry.tally.samples;
     });
 
-    let (description, names) = (symbolizer.description(), symbolizer.shown_names());
+    let (description, names) = (&symbolizer.description(), symbolizer.shown_names());
     let look = |key: &Key, weights: &Weights| {
         let masked = percent(weights.masked, weights.all);
         let (label, name) = match *key {

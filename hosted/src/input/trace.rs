@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use perfmon_core::record::{Data, Record, Sample};
+use perfmon_core::record::Record;
 
 use super::{Choices, detect};
 use crate::error::Error;
@@ -19,11 +19,7 @@ pub struct Trace {
     name: String,
     /// What the user should know about how the input was read.
     pub(crate) notices: Vec<String>,
-    /// While this is set, it makes each sample what it returns, or leaves it out.
-    pub(crate) rewrite: Option<Rewrite>,
 }
-
-pub(crate) type Rewrite = Box<dyn for<'a> Fn(&Record<'a>, &Sample<'a>) -> Option<Sample<'a>>>;
 
 impl Trace {
     /// Opens `path`, whose kind is recognised by its content. `-` is standard input. Of a log
@@ -50,7 +46,7 @@ impl Trace {
         };
         let mut notices = Vec::new();
         let source = detect::open(path, choices, &mut notices).context(name.clone())?;
-        Ok(Self { source, name, notices, rewrite: None })
+        Ok(Self { source, name, notices })
     }
 
     /// The reader of the trace's format, if that is an `S`.
@@ -69,11 +65,8 @@ impl Trace {
 
     pub(crate) fn read(&mut self, pass: Pass, sink: Sink<'_>) -> Result<Option<Damage>> {
         let wanted = pass == Pass::Description;
-        let damage = self.source.read(pass, &mut |record| match (&self.rewrite, &record.data) {
-            _ if record.data.is_description() != wanted => Ok(()),
-            (Some(rewrite), Data::Sample(sample)) => rewrite(record, sample)
-                .map_or(Ok(()), |sample| sink(&Record::new(record.cpu, record.time, sample))),
-            _ => sink(record),
+        let damage = self.source.read(pass, &mut |record| {
+            if record.data.is_description() == wanted { sink(record) } else { Ok(()) }
         });
         Ok(damage?.if_any())
     }

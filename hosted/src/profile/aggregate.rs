@@ -9,13 +9,13 @@ use perfmon_core::record::{Data, LossCause, Record, Sample, Stack, Total};
 
 use super::Tally;
 use super::filter::{Filter, closeness};
+use super::records::Records;
 use super::stacks::{Entry, Stacks};
 use super::timing::Timing;
 use super::turns::Turns;
-use crate::input::Trace;
 use crate::symbols::Symbolizer;
+use crate::trace::Damage;
 use crate::trace::description::{Description, Layout, Moment, Task};
-use crate::trace::{Damage, Pass};
 
 /// One event on one CPU.
 #[derive(Clone, Copy, Default)]
@@ -105,8 +105,10 @@ pub struct Profile {
     pub span: Option<(u64, u64)>,
     /// A filter has left out some of each CPU's time.
     pub is_partial: bool,
-    /// Some of the trace could not be read.
-    pub is_damaged: bool,
+    /// What of the trace could not be read.
+    pub damage: Option<Damage>,
+    /// The event that views are of.
+    pub event: Option<EventId>,
     /// Its samples are waits, and the trace's own events are left out.
     pub is_off_cpu: bool,
     pub timing: Timing,
@@ -121,12 +123,12 @@ pub fn is_asked_for(event: EventId) -> bool {
 
 impl Profile {
     pub fn read(
-        trace: &mut Trace,
-        symbolizer: &mut Symbolizer<'_>,
-        filter: &Filter<'_>,
-    ) -> Result<(Self, Option<Damage>)> {
-        let description = symbolizer.description();
-        let (mut profile, options) = (Self::default(), filter.options);
+        records: &mut Records,
+        symbolizer: &mut Symbolizer,
+        filter: &Filter,
+    ) -> Result<Self> {
+        let description = &symbolizer.description();
+        let (mut profile, options) = (Self::default(), &filter.options);
         profile.is_partial = options.splits_cpus();
         profile.timing = Timing::new(description);
         // Other sources have other reasons for a heavy sample or an uncovered total.
@@ -135,7 +137,7 @@ impl Profile {
             && description.events.len() > 1;
         let (mut turns, tasks) = (Turns::default(), &description.tasks);
         let has_turns = has_timing && tasks.change();
-        let damage = trace.read(Pass::Data, &mut |record| {
+        let damage = records.read(&mut |record| {
             let accepted = filter.accepts(record, symbolizer);
             let is_timed = has_timing && filter.accepts_cpu(record.cpu);
             if accepted {
@@ -154,7 +156,7 @@ impl Profile {
                         let cell = profile.left_out.entry((sample.event, record.cpu)).or_default();
                         cell.add(sample, description);
                     }
-                    let add = || profile.add_sample(record, sample, task, symbolizer);
+                    let add = || profile.add_sample(record, sample, task, description, symbolizer);
                     let stack = accepted.then(add).flatten();
                     if is_timed && !is_asked_for(sample.event) {
                         profile.timing.add_sample(record, sample, stack, description);
@@ -184,9 +186,10 @@ impl Profile {
             }
             Ok(())
         })?;
-        profile.is_damaged = damage.is_some();
+        profile.damage = damage;
         profile.is_off_cpu = options.off_cpu;
-        Ok((profile, damage))
+        profile.event = profile.choose_event(description, options.event.as_deref());
+        Ok(profile)
     }
 
     #[inline]
@@ -195,12 +198,13 @@ impl Profile {
         record: &Record<'_>,
         sample: &Sample<'_>,
         task: Task,
-        symbolizer: &mut Symbolizer<'_>,
+        description: &Description,
+        symbolizer: &mut Symbolizer,
     ) -> Option<usize> {
         let cell = self.cells.entry((sample.event, record.cpu)).or_default();
-        cell.add(sample, symbolizer.description());
+        cell.add(sample, description);
         self.tasks.entry((sample.event, task)).or_default().tally += Tally::of(sample);
-        let layout = symbolizer.description().spaces.layout(sample.space, Moment::of(record));
+        let layout = description.spaces.layout(sample.space, Moment::of(record));
         if let (Some(_), Ok(key)) = (sample.event.label(), sample.payload.try_into()) {
             *self.keys.entry((sample.event, u64::from_le_bytes(key))).or_default() +=
                 Tally::of(sample);
@@ -322,7 +326,7 @@ impl Profile {
     }
 
     /// The event called `wanted` or, by default, the one with the most PC samples.
-    pub fn choose_event(&self, description: &Description, wanted: Option<&str>) -> Option<EventId> {
+    fn choose_event(&self, description: &Description, wanted: Option<&str>) -> Option<EventId> {
         let mut sampled = HashMap::<EventId, (u64, u64)>::new();
         for ((id, _), cell) in &self.cells {
             let (with_pc, samples) = sampled.entry(*id).or_default();
@@ -354,9 +358,9 @@ impl Profile {
     /// Calls `each` with the index, entry and places, innermost first, of each stack of `event`.
     pub fn for_each_stack(
         &self,
-        symbolizer: &mut Symbolizer<'_>,
+        symbolizer: &mut Symbolizer,
         event: Option<EventId>,
-        mut each: impl FnMut(&Symbolizer<'_>, usize, &Entry, &[usize]),
+        mut each: impl FnMut(&Symbolizer, usize, &Entry, &[usize]),
     ) {
         let mut places = Vec::new();
         for (index, entry) in event.into_iter().flat_map(|event| self.entries(event)) {

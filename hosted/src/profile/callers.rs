@@ -11,9 +11,9 @@ impl Profile {
     /// Calls `each` with the index, entry and callers of each stack of `event`.
     pub fn for_each_settled(
         &self,
-        symbolizer: &mut Symbolizer<'_>,
+        symbolizer: &mut Symbolizer,
         event: Option<EventId>,
-        mut each: impl FnMut(&mut Symbolizer<'_>, usize, &Entry, &Callers),
+        mut each: impl FnMut(&mut Symbolizer, usize, &Entry, &Callers),
     ) {
         let mut callers = Callers::default();
         for (index, entry) in event.into_iter().flat_map(|event| self.entries(event)) {

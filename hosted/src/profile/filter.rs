@@ -2,18 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::rc::Rc;
 
 use anyhow::Result;
 use perfmon_core::EventId;
 use perfmon_core::record::{Data, Privilege, Record, Sample};
 
 use super::focus::Focus;
-use super::latency::{Latency, Owner};
+use super::latency::Owner;
 use super::spans::{Inside, is_called};
-use crate::input::Trace;
 use crate::symbols::Symbolizer;
 use crate::text::tell;
-use crate::trace::Pass;
 use crate::trace::description::{Description, Moment, Task};
 
 #[derive(Clone, Default, clap::Args)]
@@ -64,6 +63,10 @@ impl Options {
         self.masked || self.kernel || self.user || !self.focus.is_empty() || !self.ignore.is_empty()
     }
 
+    pub fn narrows(&self) -> bool {
+        self.cpu.is_some() || self.splits_cpus()
+    }
+
     /// Whether a CPU's totals hold more than the filter lets through.
     pub fn splits_cpus(&self) -> bool {
         self.takes_samples_only()
@@ -75,32 +78,24 @@ impl Options {
     }
 }
 
-pub struct Filter<'a> {
-    pub options: &'a Options,
-    description: &'a Description,
+pub struct Filter {
+    pub options: Options,
+    description: Rc<Description>,
     task_numbers: Vec<u64>,
     start: u64,
-    inside: Option<Inside>,
-    focus: Option<Focus>,
+    /// These two take a reading of the trace, and so come later.
+    pub inside: Option<Inside>,
+    pub focus: Option<Focus>,
 }
 
-impl<'a> Filter<'a> {
+impl Filter {
+    /// `first_sample` is the trace's start, if it gives none.
     pub fn new(
-        options: &'a Options,
-        symbolizer: &mut Symbolizer<'a>,
-        trace: &mut Trace,
+        options: &Options,
+        description: &Rc<Description>,
+        first_sample: Option<u64>,
     ) -> Result<Self> {
-        let description = symbolizer.description();
-        let mut start = description.started.unwrap_or(u64::MAX);
-        if options.time.is_some() && description.started.is_none() {
-            trace.read(Pass::Data, &mut |record| {
-                if let Data::Sample(_) = record.data {
-                    start = start.min(record.time);
-                }
-                Ok(())
-            })?;
-        }
-        start = if start == u64::MAX { 0 } else { start };
+        let start = description.started.or(first_sample).unwrap_or(0);
         if options.time.is_some() && description.ticks_per_second == 0 {
             tell("the trace does not give its clock's rate, so --time counts billions of ticks");
         }
@@ -115,20 +110,8 @@ impl<'a> Filter<'a> {
             );
         }
         let task_numbers = options.task.iter().filter_map(|task| task.parse().ok()).collect();
-        let mut inside = None;
-        if options.span.is_some() || options.off_cpu {
-            let latency = Latency::read(trace, description)?;
-            inside = options
-                .span
-                .as_ref()
-                .map(|name| Inside::new(&latency, name, description))
-                .transpose()?;
-            if options.off_cpu {
-                weigh_waits(trace, latency, description)?;
-            }
-        }
-        let focus = Focus::new(&options.focus, &options.ignore, symbolizer, trace)?;
-        Ok(Self { options, description, task_numbers, start, inside, focus })
+        let (options, description) = (options.clone(), Rc::clone(description));
+        Ok(Self { options, description, task_numbers, start, inside: None, focus: None })
     }
 
     /// The part of the time from `start` to `end` that passes, in nanoseconds from the trace's start.
@@ -158,7 +141,7 @@ impl<'a> Filter<'a> {
         self.options
             .span
             .as_ref()
-            .is_none_or(|name| is_called(name, label, number, self.description))
+            .is_none_or(|name| is_called(name, label, number, &self.description))
     }
 
     #[inline]
@@ -168,7 +151,7 @@ impl<'a> Filter<'a> {
 
     /// Whether `record` passes by its CPU, its time and all else that it has.
     #[inline]
-    pub fn accepts(&self, record: &Record<'_>, symbolizer: &mut Symbolizer<'_>) -> bool {
+    pub fn accepts(&self, record: &Record<'_>, symbolizer: &mut Symbolizer) -> bool {
         self.accepts_moment(record.cpu, record.time)
             && match &record.data {
                 Data::Sample(sample) => self.accepts_sample(record, sample, symbolizer),
@@ -185,9 +168,9 @@ impl<'a> Filter<'a> {
         &self,
         record: &Record<'_>,
         sample: &Sample<'_>,
-        symbolizer: &mut Symbolizer<'_>,
+        symbolizer: &mut Symbolizer,
     ) -> bool {
-        let (options, description) = (self.options, self.description);
+        let (options, description) = (&self.options, &*self.description);
         let task = || description.tasks.at(sample.task, Moment::of(record));
         let owner = || Owner::new(sample.task, record.cpu, description);
         (sample.event != EventId::OFF_CPU || options.off_cpu)
@@ -202,21 +185,24 @@ impl<'a> Filter<'a> {
 
     /// Whether the turn of `task` that `record` counts passes. A turn cannot be split.
     pub fn accepts_turn(&self, record: &Record<'_>, task: Task) -> bool {
-        let options = self.options;
+        let options = &self.options;
         let splits_turns = options.takes_samples_only() || options.off_cpu || self.inside.is_some();
         !splits_turns && self.accepts_start(task, record.cpu, record.time)
     }
 
     /// For exports of whole records: like `accepts`, and samples have to be of the chosen event.
-    pub fn keeps(&self, record: &Record<'_>, symbolizer: &mut Symbolizer<'_>) -> bool {
+    pub fn keeps(&self, record: &Record<'_>, symbolizer: &mut Symbolizer) -> bool {
         self.accepts(record, symbolizer)
-            && match (record.data, &self.options.event) {
-                (Data::Sample(sample), Some(wanted)) => {
-                    closeness(&self.description.event(sample.event).name, wanted).is_some()
-                }
-                (Data::Total(_), _) => !self.options.splits_cpus(),
+            && match &record.data {
+                Data::Sample(sample) => self.accepts_event(sample.event),
+                Data::Total(_) => !self.options.splits_cpus(),
                 _ => true,
             }
+    }
+
+    pub fn accepts_event(&self, event: EventId) -> bool {
+        let fits = |wanted| closeness(&self.description.event(event).name, wanted).is_some();
+        self.options.event.as_deref().is_none_or(fits)
     }
 
     pub fn accepts_task(&self, task: Task) -> bool {
@@ -226,25 +212,6 @@ impl<'a> Filter<'a> {
             || self.options.task.iter().any(|wanted| Some(&**wanted) == name);
         is_chosen && !(self.options.no_idle && self.description.tasks.is_idle(task))
     }
-}
-
-/// Leaves the trace with one sample for each wait that has a place, which weighs its nanoseconds.
-fn weigh_waits(trace: &mut Trace, latency: Latency, description: &Description) -> Result<()> {
-    let events = description.events.keys().copied().chain([EventId::OFF_CPU]);
-    let events: Vec<_> = events.filter(|id| description.marks_leaving(*id)).collect();
-    let mut waits = latency.waits_by_site;
-    waits.values_mut().for_each(|ticks| *ticks = description.nanoseconds(*ticks));
-    anyhow::ensure!(
-        !waits.is_empty() && (description.source.is_embedded || events.len() > 1),
-        "the trace has no whole wait with a place; a kernel gives that with leave_cpu, and on \
-         Linux record with -a -g -e sched:sched_switch"
-    );
-    trace.rewrite = Some(Box::new(move |record, sample| {
-        let mut wait = Some(*sample).filter(|sample| events.contains(&sample.event))?;
-        (wait.event, wait.weight) = (EventId::OFF_CPU, *waits.get(&(record.cpu, record.time))?);
-        Some(wait)
-    }));
-    Ok(())
 }
 
 /// Whether an event's name is exactly the `wanted` one, if it fits at all: `cycles` also finds

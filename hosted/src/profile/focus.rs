@@ -4,18 +4,17 @@ use anyhow::{Result, bail};
 use hashbrown::{HashMap, HashSet};
 use perfmon_core::record::{Data, Record, Sample};
 
-use crate::input::Trace;
+use super::records::Records;
 use crate::symbols::{Callers, Origin, Symbolizer};
 use crate::text::names::is_called;
 use crate::text::suggestions;
-use crate::trace::Pass;
 use crate::trace::description::Moment;
 
 /// The functions that `wanted` means, among the `sampled` ones, which come with their weights.
 pub fn functions_called(
     wanted: &str,
     sampled: &HashMap<usize, u64>,
-    symbolizer: &Symbolizer<'_>,
+    symbolizer: &Symbolizer,
 ) -> Result<HashSet<usize>> {
     let (shown, functions) = (symbolizer.shown_names(), &symbolizer.functions);
     let fits = |index: &usize| {
@@ -47,14 +46,14 @@ impl Focus {
     pub fn new(
         wanted: &[String],
         ignored: &[String],
-        symbolizer: &mut Symbolizer<'_>,
-        trace: &mut Trace,
+        symbolizer: &mut Symbolizer,
+        records: &mut Records,
     ) -> Result<Option<Self>> {
         if wanted.is_empty() && ignored.is_empty() {
             return Ok(None);
         }
         let mut sampled = HashMap::<usize, u64>::new();
-        trace.read(Pass::Data, &mut |record| {
+        records.read(&mut |record| {
             if let Data::Sample(sample) = &record.data {
                 let functions = functions_of(record, sample, symbolizer);
                 functions.into_iter().for_each(|it| *sampled.entry(it).or_default() += 1);
@@ -72,7 +71,7 @@ impl Focus {
         &self,
         record: &Record<'_>,
         sample: &Sample<'_>,
-        symbolizer: &mut Symbolizer<'_>,
+        symbolizer: &mut Symbolizer,
     ) -> bool {
         let functions = functions_of(record, sample, symbolizer);
         let has_any = |set: &HashSet<usize>| functions.iter().any(|it| set.contains(it));
@@ -83,7 +82,7 @@ impl Focus {
 fn functions_of(
     record: &Record<'_>,
     sample: &Sample<'_>,
-    symbolizer: &mut Symbolizer<'_>,
+    symbolizer: &mut Symbolizer,
 ) -> Vec<usize> {
     let (mut callers, mut functions) = (Callers::default(), Vec::new());
     if let Some(pc) = sample.pc {

@@ -31,7 +31,7 @@ pub struct Functions {
 }
 
 impl Functions {
-    pub fn new(profile: &Profile, symbolizer: &mut Symbolizer<'_>, event: Option<EventId>) -> Self {
+    pub fn new(profile: &Profile, symbolizer: &mut Symbolizer, event: Option<EventId>) -> Self {
         let mut followers = HashMap::<usize, Vec<(EventId, u64)>>::new();
         profile.followers.iter().for_each(|((stack, id), count)| {
             followers.entry(*stack).or_default().push((*id, *count))

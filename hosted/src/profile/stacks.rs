@@ -67,7 +67,7 @@ impl Stacks {
         pc: u64,
         layout: Layout,
         task_name: Option<NameId>,
-        symbolizer: &mut Symbolizer<'_>,
+        symbolizer: &mut Symbolizer,
     ) -> usize {
         let Stack { frames, link, user_link, top, user_top, .. } = sample.stack;
         let key = Key {

@@ -1,21 +1,27 @@
-//! Refuses a filter that matches nothing, and says what would match.
+//! A first look at a trace. It refuses a filter that matches nothing, and says what would match.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use hashbrown::HashMap;
-use perfmon_core::record::{Data, Privilege};
+use perfmon_core::record::{Data, Privilege, Record};
 
+use super::aggregate::Profile;
 use super::filter::Filter;
 use crate::input::Trace;
-use crate::symbols::Symbolizer;
+use crate::symbols::Pcs;
 use crate::text::{counted, suggestions};
 use crate::trace::Pass;
 use crate::trace::description::{Description, Moment, Task};
 
+/// This many samples are enough to tell which file is the kernel.
+const PROBED_SAMPLES: usize = 1000;
+
 /// What a trace holds, whatever the filter. The counts are of samples.
 #[derive(Default)]
 pub struct Survey {
+    pub first_sample: Option<u64>,
+    pcs: [Spread; 2],
     cpus: BTreeSet<u32>,
     tasks: HashMap<Task, u64>,
     last_time: u64,
@@ -23,52 +29,77 @@ pub struct Survey {
     masked: u64,
     in_kernel: u64,
     in_user: u64,
-    passing: u64,
+}
+
+/// Addresses from all over a trace, whose first ones may all be the firmware's.
+#[derive(Default)]
+struct Spread {
+    kept: Vec<u64>,
+    seen: u64,
+    halvings: u32,
+}
+
+impl Spread {
+    fn add(&mut self, pc: u64) {
+        if self.seen.trailing_zeros() >= self.halvings {
+            self.kept.push(pc);
+        }
+        self.seen += 1;
+        if self.kept.len() == 2 * PROBED_SAMPLES {
+            self.kept = self.kept.iter().copied().step_by(2).collect();
+            self.halvings += 1;
+        }
+    }
 }
 
 impl Survey {
-    /// Fails if any one part of `filter` matches nothing.
-    pub fn of(
-        filter: &Filter<'_>,
-        symbolizer: &mut Symbolizer<'_>,
-        trace: &mut Trace,
-    ) -> Result<Self> {
-        let (mut survey, description) = (Self::default(), symbolizer.description());
-        if filter.options.cpu.is_none() && !filter.options.splits_cpus() {
-            return Ok(survey);
-        }
+    pub fn read(trace: &mut Trace, description: &Description) -> Result<Self> {
+        let mut survey = Self::default();
         trace.read(Pass::Data, &mut |record| {
-            survey.cpus.extend(record.cpu);
-            survey.last_time = survey.last_time.max(record.time);
-            let mut note_task = |number, samples| {
-                let task = description.tasks.at(number, Moment::of(record));
-                *survey.tasks.entry(task).or_default() += samples;
-            };
-            match &record.data {
-                Data::Sample(sample) => {
-                    note_task(sample.task, 1);
-                    survey.samples += 1;
-                    survey.masked += u64::from(sample.masked);
-                    survey.in_kernel += u64::from(sample.privilege == Privilege::Kernel);
-                    survey.in_user += u64::from(sample.privilege == Privilege::User);
-                    // One is enough, and a stack takes time to look through.
-                    survey.passing +=
-                        u64::from(survey.passing == 0 && filter.keeps(record, symbolizer));
-                }
-                Data::TaskCount(count) => note_task(count.task, 0),
-                Data::Switch(switch) => {
-                    [switch.from, switch.to].into_iter().for_each(|it| note_task(it, 0))
-                }
-                _ => {}
-            }
+            survey.add(record, description);
             Ok(())
         })?;
-        survey.check(filter, description)?;
         Ok(survey)
     }
 
-    fn check(&self, filter: &Filter<'_>, description: &Description) -> Result<()> {
-        let options = filter.options;
+    fn add(&mut self, record: &Record<'_>, description: &Description) {
+        self.cpus.extend(record.cpu);
+        self.last_time = self.last_time.max(record.time);
+        let mut note_task = |number: Option<u64>, samples| {
+            if number.is_some() {
+                let task = description.tasks.at(number, Moment::of(record));
+                *self.tasks.entry(task).or_default() += samples;
+            }
+        };
+        match &record.data {
+            Data::Sample(sample) => {
+                let is_user = sample.privilege == Privilege::User;
+                note_task(sample.task, 1);
+                self.samples += 1;
+                self.masked += u64::from(sample.masked);
+                self.in_kernel += u64::from(sample.privilege == Privilege::Kernel);
+                self.in_user += u64::from(is_user);
+                self.first_sample = Some(record.time.min(self.first_sample.unwrap_or(u64::MAX)));
+                if let Some(pc) = sample.pc {
+                    self.pcs[usize::from(is_user)].add(pc);
+                }
+            }
+            Data::TaskCount(count) => note_task(count.task, 0),
+            Data::Switch(switch) => {
+                [switch.from, switch.to].into_iter().for_each(|it| note_task(it, 0))
+            }
+            _ => {}
+        }
+    }
+
+    pub fn pcs(&self) -> Pcs {
+        let [kernel, user] = self.pcs.each_ref().map(|spread| spread.kept.clone());
+        Pcs { kernel, user }
+    }
+
+    /// Fails if any one part of `filter` matches nothing.
+    pub fn check(&self, filter: &Filter, description: &Description) -> Result<()> {
+        let options = &filter.options;
         ensure!(
             options.cpu.as_ref().is_none_or(|cpus| !cpus.is_disjoint(&self.cpus)),
             "the trace has no such CPU; {}",
@@ -119,9 +150,10 @@ impl Survey {
     }
 
     /// Fails if the trace has samples, and the filter's parts together let none through.
-    pub fn require_samples(&self) -> Result<()> {
+    pub fn require_samples(&self, profile: &Profile, filter: &Filter) -> Result<()> {
+        let mut sampled = profile.cells.iter().filter(|(_, cell)| cell.tally.samples != 0);
         ensure!(
-            self.samples == 0 || self.passing != 0,
+            self.samples == 0 || sampled.any(|((event, _), _)| filter.accepts_event(*event)),
             "none of the trace's {} passes the filters; leave one out, or see `report --by task` \
              and `--by cpu` for what ran where",
             counted(self.samples, "sample")

@@ -28,7 +28,7 @@ pub struct Row {
     functions: [usize; 2],
 }
 
-pub fn rows(report: &Report<'_>, symbolizer: &mut Symbolizer<'_>) -> Vec<Row> {
+pub fn rows(report: &Report<'_>, symbolizer: &mut Symbolizer) -> Vec<Row> {
     let mut edges = HashMap::<[(u64, usize); 2], Edge>::new();
     let has_chosen = report.profile.edges.keys().any(|(event, ..)| Some(*event) == report.event);
     for (&(_, layout, from, to), edge) in report

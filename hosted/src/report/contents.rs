@@ -5,24 +5,20 @@ use std::time::Duration;
 use perfmon_core::EventId;
 
 use super::counts::Counts;
-use crate::profile::latency::Latency;
 use crate::profile::{Filter, Functions, Profile, Tally};
-use crate::trace::Damage;
 use crate::trace::description::Description;
 use crate::warnings::{self, Warning};
 
 pub struct Report<'a> {
     pub description: &'a Description,
     pub profile: &'a Profile,
-    pub damage: Option<&'a Damage>,
+    pub filter: &'a Filter,
     /// The event that the tables are of.
     pub event: Option<EventId>,
     pub counts: Counts,
     pub functions: Functions,
     pub has_elf: bool,
     pub warnings: Vec<Warning>,
-    /// For the views that show it, with the filter to apply to it.
-    pub latency: Option<(&'a Latency, &'a Filter<'a>)>,
 }
 
 impl Report<'_> {

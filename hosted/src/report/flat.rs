@@ -65,7 +65,7 @@ impl Report<'_> {
 
     pub fn print_functions(
         &self,
-        symbolizer: &Symbolizer<'_>,
+        symbolizer: &Symbolizer,
         top: usize,
         out: &mut dyn Write,
     ) -> io::Result<()> {
@@ -112,7 +112,7 @@ impl Report<'_> {
     /// The chosen event's own samples by where they were taken.
     pub fn rows_by_place(
         &self,
-        symbolizer: &mut Symbolizer<'_>,
+        symbolizer: &mut Symbolizer,
         by: By,
         format: TextOrJson,
     ) -> Vec<Row> {

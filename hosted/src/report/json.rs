@@ -41,7 +41,7 @@ pub fn object(value: Value) -> Map<String, Value> {
     if let Value::Object(fields) = value { fields } else { Map::new() }
 }
 
-fn place_json(index: usize, symbolizer: &Symbolizer<'_>) -> Map<String, Value> {
+fn place_json(index: usize, symbolizer: &Symbolizer) -> Map<String, Value> {
     let frames = symbolizer.frames(index).iter().map(|frame| {
         let (file, line) =
             frame.source.map(|(file, line)| (&symbolizer.source_files[file], line)).unzip();
@@ -69,7 +69,7 @@ impl Report<'_> {
         object(json!({ "counts": Map::from_iter(by_event), "derived": Map::from_iter(derived) }))
     }
 
-    pub fn rows_json(&self, rows: &[Row], symbolizer: &Symbolizer<'_>) -> Value {
+    pub fn rows_json(&self, rows: &[Row], symbolizer: &Symbolizer) -> Value {
         let row = |row: &Row| {
             let mut fields = object(json!(row));
             fields.extend(row.place.map(|place| place_json(place, symbolizer)).unwrap_or_default());
@@ -81,7 +81,7 @@ impl Report<'_> {
         rows.iter().map(row).collect()
     }
 
-    pub fn json<'a>(&self, symbolizer: &'a Symbolizer<'_>, top: usize) -> Document<'a> {
+    pub fn json<'a>(&self, symbolizer: &'a Symbolizer, top: usize) -> Document<'a> {
         let Self { profile, description, counts, functions, .. } = self;
         let events = counts.events.iter().map(|event| {
             json!({
@@ -119,8 +119,8 @@ impl Report<'_> {
             "missed_ticks": self.missed_ticks(),
             "warnings": self.warnings,
             "throttled": profile.throttles,
-            "damage": self.damage.map(ToString::to_string),
-            "missing": self.damage.map_or(0, |damage| damage.missing_samples()),
+            "damage": profile.damage.as_ref().map(ToString::to_string),
+            "missing": profile.damage.as_ref().map_or(0, |damage| damage.missing_samples()),
             "branches": profile.branches,
             "markers": profile.markers,
             "idle": self.idle().samples,

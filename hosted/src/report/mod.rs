@@ -17,7 +17,8 @@ mod task_groups;
 mod task_times;
 mod tree;
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::rc::Rc;
 
 use anyhow::Result;
 use contents::Report;
@@ -25,12 +26,13 @@ use counts::Counts;
 use flat::By;
 use format::TextOrJson::{self, Json, Text};
 use format::row_limit;
+use serde_json::{Value, json};
 use task_groups::Tasks;
 use tree::{Direction, Tree};
 
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, Arguments};
+use crate::profile::Functions;
 use crate::profile::latency::Latency;
-use crate::profile::{Filter, Functions, Profile};
 use crate::symbols::Symbolizer;
 use crate::text::tell;
 use crate::trace::Damage;
@@ -73,153 +75,160 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     top: Option<usize>,
     #[command(flatten)]
-    analysis: Analysis,
+    arguments: Arguments,
 }
 
-impl Options {
-    fn tree(
-        &self,
-        report: &Report<'_>,
-        symbolizer: &mut Symbolizer<'_>,
-    ) -> Option<Vec<tree::Line>> {
-        let direction = self.tree.or(self.callers.then_some(Direction::Up))?;
-        Some(Tree::new(report, symbolizer, direction).lines(symbolizer, self.min_percent))
-    }
-
-    /// What the chosen view needs and did not get.
-    fn unmet_need(&self, report: &Report<'_>, symbolizer: &Symbolizer<'_>) -> Option<&'static str> {
-        if report.functions.all.samples == 0 {
-            None
-        } else if (self.tree.is_some() || self.callers) && report.functions.with_stack == 0 {
-            Some("the trace has no call stacks; collect with Flags::STACK, or record with -g")
-        } else if self.by == By::Line && symbolizer.source_files.is_empty() {
-            Some("no line is known; give --elf a file that was built with debug information")
-        } else {
-            None
-        }
-    }
+/// What a report shows below its summary.
+enum View {
+    Table(By),
+    Tasks(Tasks, Rc<Latency>),
+    Tree(Direction, f64),
+    Branches,
+    Spans(Rc<Latency>),
 }
 
 pub fn report(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> {
-    let mut show = |profile: &Profile,
-                    symbolizer: &mut Symbolizer<'_>,
-                    event,
-                    damage: Option<&Damage>,
-                    latency: Option<(&Latency, &Filter<'_>)>| {
-        let description = symbolizer.description();
-        let (counts, functions) =
-            (Counts::new(profile, description), Functions::new(profile, symbolizer, event));
-        let has_elf = !options.analysis.symbols.elf.is_empty() || symbolizer.kernel().is_some();
-        let warnings = warnings::find(profile, symbolizer, event);
-        let report = Report {
-            description,
-            profile,
-            damage,
-            event,
-            counts,
-            functions,
-            has_elf,
-            warnings,
-            latency,
-        };
-        match options.format {
-            Text => print_text(&report, symbolizer, options, out)?,
-            Json => print_json(&report, symbolizer, options, out)?,
-        }
-        options.unmet_need(&report, symbolizer).into_iter().for_each(tell);
-        Ok(())
-    };
-    if options.spans || options.by == By::Task {
-        return options.analysis.run_with_latency(|profile, symbolizer, event, damage, latency| {
-            show(profile, symbolizer, event, damage, Some(latency))
-        });
-    }
     let lines = matches!(options.by, By::Line | By::Address);
-    options.analysis.run(lines, |profile, symbolizer, event, damage| {
-        show(profile, symbolizer, event, damage, None)
-    })
-}
-
-fn print_text(
-    report: &Report<'_>,
-    symbolizer: &mut Symbolizer<'_>,
-    options: &Options,
-    out: &mut dyn Write,
-) -> Result<()> {
-    summary::print(report, out)?;
-    let top = row_limit(options.top, options.format);
-    if let Some(lines) = options.tree(report, symbolizer) {
-        return Ok(tree::print(&lines, &symbolizer.shown_names(), out)?);
-    }
-    if options.branches {
-        let rows = branches::rows(report, symbolizer);
-        return Ok(branches::print(&rows, &symbolizer.shown_names(), top, out)?);
-    }
-    let tasks = if options.each_task { Tasks::Singly } else { Tasks::ByName };
-    if let Some((latency, filter)) = report.latency {
-        if options.spans {
-            return Ok(spans::print(&spans::rows(latency, filter, report.description), top, out)?);
-        }
-        let times = task_times::rows(latency, filter, report.description, tasks);
-        task_times::print(&times, latency, top, out)?;
-    }
-    let (rows, title, top) = match options.by {
-        By::Function if !report.functions.rows.is_empty() => {
-            return Ok(report.print_functions(symbolizer, top, out)?);
-        }
-        // With no PC samples, the counts are the story.
-        By::Function | By::Cpu => (report.rows_by_cpu(), "CPU", usize::MAX),
-        By::Task => (report.rows_by_task(tasks), "task", top),
-        By::Key => (report.rows_by_key(), "key", top),
-        By::Module => (report.rows_by_place(symbolizer, By::Module, Text), "module", top),
-        by @ (By::Line | By::Address) => (report.rows_by_place(symbolizer, by, Text), "place", top),
+    let mut analysis = Analysis::open(&options.arguments, lines)?;
+    let (profile, view) = if options.spans || options.by == By::Task {
+        let (profile, latency) = analysis.profile_with_latency()?;
+        let tasks = if options.each_task { Tasks::Singly } else { Tasks::ByName };
+        (profile, if options.spans { View::Spans(latency) } else { View::Tasks(tasks, latency) })
+    } else {
+        let view = match options.tree.or(options.callers.then_some(Direction::Up)) {
+            Some(direction) => View::Tree(direction, options.min_percent),
+            None if options.branches => View::Branches,
+            None => View::Table(options.by),
+        };
+        (analysis.profile()?, view)
     };
-    if rows.is_empty() && options.by != By::Function {
-        return Ok(writeln!(out, "\nThe trace has no samples with a {title}.")?);
+    let Analysis { description, symbolizer, filter, .. } = &mut analysis;
+    let report = Report {
+        description,
+        profile: &profile,
+        filter,
+        event: profile.event,
+        counts: Counts::new(&profile, description),
+        functions: Functions::new(&profile, symbolizer, profile.event),
+        has_elf: !options.arguments.symbols.elf.is_empty() || symbolizer.kernel().is_some(),
+        warnings: warnings::find(&profile, symbolizer),
+    };
+    let top = row_limit(options.top, options.format);
+    if options.format == Json {
+        let fields = view.json(&report, symbolizer, top);
+        let mut document = report.json(symbolizer, top);
+        document.fields.extend(fields.into_iter().map(|(key, value)| (key.into(), value)));
+        format::print_json(&document, out)?;
+    } else {
+        summary::print(&report, out)?;
+        view.print(&report, symbolizer, top, out)?;
     }
-    Ok(if rows.is_empty() { Ok(()) } else { report.print_rows(&rows, title, top, out) }?)
+    if let Some(need) = view.unmet_need(&report, symbolizer) {
+        tell(need);
+    }
+    Ok(profile.damage)
 }
 
-fn print_json(
-    report: &Report<'_>,
-    symbolizer: &mut Symbolizer<'_>,
-    options: &Options,
-    out: &mut dyn Write,
-) -> Result<()> {
-    let top = row_limit(options.top, options.format);
-    let mut views = serde_json::Map::new();
-    for (by, key) in [(By::Line, "lines"), (By::Address, "addresses"), (By::Module, "modules")] {
-        if options.by == by {
-            let rows = report.rows_by_place(symbolizer, by, Json);
-            views.insert(key.into(), report.rows_json(&rows[..top.min(rows.len())], symbolizer));
+impl View {
+    fn print(
+        &self,
+        report: &Report<'_>,
+        symbolizer: &mut Symbolizer,
+        top: usize,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let Report { filter, description, .. } = report;
+        let (rows, title, top) = match self {
+            Self::Tree(direction, least) => {
+                let lines = Tree::new(report, symbolizer, *direction).lines(symbolizer, *least);
+                return tree::print(&lines, &symbolizer.shown_names(), out);
+            }
+            Self::Branches => {
+                let rows = branches::rows(report, symbolizer);
+                return branches::print(&rows, &symbolizer.shown_names(), top, out);
+            }
+            Self::Spans(latency) => {
+                return spans::print(&spans::rows(latency, filter, description), top, out);
+            }
+            Self::Tasks(tasks, latency) => {
+                let times = task_times::rows(latency, filter, description, *tasks);
+                task_times::print(&times, latency, top, out)?;
+                (report.rows_by_task(*tasks), "task", top)
+            }
+            Self::Table(By::Function) if !report.functions.rows.is_empty() => {
+                return report.print_functions(symbolizer, top, out);
+            }
+            // With no PC samples, the counts are the story.
+            Self::Table(By::Function) if report.counts.cpus.is_empty() => return Ok(()),
+            Self::Table(By::Function | By::Cpu) => (report.rows_by_cpu(), "CPU", usize::MAX),
+            Self::Table(By::Key) => (report.rows_by_key(), "key", top),
+            Self::Table(by) => {
+                let title = if *by == By::Module { "module" } else { "place" };
+                (report.rows_by_place(symbolizer, *by, Text), title, top)
+            }
+        };
+        if rows.is_empty() {
+            return writeln!(out, "\nThe trace has no samples with a {title}.");
+        }
+        report.print_rows(&rows, title, top, out)
+    }
+
+    /// The keys that it adds to those of every report.
+    fn json(
+        &self,
+        report: &Report<'_>,
+        symbolizer: &mut Symbolizer,
+        top: usize,
+    ) -> Vec<(&'static str, Value)> {
+        fn first<T>(mut rows: Vec<T>, top: usize) -> Vec<T> {
+            rows.truncate(top);
+            rows
+        }
+        let Report { filter, description, .. } = report;
+        let mut places = |by| {
+            let rows = first(report.rows_by_place(symbolizer, by, Json), top);
+            report.rows_json(&rows, symbolizer)
+        };
+        vec![match self {
+            Self::Table(By::Line) => ("lines", places(By::Line)),
+            Self::Table(By::Address) => ("addresses", places(By::Address)),
+            Self::Table(By::Module) => ("modules", places(By::Module)),
+            Self::Table(By::Key) => {
+                ("keys", report.rows_json(&first(report.rows_by_key(), top), symbolizer))
+            }
+            Self::Table(_) => return Vec::new(),
+            Self::Tree(direction, least) => {
+                ("tree", json!(Tree::new(report, symbolizer, *direction).lines(symbolizer, *least)))
+            }
+            Self::Branches => ("edges", json!(first(branches::rows(report, symbolizer), top))),
+            Self::Spans(latency) => {
+                ("spans", json!(first(spans::rows(latency, filter, description), top)))
+            }
+            Self::Tasks(_, latency) => {
+                let times = task_times::rows(latency, filter, description, Tasks::Singly);
+                return vec![
+                    (
+                        "task_groups",
+                        report.rows_json(&report.rows_by_task(Tasks::ByName), symbolizer),
+                    ),
+                    ("task_times", json!(times)),
+                    ("unwoken", latency.unwoken.into()),
+                ];
+            }
+        }]
+    }
+
+    /// What it needs and did not get.
+    fn unmet_need(&self, report: &Report<'_>, symbolizer: &Symbolizer) -> Option<&'static str> {
+        match self {
+            _ if report.functions.all.samples == 0 => None,
+            Self::Tree(..) if report.functions.with_stack == 0 => {
+                Some("the trace has no call stacks; collect with Flags::STACK, or record with -g")
+            }
+            Self::Table(By::Line) if symbolizer.source_files.is_empty() => {
+                Some("no line is known; give --elf a file that was built with debug information")
+            }
+            _ => None,
         }
     }
-    views.extend(
-        options.tree(report, symbolizer).map(|lines| ("tree".into(), serde_json::json!(lines))),
-    );
-    if options.branches {
-        let rows = branches::rows(report, symbolizer);
-        views.insert("edges".into(), serde_json::json!(rows[..top.min(rows.len())]));
-    }
-    if options.by == By::Key {
-        let rows = report.rows_by_key();
-        views.insert("keys".into(), report.rows_json(&rows[..top.min(rows.len())], symbolizer));
-    }
-    match report.latency {
-        Some((latency, filter)) if options.spans => {
-            let rows = spans::rows(latency, filter, report.description);
-            views.insert("spans".into(), serde_json::json!(rows[..top.min(rows.len())]));
-        }
-        Some((latency, filter)) => {
-            let groups = report.rows_by_task(Tasks::ByName);
-            views.insert("task_groups".into(), report.rows_json(&groups, symbolizer));
-            let rows = task_times::rows(latency, filter, report.description, Tasks::Singly);
-            views.insert("task_times".into(), serde_json::json!(rows));
-            views.insert("unwoken".into(), latency.unwoken.into());
-        }
-        None => {}
-    }
-    let mut document = report.json(symbolizer, top);
-    document.fields.extend(views);
-    format::print_json(&document, out)
 }

@@ -56,7 +56,7 @@ struct Slow {
 }
 
 /// The most costly first.
-pub fn rows(latency: &Latency, filter: &Filter<'_>, description: &Description) -> Vec<Row> {
+pub fn rows(latency: &Latency, filter: &Filter, description: &Description) -> Vec<Row> {
     let mut kinds = BTreeMap::<_, (Vec<&Span>, u64)>::new();
     for span in
         latency.spans.iter().filter(|span| filter.accepts_start(span.task, span.cpu, span.start))
@@ -87,7 +87,7 @@ pub fn rows(latency: &Latency, filter: &Filter<'_>, description: &Description) -
     rows
 }
 
-fn measure(mut spans: Vec<&Span>, filter: &Filter<'_>, description: &Description) -> Row {
+fn measure(mut spans: Vec<&Span>, filter: &Filter, description: &Description) -> Row {
     spans.sort_by_key(|span| span.end - span.start);
     let length =
         |span: &&Span| description.nanoseconds(span.end) - description.nanoseconds(span.start);

@@ -62,7 +62,7 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
         line("Missed", counted(missed, "tick"), false)?;
     }
     line("Throttled", throttling(report), profile.throttles != 0)?;
-    if let Some(damage) = report.damage {
+    if let Some(damage) = &profile.damage {
         line("Damaged", damage.to_string(), true)?;
     }
     if let Some(busy) = Busy::of(report) {

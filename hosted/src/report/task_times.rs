@@ -50,7 +50,7 @@ fn row_of(task: Task, tasks: Tasks, rows: &mut BTreeMap<Task, Row>) -> &mut Row 
 /// The longest life first.
 pub fn rows(
     latency: &Latency,
-    filter: &Filter<'_>,
+    filter: &Filter,
     description: &Description,
     tasks: Tasks,
 ) -> Vec<Row> {

@@ -63,7 +63,7 @@ pub struct Line {
 }
 
 impl Tree {
-    pub fn new(report: &Report<'_>, symbolizer: &mut Symbolizer<'_>, direction: Direction) -> Self {
+    pub fn new(report: &Report<'_>, symbolizer: &mut Symbolizer, direction: Direction) -> Self {
         let (mut paths, mut functions, mut path) = (Vec::new(), Vec::new(), Vec::new());
         report.profile.for_each_settled(
             symbolizer,
@@ -106,7 +106,7 @@ impl Tree {
     }
 
     /// Depth first, with the heaviest child first.
-    pub fn lines(mut self, symbolizer: &Symbolizer<'_>, min_percent: f64) -> Vec<Line> {
+    pub fn lines(mut self, symbolizer: &Symbolizer, min_percent: f64) -> Vec<Line> {
         let name = |node: &Node| &symbolizer.functions[node.function].name;
         let all = sum(&self.paths);
         let of_all = |tally: Tally| percent(tally.weight, all.weight);

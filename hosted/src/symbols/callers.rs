@@ -75,7 +75,7 @@ enum End {
     Unknown,
 }
 
-impl Symbolizer<'_> {
+impl Symbolizer {
     /// Fills `places` with a sample's own and its callers', innermost first.
     pub fn stack(&mut self, origin: Origin, pc: u64, stack: &Stack<'_>, places: &mut Vec<usize>) {
         let mut callers = Callers::default();

@@ -87,8 +87,8 @@ pub enum Notice {
     Unreadable,
 }
 
-pub struct Files<'a> {
-    description: &'a Description,
+pub struct Files {
+    description: Rc<Description>,
     debug_folders: Vec<PathBuf>,
     ignore_build_id: bool,
     given: Given,
@@ -106,9 +106,9 @@ pub struct Files<'a> {
     notices: Vec<(Notice, String)>,
 }
 
-impl<'a> Files<'a> {
+impl Files {
     pub fn new(
-        description: &'a Description,
+        description: &Rc<Description>,
         options: &Options,
         pcs: impl FnOnce() -> Result<Pcs>,
     ) -> Result<Self> {
@@ -131,6 +131,7 @@ impl<'a> Files<'a> {
         let kernel = match given.with_build_id(&description.kernel_build_id) {
             Some(index) => Some(&given.files[index]),
             None if others.is_empty() => None,
+            None if others.len() == 1 && others[0].how == How::Remembered => Some(others[0]),
             // On Linux, a file that the trace does not mention is the kernel only if it looks so.
             None if description.source.is_linux => others
                 .iter()
@@ -160,7 +161,7 @@ impl<'a> Files<'a> {
             .map(|file| format!("{} has no symbols; is it stripped?", file.binary.path.display()))
             .map(|text| (Notice::Stripped, text));
         let mut files = Self {
-            description,
+            description: Rc::clone(description),
             debug_folders,
             ignore_build_id: options.ignore_build_id,
             unplaced: unplaced.collect(),
@@ -257,7 +258,7 @@ impl<'a> Files<'a> {
     }
 
     fn set_kernel(&mut self, binary: Rc<Binary>, load_bias: Option<u64>) {
-        let Description { kernel_build_id, spaces, .. } = self.description;
+        let Description { kernel_build_id, spaces, .. } = &*Rc::clone(&self.description);
         let from_linux = || {
             spaces.linux_mappings().find_map(|mapping| {
                 let symbol = spaces.files[mapping.file].name.strip_prefix(LINUX_KERNEL)?;
@@ -289,7 +290,7 @@ impl<'a> Files<'a> {
     pub fn kernel_symbols(&self) -> &KernelSymbols {
         self.kernel_symbols.get_or_init(|| {
             let own = &self.description.kernel_symbols;
-            let running = own.is_empty().then(|| of_running_kernel(self.description));
+            let running = own.is_empty().then(|| of_running_kernel(&self.description));
             running.flatten().unwrap_or_else(|| KernelSymbols::new(own.clone()))
         })
     }
@@ -299,7 +300,7 @@ impl<'a> Files<'a> {
         if let Some(known) = self.of_images.get(&mapping.file) {
             return known.clone();
         }
-        let image = &self.description.spaces.files[mapping.file];
+        let image = &Rc::clone(&self.description).spaces.files[mapping.file];
         let given =
             self.given.of_image(image).map(|index| Rc::clone(&self.given.files[index].binary));
         let found = match given {

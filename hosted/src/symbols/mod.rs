@@ -97,9 +97,9 @@ enum Owner {
     Unsaid,
 }
 
-pub struct Symbolizer<'a> {
-    description: &'a Description,
-    files: Files<'a>,
+pub struct Symbolizer {
+    description: Rc<Description>,
+    files: Files,
     inline: bool,
     lines: bool,
     full_names: bool,
@@ -119,17 +119,17 @@ pub struct Symbolizer<'a> {
     chosen_places: HashMap<(usize, usize), usize>,
 }
 
-impl<'a> Symbolizer<'a> {
+impl Symbolizer {
     /// `lines` asks for source lines, which take debug information and time.
     /// `pcs` is called only if it takes them to find the kernel's file.
     pub fn new(
-        description: &'a Description,
+        description: &Rc<Description>,
         options: &Options,
         lines: bool,
         pcs: impl FnOnce() -> Result<Pcs>,
     ) -> Result<Self> {
         Ok(Self {
-            description,
+            description: Rc::clone(description),
             files: Files::new(description, options, pcs)?,
             inline: options.inline,
             lines,
@@ -147,8 +147,8 @@ impl<'a> Symbolizer<'a> {
         })
     }
 
-    pub fn description(&self) -> &'a Description {
-        self.description
+    pub fn description(&self) -> Rc<Description> {
+        Rc::clone(&self.description)
     }
 
     pub fn shows_inlined(&self) -> bool {

@@ -36,7 +36,7 @@ pub fn unwind_copy(
     unwind(&mut Copied { state, file_at }, pc, registers, frames)
 }
 
-impl Unwinder for Symbolizer<'_> {
+impl Unwinder for Symbolizer {
     fn unwind(
         &mut self,
         process: u64,

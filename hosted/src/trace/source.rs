@@ -9,7 +9,7 @@ use super::Damage;
 
 pub type Sink<'a> = &'a mut dyn FnMut(&Record<'_>) -> Result<()>;
 
-/// Every input is read twice, so that names and mappings are known, in time order, before the
+/// Every input is read at least twice, so that names and mappings are known, in time order, before the
 /// first sample, and memory never has to hold the samples.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pass {

@@ -8,8 +8,8 @@ use crate::trace::description::CODE_MISMATCH;
 pub struct Mismatch(String);
 
 /// Another file or another load bias may be right.
-pub fn find(symbolizer: &Symbolizer<'_>) -> Option<Mismatch> {
-    let description = symbolizer.description();
+pub fn find(symbolizer: &Symbolizer) -> Option<Mismatch> {
+    let description = &symbolizer.description();
     let text = description.attributes.get(CODE_MISMATCH)?;
     let (kernel, bias) = symbolizer.kernel()?;
     let was_compared =

@@ -80,7 +80,7 @@ impl Delays {
         delays.missed = missed.saturating_mul(rate);
         delays.percent =
             percent(delays.missed, delays.missed.saturating_add(profile.tally(event).weight));
-        (missed != 0 && !profile.is_damaged).then_some(delays)
+        (missed != 0 && profile.damage.is_none()).then_some(delays)
     }
 }
 
@@ -89,8 +89,8 @@ pub fn missed_ticks(profile: &Profile, rate: u64) -> u64 {
     Delays::of(profile, EventId::TIMER, rate).map_or(0, |delays| delays.missed)
 }
 
-pub fn find(profile: &Profile, symbolizer: &mut Symbolizer<'_>, event: EventId) -> Option<Late> {
-    let description = symbolizer.description();
+pub fn find(profile: &Profile, symbolizer: &mut Symbolizer, event: EventId) -> Option<Late> {
+    let description = &symbolizer.description();
     let delays = Delays::of(profile, event, description.rate(event))
         .filter(|delays| delays.percent >= TOLERATED_PERCENT)?;
     // A host takes an emulated CPU away at any instruction alike, which leaves the shares true.
@@ -117,7 +117,7 @@ struct Part {
 /// The most points by which the delays move a function's share.
 fn largest_shift(
     profile: &Profile,
-    symbolizer: &mut Symbolizer<'_>,
+    symbolizer: &mut Symbolizer,
     event: EventId,
     are_weighed: bool,
 ) -> f64 {

@@ -67,7 +67,7 @@ impl Pile {
     }
 }
 
-pub fn find(profile: &Profile, symbolizer: &mut Symbolizer<'_>, event: EventId) -> Option<Blind> {
+pub fn find(profile: &Profile, symbolizer: &mut Symbolizer, event: EventId) -> Option<Blind> {
     let all = profile.tally(event);
     if profile.timing.cpus.is_empty() || profile.timing.masked * PILED_PER_MASKED >= all.samples {
         return None;
@@ -81,11 +81,11 @@ pub fn find(profile: &Profile, symbolizer: &mut Symbolizer<'_>, event: EventId) 
         && profile.timing.masked * PILED_PER_MASKED < sum.samples;
     let (cause, largest) = piles.iter().max_by_key(|(_, pile)| pile.weight).filter(|_| is_blind)?;
     let function = symbolizer.shown_names().swap_remove(symbolizer.places[largest.place].function);
-    let wiring = wiring_of(symbolizer.description());
+    let wiring = wiring_of(&symbolizer.description());
     Some(Blind { percent: share, function, cause: *cause, wiring })
 }
 
-fn piles(profile: &Profile, symbolizer: &mut Symbolizer<'_>, event: EventId) -> Vec<(Cause, Pile)> {
+fn piles(profile: &Profile, symbolizer: &mut Symbolizer, event: EventId) -> Vec<(Cause, Pile)> {
     // Files are told apart by their module, and addresses in them are link addresses.
     let mut landings = HashMap::<*const Binary, Landings>::new();
     let mut samples_at = HashMap::<(usize, u64), u64>::new();

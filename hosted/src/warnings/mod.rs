@@ -17,7 +17,6 @@ use std::fmt;
 use finding::Finding;
 pub use late::missed_ticks;
 pub use names::Unknown;
-use perfmon_core::EventId;
 use serde::ser::SerializeStruct;
 pub use stacks::stack_faults;
 
@@ -86,15 +85,11 @@ impl serde::Serialize for Warning {
     }
 }
 
-/// What is wrong with the profile of `event`, the worst first.
-pub fn find(
-    profile: &Profile,
-    symbolizer: &mut Symbolizer<'_>,
-    event: Option<EventId>,
-) -> Vec<Warning> {
-    let description = symbolizer.description();
+/// What is wrong with the profile of its chosen event, the worst first.
+pub fn find(profile: &Profile, symbolizer: &mut Symbolizer) -> Vec<Warning> {
+    let description = &symbolizer.description();
     let unread = unread::find(description).map(Warning::Unread);
-    let Some(event) = event else { return unread.into_iter().collect() };
+    let Some(event) = profile.event else { return unread.into_iter().collect() };
     let found = [
         code::find(symbolizer).map(Warning::Code),
         stopped::find(profile, description, event).map(Warning::Stopped),

@@ -62,12 +62,12 @@ pub struct Broken {
     worst: StackFault,
 }
 
-pub fn find(profile: &Profile, symbolizer: &mut Symbolizer<'_>, event: EventId) -> Option<Broken> {
+pub fn find(profile: &Profile, symbolizer: &mut Symbolizer, event: EventId) -> Option<Broken> {
     let mut faults = StackFaults::default();
     profile.for_each_settled(symbolizer, Some(event), |_, _, entry, callers| {
         faults.add(entry, callers)
     });
-    let worst = stack_faults(&faults, symbolizer.description()).into_iter().next()?;
+    let worst = stack_faults(&faults, &symbolizer.description()).into_iter().next()?;
     let share = percent(worst.samples, profile.tally(event).samples);
     (share >= LARGE).then_some(Broken { share, worst })
 }

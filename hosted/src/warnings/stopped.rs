@@ -26,7 +26,8 @@ pub struct Stopped {
 
 pub fn find(profile: &Profile, description: &Description, event: EventId) -> Option<Stopped> {
     // The samples that damage took are not counted by CPU.
-    let rate = Some(description.rate(event)).filter(|rate| *rate != 0 && !profile.is_damaged)?;
+    let rate =
+        Some(description.rate(event)).filter(|rate| *rate != 0 && profile.damage.is_none())?;
     let (all, is_timer) = (profile.timing.series(event), event == EventId::TIMER);
     let timer_period = all.iter().filter_map(|(.., series)| period_of(series)).max();
     let mut found =

@@ -7,9 +7,9 @@ use crate::profile::Filter;
 use crate::profile::latency::{Latency, Owner, span_name};
 use crate::trace::description::Task;
 
-impl Timeline<'_, '_> {
-    pub(super) fn add_latency(&mut self, latency: &Latency, filter: &Filter<'_>) -> Result<()> {
-        let description = self.symbolizer.description();
+impl Timeline<'_> {
+    pub(super) fn add_latency(&mut self, latency: &Latency, filter: &Filter) -> Result<()> {
+        let description = self.description;
         let spans = latency.spans.iter().filter(|span| {
             filter.accepts_start(span.task, span.cpu, span.start)
                 && filter.accepts_span(span.label, span.number)
@@ -47,7 +47,7 @@ impl Timeline<'_, '_> {
         time: u64,
         name: Option<String>,
     ) -> Result<()> {
-        let description = self.symbolizer.description();
+        let description = self.description;
         let number = owner.number.map(|number| format!(" [{number}]")).unwrap_or_default();
         let cpu = owner.cpu.map(|cpu| format!(" on CPU {cpu}")).unwrap_or_default();
         self.time = description.nanoseconds(time).min(i64::MAX as u64);

@@ -16,13 +16,11 @@ use proto::{Packet, PerfSample, Thread, Track, TrackEvent};
 use samples::Sequence;
 
 use super::threads::Threads;
-use crate::input::Trace;
-use crate::profile::Filter;
-use crate::profile::latency::Latency;
+use crate::analysis::Analysis;
 use crate::symbols::{Callers, Origin, Symbolizer};
 use crate::text::{clean, counted};
-use crate::trace::description::{Moment, Task};
-use crate::trace::{Damage, Pass};
+use crate::trace::Damage;
+use crate::trace::description::{Description, Moment, Task};
 
 /// The sequence of all packets but the samples.
 const TRACKS: u32 = 1;
@@ -34,10 +32,11 @@ enum TrackKey {
     Counter(String),
 }
 
-struct Timeline<'a, 'd> {
-    symbolizer: &'a mut Symbolizer<'d>,
+struct Timeline<'a> {
+    symbolizer: &'a mut Symbolizer,
     out: &'a mut dyn Write,
-    threads: Threads<'d>,
+    threads: Threads<'a>,
+    description: &'a Description,
     tracks: IndexSet<TrackKey>,
     sequences: IndexMap<EventId, Sequence>,
     /// Each CPU's track and task, while the task's slice is open.
@@ -51,18 +50,14 @@ struct Timeline<'a, 'd> {
     time: u64,
 }
 
-pub fn write(
-    trace: &mut Trace,
-    symbolizer: &mut Symbolizer<'_>,
-    filter: &Filter<'_>,
-    out: &mut dyn Write,
-) -> Result<Option<Damage>> {
-    let description = symbolizer.description();
-    let latency = Latency::read(trace, description)?;
+pub fn write(analysis: &mut Analysis, out: &mut dyn Write) -> Result<Option<Damage>> {
+    let latency = analysis.latency()?;
+    let Analysis { records, description, symbolizer, filter, .. } = analysis;
     let (tracks, sequences, running, callers, path) = Default::default();
     let mut timeline = Timeline {
         symbolizer,
         out,
+        description,
         threads: Threads::new(description),
         tracks,
         sequences,
@@ -74,7 +69,7 @@ pub fn write(
     };
     timeline.put(TRACKS, Packet { flags: proto::STATE_CLEARED, ..Packet::default() })?;
     let mut end = 0;
-    let damage = trace.read(Pass::Data, &mut |record| {
+    let damage = records.read(&mut |record| {
         if let Data::TaskCount(count) = record.data {
             timeline.epochs.insert(record.cpu, count.epoch);
         }
@@ -93,7 +88,7 @@ pub fn write(
     Ok(damage)
 }
 
-impl Timeline<'_, '_> {
+impl Timeline<'_> {
     fn put(&mut self, sequence: u32, packet: Packet) -> Result<()> {
         let packet = Some(Packet { sequence, timestamp: Some(self.time), ..packet });
         Ok(self.out.write_all(&proto::Trace { packet }.encode_to_vec())?)
@@ -137,7 +132,7 @@ impl Timeline<'_, '_> {
     }
 
     fn add(&mut self, record: &Record<'_>) -> Result<()> {
-        let description = self.symbolizer.description();
+        let description = self.description;
         let on_cpu = |what: &str| record.cpu.map_or(what.into(), |cpu| format!("CPU {cpu} {what}"));
         let (name, value) = match record.data {
             Data::Sample(sample) => return self.add_sample(record, &sample),
@@ -178,12 +173,12 @@ impl Timeline<'_, '_> {
             return Ok(());
         }
         self.running.insert(cpu, (track, task));
-        let name = self.symbolizer.description().tasks.label(task);
+        let name = self.description.tasks.label(task);
         self.put_event(proto::SLICE_BEGIN, track, Some(name), None)
     }
 
     fn add_sample(&mut self, record: &Record<'_>, sample: &Sample<'_>) -> Result<()> {
-        let description = self.symbolizer.description();
+        let description = self.description;
         let task = self.threads.task(record, sample);
         let is_renamed = |(_, old): &(u64, Task)| old.number == task.number && *old != task;
         if let Some((track, _)) = self.running.get(&record.cpu).copied().filter(is_renamed) {

@@ -37,11 +37,7 @@ impl Sequence {
 
     /// The id of the stack of `path`, whose functions are innermost first. A new stack comes with
     /// the functions and modules that no earlier one had.
-    pub fn intern(
-        &mut self,
-        path: &[usize],
-        symbolizer: &Symbolizer<'_>,
-    ) -> (u64, Option<Interned>) {
+    pub fn intern(&mut self, path: &[usize], symbolizer: &Symbolizer) -> (u64, Option<Interned>) {
         let id_of = |index: usize| index as u64 + 1;
         if let Some(known) = self.stacks.get_index_of(path) {
             return (id_of(known), None);

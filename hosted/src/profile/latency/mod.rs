@@ -15,10 +15,7 @@ use crate::trace::description::Description;
 
 impl Latency {
     pub fn read(trace: &mut Trace, description: &Description) -> Result<Self> {
-        // A rewrite is for views of samples, and would hide those that say where a task left.
-        let rewrite = trace.rewrite.take();
         let Steps { steps, running, gaps, .. } = Steps::read(trace, description)?;
-        trace.rewrite = rewrite;
         let has_causes =
             steps.iter().any(|step| matches!(step.action, Action::Leave(_) | Action::Wake));
         let mut latency = Self { has_causes, ..Self::default() };

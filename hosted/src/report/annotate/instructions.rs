@@ -77,7 +77,7 @@ fn disassemble(objdump: &Path, file: &Path, range: Range<u64>) -> Result<BTreeMa
 
 pub fn list(
     sampled: &Sampled,
-    symbolizer: &mut Symbolizer<'_>,
+    symbolizer: &mut Symbolizer,
     objdump: &Path,
 ) -> Result<Vec<Instruction>> {
     let mut symbols = BTreeMap::new();

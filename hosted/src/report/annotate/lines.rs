@@ -60,7 +60,7 @@ struct Counts<'a> {
 /// The chosen functions first, and then the heaviest.
 pub fn listings(
     sampled: &Sampled,
-    symbolizer: &Symbolizer<'_>,
+    symbolizer: &Symbolizer,
     sources: &mut Sources<'_>,
 ) -> Vec<Listing> {
     // The instances of a generic function share their source, and their short name.

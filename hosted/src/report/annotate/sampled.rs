@@ -22,7 +22,7 @@ impl Sampled {
     pub fn new(
         wanted: &str,
         profile: &Profile,
-        symbolizer: &mut Symbolizer<'_>,
+        symbolizer: &mut Symbolizer,
         event: Option<EventId>,
     ) -> Result<Self> {
         let all = Functions::new(profile, symbolizer, event);
@@ -47,7 +47,7 @@ impl Sampled {
     }
 
     /// The frames at `place` from the innermost to a chosen function's, if one is among them.
-    pub fn frames_within<'a>(&self, place: usize, symbolizer: &'a Symbolizer<'_>) -> &'a [Frame] {
+    pub fn frames_within<'a>(&self, place: usize, symbolizer: &'a Symbolizer) -> &'a [Frame] {
         let frames = symbolizer.frames(place);
         let outermost = frames.iter().rposition(|frame| self.functions.contains(&frame.function));
         &frames[..outermost.map_or(0, |index| index + 1)]

@@ -14,7 +14,7 @@ use comparison::Comparison;
 use side::Side;
 
 use super::format::{TextOrJson, row_limit};
-use crate::analysis::{Analysis, Input};
+use crate::analysis::{Arguments, Input};
 use crate::input::Choices;
 use crate::os::inputs::is_dash;
 use crate::os::output::write_whole;
@@ -61,9 +61,9 @@ pub struct Options {
 }
 
 impl Options {
-    fn analyses(&self) -> [Analysis; 2] {
+    fn arguments(&self) -> [Arguments; 2] {
         [(&self.before, &self.elf_a), (&self.after, &self.elf_b)].map(|(path, own_files)| {
-            Analysis {
+            Arguments {
                 symbols: symbols::Options {
                     elf: [&own_files[..], &self.symbols.elf].concat(),
                     shared_with_another_trace: self.symbols.elf.clone(),
@@ -77,7 +77,7 @@ impl Options {
 }
 
 pub fn diff(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> {
-    let ([first, mut second], top) = (options.analyses(), row_limit(options.top, options.format));
+    let ([first, mut second], top) = (options.arguments(), row_limit(options.top, options.format));
     if options.spans {
         let ((before, first_damage), (after, damage)) =
             (spans::read(&first)?, spans::read(&second)?);

@@ -5,7 +5,7 @@ use hashbrown::HashMap;
 use indexmap::IndexSet;
 
 use super::noise::{Cost, Sampling};
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, Arguments};
 use crate::symbols::{Symbolizer, short_module};
 use crate::text::{percent, tell};
 use crate::trace::Damage;
@@ -26,7 +26,7 @@ pub struct Side {
     pub stacks: HashMap<Vec<u32>, Cost>,
 }
 
-fn identity(index: usize, symbolizer: &Symbolizer<'_>) -> Identity {
+fn identity(index: usize, symbolizer: &Symbolizer) -> Identity {
     let function = &symbolizer.functions[index];
     // An address means nothing in another build.
     let name = match function.name.starts_with("0x") || function.name.contains("+0x") {
@@ -39,36 +39,35 @@ fn identity(index: usize, symbolizer: &Symbolizer<'_>) -> Identity {
 }
 
 impl Side {
-    pub fn read(analysis: &Analysis) -> Result<(Self, Option<Damage>)> {
-        let (mut side, path) = (Self::default(), analysis.input.path.display());
-        let damage = analysis.run(false, |profile, symbolizer, event, _| {
-            let (mut functions, mut known) = (Vec::new(), HashMap::new());
-            profile.for_each_settled(symbolizer, event, |symbolizer, _, entry, callers| {
-                symbolizer.functions_of(callers, &mut functions);
-                let stack = functions.iter().map(|function| {
-                    let add = || side.functions.insert_full(identity(*function, symbolizer)).0;
-                    *known.entry(*function).or_insert_with(add) as u32
-                });
-                *side.stacks.entry(stack.collect()).or_default() += entry.tally.into();
-                side.sampling.all += entry.tally.into();
+    pub fn read(arguments: &Arguments) -> Result<(Self, Option<Damage>)> {
+        let (mut side, path) = (Self::default(), arguments.input.path.display());
+        let mut analysis = Analysis::open(arguments, false)?;
+        let (profile, symbolizer) = (analysis.profile()?, &mut analysis.symbolizer);
+        let (mut functions, mut known) = (Vec::new(), HashMap::new());
+        profile.for_each_settled(symbolizer, profile.event, |symbolizer, _, entry, callers| {
+            symbolizer.functions_of(callers, &mut functions);
+            let stack = functions.iter().map(|function| {
+                let add = || side.functions.insert_full(identity(*function, symbolizer)).0;
+                *known.entry(*function).or_insert_with(add) as u32
             });
-            let event = event.filter(|_| !side.stacks.is_empty());
-            let event = event.with_context(|| format!("{path} has no samples with a PC"))?;
-            for warning in warnings::find(profile, symbolizer, Some(event)) {
-                tell(format_args!("{path}: {warning}"));
-                side.remarks.push(warning.brief());
-            }
-            let lost = profile.lost_samples();
-            side.lost_percent = percent(lost, lost.saturating_add(profile.samples()));
-            if lost != 0 {
-                tell(format_args!("{path} lost {:.1}% of its samples", side.lost_percent));
-            }
-            let description = symbolizer.description();
-            side.event = description.event(event).name.clone();
-            side.sampling.is_periodic = description.source.is_embedded && !profile.is_partial;
-            side.sampling.cpus = profile.cells.keys().filter(|(id, _)| *id == event).count();
-            Ok(())
-        })?;
-        Ok((side, damage))
+            *side.stacks.entry(stack.collect()).or_default() += entry.tally.into();
+            side.sampling.all += entry.tally.into();
+        });
+        let event = profile.event.filter(|_| !side.stacks.is_empty());
+        let event = event.with_context(|| format!("{path} has no samples with a PC"))?;
+        for warning in warnings::find(&profile, symbolizer) {
+            tell(format_args!("{path}: {warning}"));
+            side.remarks.push(warning.brief());
+        }
+        let lost = profile.lost_samples();
+        side.lost_percent = percent(lost, lost.saturating_add(profile.samples()));
+        if lost != 0 {
+            tell(format_args!("{path} lost {:.1}% of its samples", side.lost_percent));
+        }
+        let description = &symbolizer.description();
+        side.event = description.event(event).name.clone();
+        side.sampling.is_periodic = description.source.is_embedded && !profile.is_partial;
+        side.sampling.cpus = profile.cells.keys().filter(|(id, _)| *id == event).count();
+        Ok((side, profile.damage))
     }
 }

@@ -7,21 +7,19 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, Arguments};
 use crate::report::format::{TextOrJson, print_json};
 use crate::report::spans::{Row, rows};
 use crate::report::table::{Table, duration};
 use crate::text::grouped;
 use crate::trace::Damage;
 
-pub fn read(analysis: &Analysis) -> Result<(Vec<Row>, Option<Damage>)> {
-    let mut found = Vec::new();
-    let damage = analysis.run_with_latency(|_, symbolizer, _, _, (latency, filter)| {
-        found = rows(latency, filter, symbolizer.description());
-        Ok(())
-    })?;
-    ensure!(!found.is_empty(), "{} has no spans", analysis.input.path.display());
-    Ok((found, damage))
+pub fn read(arguments: &Arguments) -> Result<(Vec<Row>, Option<Damage>)> {
+    let mut analysis = Analysis::open(arguments, false)?;
+    let (profile, latency) = analysis.profile_with_latency()?;
+    let found = rows(&latency, &analysis.filter, &analysis.description);
+    ensure!(!found.is_empty(), "{} has no spans", arguments.input.path.display());
+    Ok((found, profile.damage))
 }
 
 pub fn print(
