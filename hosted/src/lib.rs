@@ -39,6 +39,8 @@ mod trace;
 mod formats;
 
 mod input;
+#[cfg(feature = "cli")]
+mod launch;
 #[cfg(all(feature = "linux", target_os = "linux"))]
 pub mod linux;
 #[cfg(feature = "cli")]

@@ -62,10 +62,10 @@ impl Target {
     }
 }
 
-/// `perfmon sample` with `flags`, which runs `qemu` and leaves its trace in `folder`.
+/// `perfmon sample --method pause` with `flags`, which runs `qemu` and leaves its trace in `folder`.
 pub fn sample(folder: &Path, flags: &str, qemu: &Command) -> Result<Command> {
     let mut sample = perfmon()?;
-    sample.current_dir(folder).arg("sample").args(flags.split_whitespace());
+    sample.current_dir(folder).args(["sample", "--method", "pause"]).args(flags.split_whitespace());
     sample.envs(qemu.get_envs().filter_map(|(name, value)| Some((name, value?))));
     sample.arg("--").arg(qemu.get_program()).args(qemu.get_args());
     Ok(sample)

@@ -22,7 +22,7 @@ const HOSTED: Layers = &[
     &["os"],
     &["trace"],
     &["formats"],
-    &["input", "linux", "symbols"],
+    &["input", "launch", "linux", "symbols"],
     &["capture", "profile", "sample"],
     &["flame", "warnings"],
     &["analysis"],

@@ -16,7 +16,7 @@ use crate::os::output::printing;
 use crate::os::process::Status;
 use crate::text::tell;
 use crate::trace::Damage;
-use crate::{capture, report, sample};
+use crate::{capture, launch, report, sample};
 
 /// A profiler for kernels and for Linux
 #[derive(Parser)]
@@ -34,6 +34,7 @@ enum Command {
     #[command(after_help = "Examples:
   perfmon sample -- qemu-system-riscv64 -M virt -nographic -kernel kernel.elf
   perfmon sample --elf kernel.elf -- qemu-system-x86_64 -cdrom os.iso
+  perfmon sample --from-text 'init: starting' --until-text 'tests passed' -- make run
   perfmon sample --elf kernel.elf --gdb localhost:1234 --timeout 10")]
     Sample(sample::Options),
     #[cfg(target_os = "linux")]
@@ -114,14 +115,9 @@ fn run(command: Command) -> Result<Status> {
 
 /// The `perfmon` command. Not a stable interface.
 pub fn run_command_line(arguments: impl IntoIterator<Item: Into<OsString> + Clone>) -> ExitCode {
-    let command = match Command::try_parse_from(arguments) {
-        Ok(command) => command,
-        Err(usage) => {
-            let _ = usage.print();
-            return ExitCode::from(usage.exit_code() as u8);
-        }
-    };
-    match run(command) {
+    let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+    let ran = launch::run_as_helper(&arguments);
+    match ran.unwrap_or_else(|| run(Command::try_parse_from(arguments)?)) {
         Ok(Status::Done) => ExitCode::SUCCESS,
         Ok(Status::Damaged) => ExitCode::from(3),
         Ok(Status::Command(code)) => ExitCode::from(code),
@@ -133,9 +129,15 @@ pub fn run_command_line(arguments: impl IntoIterator<Item: Into<OsString> + Clon
         {
             ExitCode::SUCCESS
         }
-        Err(error) => {
-            tell(format_args!("{error:#}"));
-            ExitCode::FAILURE
-        }
+        Err(error) => match error.downcast_ref::<clap::Error>() {
+            Some(usage) => {
+                let _ = usage.print();
+                ExitCode::from(usage.exit_code() as u8)
+            }
+            None => {
+                tell(format_args!("{error:#}"));
+                ExitCode::FAILURE
+            }
+        },
     }
 }

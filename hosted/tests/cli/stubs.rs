@@ -106,7 +106,8 @@ fn an_absent_stub_and_a_command_that_opens_none_are_named() {
     let [socket, trace] = ["nosuch", "trace"].map(|name| folder.path().join(name));
     perfmon("sample --gdb {} -o {}", &[&socket, &trace]).ends(1, "start QEMU with -s");
     perfmon("sample -o {} -- true", &[&trace]).ends(1, "add --gdb localhost:1234");
-    perfmon("sample -o {} -- false", &[&trace]).ends(1, "the command did not open it");
+    perfmon("sample --gdb {} -o {} -- false", &[&socket, &trace])
+        .ends(1, "the command did not open it");
     perfmon("sample --gdb nonsense", &[]).ends(2, "expected HOST:PORT");
     assert!(!trace.exists());
 }

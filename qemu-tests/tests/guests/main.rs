@@ -14,6 +14,7 @@ mod guide;
 mod hardware_check;
 mod kernels;
 mod latency;
+mod launchers;
 mod linux;
 mod logs;
 mod masked_arm;

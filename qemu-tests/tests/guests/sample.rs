@@ -1,4 +1,4 @@
-//! `perfmon sample`, on kernels that have no perfmon in them.
+//! `perfmon sample --method pause`, on kernels that have no perfmon in them.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -82,11 +82,12 @@ fn frame_pointers_serve_where_there_are_no_tables_or_no_file() -> Result<()> {
         let folder = tempfile::tempdir()?;
         let folder = folder.path();
         let kernel = target.build(&folder.join("kernel.elf"), FLAGS)?;
-        // By this path, the file is not known to `sample`.
+        // Inside a wrapper of QEMU, the file is not known to `sample`.
         let mut hidden = Command::new("sh");
         let qemu = target.qemu(&kernel, false);
         let line = perfmon_qemu_tests::command::spelled(&qemu) + r#" "$@""#;
-        hidden.args(["-c", &line, "sh"]);
+        std::fs::write(folder.join("wrapper"), line)?;
+        hidden.args(["-c", "$PERFMON_STAND_IN sh wrapper"]);
         for qemu in [qemu, hidden] {
             let report = until(|| {
                 messages(&mut plain::sample(folder, "--timeout 1", &qemu)?)?;

@@ -1,11 +1,13 @@
 //! The one place where results are written.
 //!
 //! No input is ever replaced, and any other file that is in the way becomes `NAME.old`. A recording
-//! is written in place as it arrives ([`Destination`]). An export appears whole or not at all
+//! is written in place as it arrives ([`Destination`]), or takes its place once it holds something
+//! ([`Draft`]). An export appears whole or not at all
 //! ([`Batch`]).
 
 mod batch;
 mod destination;
+mod draft;
 
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
@@ -14,6 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 pub use batch::{Batch, write_whole};
 pub use destination::Destination;
+pub use draft::Draft;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 

@@ -12,7 +12,7 @@ mod tree;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
-use std::process::{ChildStdout, Command, Stdio};
+use std::process::{ChildStderr, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
@@ -43,6 +43,7 @@ pub struct Supervisor<'a> {
     signals: &'a Signals,
     role: Role,
     output: Option<ChildStdout>,
+    errors: Option<ChildStderr>,
     exit_code: Option<u8>,
     stopping_since: Option<Instant>,
     tree: Tree,
@@ -60,6 +61,10 @@ impl<'a> Supervisor<'a> {
         let (program, arguments) = words.split_first().context("no command was given")?;
         let mut command = Command::new(program);
         command.args(arguments).stdout(output);
+        Self::spawn_command(command, role, signals)
+    }
+
+    pub fn spawn_command(mut command: Command, role: Role, signals: &'a Signals) -> Result<Self> {
         if role == Role::Emulator {
             #[cfg(target_os = "linux")]
             end_with_us(&mut command);
@@ -73,12 +78,14 @@ impl<'a> Supervisor<'a> {
             ErrorKind::NotFound => anyhow!("command not found"),
             _ => error.into(),
         });
-        let mut child = child.with_context(|| format!("cannot run {}", program.display()))?;
+        let mut child =
+            child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
         tree.command = Some(Pid::from_child(&child));
         Ok(Self {
             signals,
             role,
             output: child.stdout.take(),
+            errors: child.stderr.take(),
             exit_code: None,
             stopping_since: None,
             tree,
@@ -89,6 +96,21 @@ impl<'a> Supervisor<'a> {
     /// The command's standard output, if that is a pipe.
     pub fn take_output(&mut self) -> Option<ChildStdout> {
         self.output.take()
+    }
+
+    /// The command's standard error, if that is a pipe.
+    pub fn take_errors(&mut self) -> Option<ChildStderr> {
+        self.errors.take()
+    }
+
+    /// Each process of the command with its arguments. Only Linux tells them.
+    pub fn command_lines(&mut self) -> Vec<(Pid, Vec<OsString>)> {
+        self.tree.command_lines()
+    }
+
+    /// The command's status as a shell would give it, if it has ended of its own accord.
+    pub fn status(&mut self) -> Option<u8> {
+        self.ended_by_itself().then_some(self.exit_code).flatten()
     }
 
     /// Whether the command itself has ended. What it started may still run.
@@ -111,9 +133,9 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Ends it. Returns its status as a shell would give it, if it ended of its own accord.
+    /// Ends it, and returns its [`status`](Self::status).
     pub fn finish(mut self) -> Option<u8> {
-        self.ended_by_itself().then_some(self.exit_code).flatten()
+        self.status()
     }
 
     /// Ctrl-C reaches the command as well as us, so it may be gone before we ask.
@@ -121,7 +143,7 @@ impl<'a> Supervisor<'a> {
         self.has_ended() && self.stopping_since.is_none() && !self.signals.stop_requested()
     }
 
-    fn all_have_ended(&mut self) -> bool {
+    pub fn all_have_ended(&mut self) -> bool {
         self.has_ended();
         self.tree.is_empty()
     }

@@ -1,6 +1,8 @@
 //! Finds and signals the processes that descend from a command.
 
+use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
 
 use hashbrown::{HashMap, HashSet};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpid, kill_process, waitid};
@@ -61,6 +63,16 @@ impl Tree {
     pub fn is_empty(&mut self) -> bool {
         self.refresh();
         self.members.is_empty()
+    }
+
+    pub fn command_lines(&mut self) -> Vec<(Pid, Vec<OsString>)> {
+        self.refresh();
+        let with_words = |&(process, _): &(Pid, Pid)| {
+            let line = std::fs::read(format!("/proc/{}/cmdline", process.as_raw_pid())).ok()?;
+            let words = line.strip_suffix(&[0])?.split(|byte| *byte == 0);
+            Some((process, words.map(|word| OsStr::from_bytes(word).into()).collect()))
+        };
+        self.members.iter().filter_map(with_words).collect()
     }
 
     /// Asks each to end. A script is asked before its command, so that it starts no further one.

@@ -1,0 +1,45 @@
+//! The one place where QEMU's arguments are changed.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use crate::os::qemu::{escaped, settings};
+
+/// What QEMU is given so that its guest can be profiled.
+pub enum Instrument {
+    /// Its guest is not profiled.
+    None,
+    /// A GDB stub on the line, with the guest held until that lets it go.
+    Stub,
+}
+
+/// A character device that connects to `socket`, and whose name is `perfmon`.
+fn line_to(socket: &Path) -> [OsString; 2] {
+    let mut device = OsString::from("socket,id=perfmon,path=");
+    device.push(escaped(socket));
+    ["-chardev".into(), device]
+}
+
+/// The launcher's `arguments`, with a line to `socket` and with the `instrument`.
+pub fn instrumented(
+    arguments: &[OsString],
+    socket: &Path,
+    instrument: Instrument,
+) -> Vec<OsString> {
+    let mut words = [arguments, &line_to(socket)].concat();
+    match instrument {
+        Instrument::None => {}
+        Instrument::Stub => {
+            // Otherwise the guest's semihosting calls would come to the stub's client.
+            let is_config = |word: &OsString| word.as_bytes().ends_with(b"-semihosting-config");
+            if let Some(option) = arguments.windows(2).rposition(|pair| is_config(&pair[0])) {
+                words[option + 1].push(",target=native");
+            } else if settings(arguments).any(|setting| setting.name == "semihosting") {
+                words.extend(["-semihosting-config", "target=native"].map(Into::into));
+            }
+            words.extend(["-S", "-gdb", "chardev:perfmon"].map(Into::into));
+        }
+    }
+    words
+}

@@ -1,0 +1,149 @@
+//! Profiles the QEMUs that a command starts.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use hashbrown::HashSet;
+use rustix::process::Pid;
+
+use super::recording::Recording;
+use super::session::Session;
+use crate::launch::{Call, Instrument, Invocation, Launches, advice};
+use crate::os::inputs::protect;
+use crate::os::process::Status;
+use crate::os::supervisor::{GRACE, Supervisor};
+use crate::symbols::{Binary, kernel_file};
+
+/// How often the command's processes are searched for a QEMU that got past the stand-ins.
+const SEARCH: Duration = Duration::from_secs(1);
+
+struct Launched<'a> {
+    session: Session<'a>,
+    launches: Launches,
+    searched: Instant,
+    /// The QEMUs that got past, and have been told of.
+    strays: HashSet<Pid>,
+    /// When the command or a QEMU last ran.
+    active: Instant,
+    has_told_of_leftover: bool,
+}
+
+pub fn profile(mut session: Session<'_>) -> Result<Status> {
+    let (launches, command) = Launches::new(&session.options.command)?;
+    session.spawn(command)?;
+    let (searched, strays) = (Instant::now(), HashSet::new());
+    let (active, has_told_of_leftover) = (Instant::now(), false);
+    let mut this = Launched { session, launches, searched, strays, active, has_told_of_leftover };
+    let followed = this.follow();
+    let status = this.session.finish(followed);
+    // The guard is to end only what is still left.
+    this.launches.refresh(None)?;
+    status
+}
+
+impl Launched<'_> {
+    fn follow(&mut self) -> Result<()> {
+        while !self.session.must_end() {
+            while let Some(call) = self.launches.next_call(&|| self.session.must_end())? {
+                self.answer(call)?;
+            }
+            // A QEMU that has ended with its command must be seen to have.
+            let status = self.session.command.as_mut().and_then(Supervisor::status);
+            self.refresh()?;
+            if self.is_over(status) {
+                break;
+            }
+            self.tell_of_strays();
+            self.session.work(Some(self.launches.bell()))?;
+        }
+        ensure!(
+            self.launches.started() != 0,
+            "the command started no QEMU that perfmon could get at. {}",
+            advice()
+        );
+        Ok(())
+    }
+
+    fn refresh(&mut self) -> Result<()> {
+        let is_open = self.session.is_open();
+        let recording = self.session.recording.as_mut();
+        self.launches.refresh(recording.as_ref().and_then(|it| it.draft.path()))?;
+        if let Some(recording) = recording.filter(|it| it.needs_stub())
+            && let Some(line) = self.launches.line(recording.qemus[0])?
+        {
+            recording.connect(line, is_open)?;
+        }
+        match self.is_profiling() {
+            true => self.session.show_progress(),
+            false => self.session.console.hide_progress(),
+        }
+        Ok(())
+    }
+
+    fn is_profiling(&self) -> bool {
+        let qemus = self.session.recording.iter().flat_map(|recording| &recording.qemus);
+        qemus.copied().any(|index| self.launches.is_running(index))
+    }
+
+    /// A command that succeeds may leave QEMU running, or leave it yet to start in the background.
+    fn is_over(&mut self, status: Option<u8>) -> bool {
+        let Some(command) = &mut self.session.command else { return true };
+        match (status, self.launches.is_any_running()) {
+            (Some(1..), _) => return true,
+            (Some(0), false) => return self.active.elapsed() >= GRACE || command.all_have_ended(),
+            (Some(0), true) if !std::mem::replace(&mut self.has_told_of_leftover, true) => {
+                self.session.console.tell("the command has ended and QEMU runs on; Ctrl-C ends it");
+            }
+            _ => {}
+        }
+        self.active = Instant::now();
+        false
+    }
+
+    fn tell_of_strays(&mut self) {
+        let is_due = self.searched.elapsed() >= SEARCH;
+        let Some(command) = self.session.command.as_mut().filter(|_| is_due) else { return };
+        for (process, words) in command.command_lines() {
+            if self.launches.got_past(&words) && self.strays.insert(process) {
+                self.session.console.tell(format_args!(
+                    "{} is not profiled, as the command started it past perfmon's stand-in. {}",
+                    words[0].display(),
+                    advice()
+                ));
+            }
+        }
+        self.searched = Instant::now();
+    }
+
+    fn answer(&mut self, call: Call) -> Result<()> {
+        self.refresh()?;
+        self.session.console.hide_progress();
+        call.invocation.files().iter().for_each(|file| protect(file));
+        // A QEMU that failed to start, or never came to the start of the profile, gives way.
+        if !self.is_profiling() {
+            self.session.recording.take_if(|recording| recording.summary().is_none());
+        }
+        self.session.console.watch();
+        if self.session.recording.is_some() {
+            let (number, qemu) = (self.launches.started() + 1, &call.invocation);
+            self.session.console.tell(format_args!(
+                "QEMU number {number} ({qemu}) is not profiled: pausing takes only one"
+            ));
+            return self.launches.start(call, Instrument::None).map(drop);
+        }
+        let kernel = self.kernel(&call.invocation)?;
+        let recording =
+            Recording::by_pausing(self.session.options, kernel, self.session.destination)?;
+        let recording = self.session.recording.insert(recording);
+        recording.qemus.push(self.launches.start(call, Instrument::Stub)?);
+        Ok(())
+    }
+
+    /// It is read only now, as the launcher may just have built it.
+    fn kernel(&self, qemu: &Invocation) -> Result<Option<Binary>> {
+        match (&self.session.options.elf, qemu.kernel()) {
+            (Some(given), _) => kernel_file(Some(given), &[]),
+            (None, booted) => Ok(kernel_file(booted.as_deref(), &[]).unwrap_or(None)),
+        }
+    }
+}
