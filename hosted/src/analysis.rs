@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::formats::perf::file::{PerfData, UNREAD};
 use crate::input::{Choices, Trace};
 use crate::profile::latency::Latency;
-use crate::profile::{Filter, Focus, Inside, Profile, Records, Survey, filter};
+use crate::profile::{Detail, Filter, Focus, Inside, Profile, Records, Survey, filter};
 use crate::symbols::{self, Pcs, Symbolizer};
 use crate::text::tell;
 use crate::trace::description::Description;
@@ -55,21 +55,20 @@ pub struct Analysis {
 }
 
 impl Analysis {
-    /// `lines` asks for source lines.
-    pub fn open(Arguments { symbols, filter, input }: &Arguments, lines: bool) -> Result<Self> {
+    pub fn open(Arguments { symbols, filter, input }: &Arguments, detail: Detail) -> Result<Self> {
         let mut trace = input.open()?;
         let description = Rc::new(trace.description()?);
         let mut read_survey = || Survey::read(&mut trace, &description);
         let survey = filter.narrows().then(&mut read_survey).transpose()?;
         let pcs = || survey.as_ref().map_or_else(|| Ok(read_survey()?.pcs()), |it| Ok(it.pcs()));
-        let symbolizer = Symbolizer::new(&description, symbols, lines, pcs)?;
+        let symbolizer = Symbolizer::new(&description, symbols, detail != Detail::Functions, pcs)?;
         if let Some(source) = trace.source_mut::<PerfData>().filter(|it| it.needs_unwinder()) {
             let unwinder = Symbolizer::new(&description, symbols, false, || Ok(Pcs::default()))?;
             source.set_unwinder(Box::new(unwinder));
         }
         let filter =
             Filter::new(filter, &description, survey.as_ref().and_then(|it| it.first_sample))?;
-        let records = Records::new(trace);
+        let records = Records::new(trace, detail);
         let mut this = Self { records, description, symbolizer, filter, survey, latency: None };
         this.complete_filter()?;
         Ok(this)
@@ -96,9 +95,17 @@ impl Analysis {
         Ok(Rc::clone(self.latency.insert(latency)))
     }
 
+    fn read_profile(&mut self) -> Result<Profile> {
+        let profile = Profile::read(&mut self.records, &mut self.symbolizer, &self.filter)?;
+        if let Some([from, to]) = profile.slices {
+            tell(format_args!("--time takes whole slices, so this covers {from} s to {to} s"));
+        }
+        Ok(profile)
+    }
+
     /// Fails if the filter lets none of the trace's samples through.
     pub fn profile(&mut self) -> Result<Profile> {
-        let profile = Profile::read(&mut self.records, &mut self.symbolizer, &self.filter)?;
+        let profile = self.read_profile()?;
         if let Some(survey) = &self.survey {
             survey.require_samples(&profile, &self.filter)?;
         }
@@ -112,7 +119,7 @@ impl Analysis {
         if is_shown && self.filter.options.takes_samples_only() {
             tell("--kernel, --user, --masked, --focus and --ignore narrow samples, not times");
         }
-        Ok((Profile::read(&mut self.records, &mut self.symbolizer, &self.filter)?, latency))
+        Ok((self.read_profile()?, latency))
     }
 
     /// For exports of whole records, which need a profile only to check the filter and to warn.

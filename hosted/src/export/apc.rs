@@ -14,6 +14,7 @@ use perfmon_core::EventId;
 use perfmon_core::record::{Data, Record};
 use zerocopy::IntoBytes;
 
+use super::kept::{self, Periods};
 use super::perf_records::Synth;
 use crate::analysis::Analysis;
 use crate::formats::gator::attrs::code;
@@ -169,7 +170,7 @@ impl Packets {
     }
 }
 
-pub fn export(analysis: &mut Analysis, folder: &Path) -> Result<Option<Damage>> {
+pub fn export(analysis: &mut Analysis, periods: &Periods, folder: &Path) -> Result<Option<Damage>> {
     let Analysis { records, description, symbolizer, filter, .. } = analysis;
     let is_capture = || {
         folder.join(DATA_FILE).exists()
@@ -189,14 +190,14 @@ pub fn export(analysis: &mut Analysis, folder: &Path) -> Result<Option<Damage>> 
     };
     description.events.keys().for_each(|id| _ = packets.key(Counter::Event(*id)));
     let mut synth = Synth::new(description, symbolizer, true);
-    let damage = records.read(&mut |record| {
-        if !filter.keeps(record, synth.symbolizer) {
-            return Ok(());
-        }
+    let damage = kept::read(records, filter, periods, &mut synth, |synth, record| {
         packets.add(record, description)?;
         synth.write(record, &mut |cpu, bytes| packets.put_perf(cpu, bytes))
     })?;
     packets.finish()?;
+    for (event, attr) in &mut synth.attrs {
+        attr.period = periods.0.get(event).copied().unwrap_or(attr.period);
+    }
 
     let mut files = Batch::beside(folder)?;
     files.add(&folder.join(DATA_FILE), |out| {

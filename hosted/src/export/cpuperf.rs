@@ -138,6 +138,10 @@ impl Converted {
         description: &Description,
         read: impl FnOnce(Sink<'_>) -> Result<Option<Damage>>,
     ) -> Result<(Self, Option<Damage>)> {
+        ensure!(
+            !description.source.is_exact,
+            "the format cpuperf has no weights, so it cannot hold a counted trace; export to perf or pprof"
+        );
         let mut ids = Ids { description, exported: BTreeMap::new(), spec: Vec::new(), models: 0 };
         let mut cpus = vec![CpuBuffer::default()];
         let damage = read(&mut |record| {

@@ -3,13 +3,15 @@
 use std::io::Write;
 
 use anyhow::Result;
-use perfmon_core::record::{Address, CutCause, Data, FieldValue, Privilege, Record, Sample};
+use perfmon_core::record::{Address, CutCause, Data, FieldValue, Privilege, Record, Sample, Stack};
 use serde_json::{Map, Value, json};
 
 use crate::formats::perf::tracepoint;
 use crate::input::Trace;
+use crate::symbols::INTERRUPT;
 use crate::text::clean;
 use crate::trace::Damage;
+use crate::trace::counted::Run;
 use crate::trace::description::Description;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -79,12 +81,13 @@ fn fields(record: &Record<'_>, description: &Description) -> Vec<(&'static str, 
     if let Data::Sample(sample) = &record.data {
         return sample_fields(sample, description);
     }
-    let mut fields = Vec::new();
+    let (mut fields, is_stretch) = (Vec::new(), matches!(record.data, Data::MaskedStretch(_)));
     record.data.for_each_field(|name, value| {
         let value = match value {
             FieldValue::Absent => Value::Null,
             FieldValue::Bool(on) => on.into(),
             FieldValue::Number(number) if ADDRESSES.contains(&name) => address(number),
+            FieldValue::Number(number) if is_stretch && name != "instructions" => address(number),
             FieldValue::Number(number) => number.into(),
             FieldValue::Signed(number) => number.into(),
             FieldValue::Event(id) if name == "id" => id.0.into(),
@@ -119,7 +122,12 @@ fn sample_fields(sample: &Sample<'_>, description: &Description) -> Vec<(&'stati
     fields.extend(sample.halted.then(|| ("halted", true.into())));
     fields.extend((sample.epoch != 0).then(|| ("epoch", sample.epoch.into())));
     let stack = &sample.stack;
-    let list = |words: &[Address]| words.iter().map(|word| address(word.get())).collect();
+    let word = |word: &Address| match word.get() {
+        Stack::INTERRUPT if description.source.is_exact => INTERRUPT.into(),
+        Stack::TAIL_CALL if description.source.is_exact => "[tail call]".into(),
+        word => address(word),
+    };
+    let list = |words: &[Address]| words.iter().map(word).collect();
     if !stack.frames.is_empty() || stack.link.is_some() || stack.cut_short {
         fields.extend([
             ("link", stack.link.map(address).into()),
@@ -146,7 +154,9 @@ fn sample_fields(sample: &Sample<'_>, description: &Description) -> Vec<(&'stati
         });
         fields.push(("branches", branches.collect()));
     }
-    if !sample.payload.is_empty() {
+    if let Some(run) = Run::of(sample).filter(|_| description.source.is_exact) {
+        fields.extend([("calls", run.calls.into()), ("sizes", run.sizes.into())]);
+    } else if !sample.payload.is_empty() {
         let format = description
             .attributes
             .get(&tracepoint::attribute_key(&description.event(sample.event).name));

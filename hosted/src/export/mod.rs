@@ -5,6 +5,7 @@ mod cpuperf;
 mod cpuperf_text;
 pub mod dump;
 mod folded;
+mod kept;
 mod perf_data;
 mod perf_records;
 mod perfetto;
@@ -12,17 +13,21 @@ mod pprof;
 mod svg;
 mod threads;
 
-use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use kept::Periods;
+use perfmon_core::EventId;
 
 use crate::analysis::{Analysis, Arguments};
 use crate::os::inputs::is_dash;
 use crate::os::output::write_whole;
+use crate::profile::{Detail, Profile};
+use crate::symbols::Symbolizer;
 use crate::text::tell;
 use crate::trace::Damage;
-use crate::warnings;
+use crate::warnings::{self, Warning};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -65,43 +70,63 @@ pub fn export(Options { to, output, arguments }: &Options) -> Result<Option<Dama
             "standard output is a terminal, and this format is binary; send it to a file or a pipe"
         );
     }
-    let analysis = &mut Analysis::open(arguments, *to == Format::Pprof)?;
-    let profile = match to {
-        Format::Svg | Format::Folded | Format::Pprof => Some(analysis.profile()?),
-        _ => analysis.profile_if_needed()?,
-    };
-    let warnings: Vec<_> =
-        profile.iter().flat_map(|it| warnings::find(it, &mut analysis.symbolizer)).collect();
-    warnings.iter().for_each(tell);
-    match (to, profile) {
-        (Format::Svg | Format::Folded | Format::Pprof, Some(profile)) => {
-            let event = profile.event.filter(|event| profile.entries(*event).next().is_some());
-            let event = event.context("the trace has no samples with a PC to draw")?;
-            let symbolizer = &mut analysis.symbolizer;
-            write_whole(output, |out| match to {
-                Format::Svg => svg::write(&profile, symbolizer, event, &warnings, out),
-                Format::Folded => folded::write(&profile, symbolizer, event, out),
-                _ => pprof::write(&profile, symbolizer, event, out),
-            })?;
-            Ok(profile.damage)
-        }
-        (Format::Perfetto, _) => write_whole(output, |out| perfetto::write(analysis, out)),
-        (Format::Apc, _) => apc::export(analysis, output),
-        (Format::Cpuperf, _) => {
-            let Analysis { records, description, symbolizer, filter, .. } = analysis;
-            let (converted, damage) = cpuperf::Converted::new(description, |sink| {
-                records.read(&mut |record| {
-                    if filter.keeps(record, symbolizer) { sink(record) } else { Ok(()) }
-                })
-            })?;
-            converted.save(output).map(|()| damage)
-        }
-        _ => {
+    let detail = if *to == Format::Pprof { Detail::Lines } else { Detail::Functions };
+    let analysis = &mut Analysis::open(arguments, detail)?;
+    match to {
+        Format::Svg => of_profile(analysis, output, svg::write),
+        Format::Folded => of_profile(analysis, output, |profile, symbolizer, event, _, out| {
+            folded::write(profile, symbolizer, event, out)
+        }),
+        Format::Pprof => of_profile(analysis, output, |profile, symbolizer, event, _, out| {
+            pprof::write(profile, symbolizer, event, out)
+        }),
+        Format::Perf => {
+            check_and_warn(analysis)?;
             for pipe in arguments.symbols.paths().filter(|path| !path.is_file() && !path.is_dir()) {
                 let pipe = pipe.display();
                 tell(format_args!("perf reads programs by their paths, so it will lack {pipe}"));
             }
             write_whole(output, |out| perf_data::write(analysis, out))
         }
+        Format::Perfetto => {
+            let periods = Periods::new(check_and_warn(analysis)?.as_ref(), &analysis.description);
+            write_whole(output, |out| perfetto::write(analysis, &periods, out))
+        }
+        Format::Apc => {
+            let periods = Periods::new(check_and_warn(analysis)?.as_ref(), &analysis.description);
+            apc::export(analysis, &periods, output)
+        }
+        Format::Cpuperf => {
+            check_and_warn(analysis)?;
+            let Analysis { records, description, symbolizer, filter, .. } = analysis;
+            let (converted, damage) = cpuperf::Converted::new(description, |sink| {
+                kept::read(records, filter, &Periods::default(), symbolizer, |_, record| {
+                    sink(record)
+                })
+            })?;
+            converted.save(output).map(|()| damage)
+        }
     }
+}
+
+/// Writes a format that holds one event's profile.
+fn of_profile(
+    analysis: &mut Analysis,
+    output: &Path,
+    write: impl Fn(&Profile, &mut Symbolizer, EventId, &[Warning], &mut dyn Write) -> Result<()>,
+) -> Result<Option<Damage>> {
+    let (profile, symbolizer) = (analysis.profile()?, &mut analysis.symbolizer);
+    let warnings = warnings::find(&profile, symbolizer);
+    warnings.iter().for_each(tell);
+    let event = profile.event.filter(|event| profile.entries(*event).next().is_some());
+    let event = event.context("the trace has no samples with a PC to draw")?;
+    write_whole(output, |out| write(&profile, symbolizer, event, &warnings, out))?;
+    Ok(profile.damage)
+}
+
+/// Comes before a format of whole records.
+fn check_and_warn(analysis: &mut Analysis) -> Result<Option<Profile>> {
+    let profile = analysis.profile_if_needed()?;
+    profile.iter().flat_map(|it| warnings::find(it, &mut analysis.symbolizer)).for_each(tell);
+    Ok(profile)
 }

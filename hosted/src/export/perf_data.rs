@@ -5,6 +5,7 @@ use std::io::{BufWriter, Seek, Write};
 use anyhow::{Result, ensure};
 use zerocopy::IntoBytes;
 
+use super::kept::{self, Periods};
 use super::perf_records::Synth;
 use crate::analysis::Analysis;
 use crate::formats::perf::Attr;
@@ -27,8 +28,8 @@ pub fn write(analysis: &mut Analysis, out: &mut dyn Write) -> Result<Option<Dama
         cpus = cpus.max(cpu + 1);
         Ok(body.write_all(bytes)?)
     };
-    let damage = records.read(&mut |record| {
-        if filter.keeps(record, synth.symbolizer) { synth.write(record, &mut emit) } else { Ok(()) }
+    let damage = kept::read(records, filter, &Periods::default(), &mut synth, |synth, record| {
+        synth.write(record, &mut emit)
     })?;
     ensure!(
         !synth.attrs.is_empty(),

@@ -79,6 +79,12 @@ fn put(
     )
 }
 
+impl AsMut<Symbolizer> for Synth<'_> {
+    fn as_mut(&mut self) -> &mut Symbolizer {
+        self.symbolizer
+    }
+}
+
 impl<'a> Synth<'a> {
     pub fn new(
         description: &'a Description,
@@ -139,7 +145,9 @@ impl<'a> Synth<'a> {
                 | bits_if(first.pc.is_some(), sample::IP)
                 | bits_if(
                     first.pc.is_some()
-                        && (event.flags.contains(Flags::STACK) || !first.stack.frames.is_empty()),
+                        && (event.flags.contains(Flags::STACK)
+                            || description.source.is_exact
+                            || !first.stack.frames.is_empty()),
                     sample::CALLCHAIN,
                 )
                 | bits_if(tracepoint.is_some(), sample::RAW)

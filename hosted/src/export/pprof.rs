@@ -124,7 +124,9 @@ pub fn write(
         let (function, address, frames) = match step {
             Step::Place(index) => {
                 let place = &symbolizer.places[index];
-                (place.function, place.link_address(), symbolizer.frames(index).to_vec())
+                // A counted trace is added up by line, and no one address has a line's count.
+                let address = if description.source.is_exact { 0 } else { place.link_address() };
+                (place.function, address, symbolizer.frames(index).to_vec())
             }
             Step::Mark(name) => {
                 let function = symbolizer.function_of_mark(name);

@@ -91,7 +91,10 @@ pub fn write(
         title: format!("Flame graph: {}", description.event(event).name),
         remarks: [counts].into_iter().chain(warnings.iter().map(Warning::brief)).collect(),
         unit,
-        legend: &[USER, KERNEL, PARTLY_MASKED, MASKED, OTHER],
+        legend: match description.masks_unseen() {
+            Some(_) => &[USER, Colour { meaning: "kernel, masked or not", ..KERNEL }, OTHER],
+            None => &[USER, KERNEL, PARTLY_MASKED, MASKED, OTHER],
+        },
     };
     tree.draw(&heading, |weights| weights.all / scale, look, out)
 }

@@ -2,19 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use hashbrown::HashMap;
 use perfmon_core::EventId;
 use perfmon_core::record::{Data, LossCause, Record, Sample, Stack, Total};
 
 use super::Tally;
+use super::exact::{Pieces, Slices, Stretches};
 use super::filter::{Filter, closeness};
 use super::records::Records;
+use super::runs::{Detail, Piece};
 use super::stacks::{Entry, Stacks};
 use super::timing::Timing;
 use super::turns::Turns;
 use crate::symbols::Symbolizer;
 use crate::trace::Damage;
+use crate::trace::counted::INSTRUCTIONS;
 use crate::trace::description::{Description, Layout, Moment, Task};
 
 /// One event on one CPU.
@@ -33,13 +36,14 @@ pub struct Cell {
 impl Cell {
     #[inline]
     fn add(&mut self, sample: &Sample<'_>, description: &Description) {
-        self.tally += Tally::of(sample);
-        self.with_pc += u64::from(sample.pc.is_some());
+        let tally = Tally::of(sample, description);
+        self.tally += tally;
+        self.with_pc += sample.pc.map_or(0, |_| tally.samples);
         if sample.masked {
-            self.masked += Tally::of(sample);
+            self.masked += tally;
         }
         if description.is_idle(sample) {
-            self.idle += Tally::of(sample);
+            self.idle += tally;
         }
     }
 
@@ -89,7 +93,7 @@ pub struct Profile {
     pub tasks: HashMap<(EventId, Task), TaskCell>,
     /// The samples of the kernel's own events, by their keys.
     pub keys: HashMap<(EventId, u64), Tally>,
-    stacks: Stacks,
+    pub(super) stacks: Stacks,
     /// What each event counted up to the timebase samples of each stack.
     pub followers: HashMap<(usize, EventId), u64>,
     pub edges: HashMap<(EventId, Layout, u64, u64), Edge>,
@@ -101,8 +105,10 @@ pub struct Profile {
     pub throttle_factors: BTreeSet<u64>,
     pub markers: u64,
     pub gauges: BTreeMap<String, Readings>,
-    /// The first and last time.
+    /// The first and last time. In a counted trace, they are the ends of slices.
     pub span: Option<(u64, u64)>,
+    /// What `--time` really takes of a counted trace, in seconds from its start.
+    pub slices: Option<[f64; 2]>,
     /// A filter has left out some of each CPU's time.
     pub is_partial: bool,
     /// What of the trace could not be read.
@@ -112,6 +118,9 @@ pub struct Profile {
     /// Its samples are waits, and the trace's own events are left out.
     pub is_off_cpu: bool,
     pub timing: Timing,
+    /// Of a counted trace, if the view needs addresses.
+    pub(super) pieces: Option<Pieces>,
+    pub stretches: Stretches,
     /// Each CPU's last sample: its time, and its stack if the filter let it through.
     last_samples: HashMap<Option<u32>, (u64, Option<usize>)>,
 }
@@ -137,7 +146,9 @@ impl Profile {
             && description.events.len() > 1;
         let (mut turns, tasks) = (Turns::default(), &description.tasks);
         let has_turns = has_timing && tasks.change();
-        let damage = records.read(&mut |record| {
+        let (is_exact, mut slices) = (description.source.is_exact, Slices::default());
+        profile.pieces = (is_exact && records.detail == Detail::Addresses).then(Pieces::default);
+        let damage = records.read(symbolizer, |symbolizer, record, piece| {
             let accepted = filter.accepts(record, symbolizer);
             let is_timed = has_timing && filter.accepts_cpu(record.cpu);
             if accepted {
@@ -148,6 +159,9 @@ impl Profile {
             }
             match &record.data {
                 Data::Sample(sample) => {
+                    if is_exact && sample.event == INSTRUCTIONS {
+                        *slices.0.entry(record.time).or_default() += sample.weight;
+                    }
                     let task = tasks.at(sample.task, Moment::of(record));
                     if has_turns && !is_asked_for(sample.event) {
                         turns.add_sample(record.cpu, sample.event, task, sample.weight);
@@ -158,6 +172,9 @@ impl Profile {
                     }
                     let add = || profile.add_sample(record, sample, task, description, symbolizer);
                     let stack = accepted.then(add).flatten();
+                    if let (Some(stack), Some(piece)) = (stack, piece) {
+                        profile.add_piece(stack, piece, symbolizer);
+                    }
                     if is_timed && !is_asked_for(sample.event) {
                         profile.timing.add_sample(record, sample, stack, description);
                     }
@@ -186,6 +203,16 @@ impl Profile {
             }
             Ok(())
         })?;
+        if !slices.0.is_empty() {
+            let covered = slices.covered(|time| filter.accepts_time(time));
+            let (first, last) = covered.context(
+                "a counted trace has whole slices of time, and the middle of none is in --time; \
+                 give a longer range",
+            )?;
+            let seconds = [first, last].map(|time| filter.since_start(time) as f64 / 1e9);
+            profile.span = Some((first, last));
+            profile.slices = options.time.is_some().then_some(seconds);
+        }
         profile.damage = damage;
         profile.is_off_cpu = options.off_cpu;
         profile.event = profile.choose_event(description, options.event.as_deref());
@@ -203,11 +230,11 @@ impl Profile {
     ) -> Option<usize> {
         let cell = self.cells.entry((sample.event, record.cpu)).or_default();
         cell.add(sample, description);
-        self.tasks.entry((sample.event, task)).or_default().tally += Tally::of(sample);
+        let tally = Tally::of(sample, description);
+        self.tasks.entry((sample.event, task)).or_default().tally += tally;
         let layout = description.spaces.layout(sample.space, Moment::of(record));
         if let (Some(_), Ok(key)) = (sample.event.label(), sample.payload.try_into()) {
-            *self.keys.entry((sample.event, u64::from_le_bytes(key))).or_default() +=
-                Tally::of(sample);
+            *self.keys.entry((sample.event, u64::from_le_bytes(key))).or_default() += tally;
         }
         self.branches += sample.branches.len() as u64;
         for branch in sample.branches {
@@ -218,7 +245,23 @@ impl Profile {
             edge.cycles += u64::from(branch.cycles());
             edge.timed += u64::from(branch.cycles() != 0);
         }
-        Some(self.stacks.add(sample, sample.pc?, layout, task.name, symbolizer))
+        let index = self.stacks.index_of(sample, sample.pc?, layout, task.name, symbolizer);
+        let entry = &mut self.stacks.entries[index];
+        entry.tally += tally;
+        entry.masked = entry.masked.saturating_add(if sample.masked { sample.weight } else { 0 });
+        Some(index)
+    }
+
+    #[inline]
+    fn add_piece(&mut self, stack: usize, piece: Piece<'_>, symbolizer: &mut Symbolizer) {
+        let entry = &mut self.stacks.entries[stack];
+        entry.calls = entry.calls.saturating_add(piece.run.calls);
+        if let Some(pieces) = &mut self.pieces {
+            let place = symbolizer.place(entry.origin(), entry.key.pc);
+            let is_shared =
+                !symbolizer.functions[symbolizer.places[place].function].shared_by.is_empty();
+            pieces.add(entry.key.event, entry.origin(), piece, is_shared.then_some(stack));
+        }
     }
 
     /// In a partial profile, a count is added only with a sample that it belongs to.
@@ -250,6 +293,10 @@ impl Profile {
             Data::Throttle(throttle) if throttle.factor != 1 => {
                 self.throttles += 1;
                 self.throttle_factors.insert(throttle.factor);
+            }
+            Data::MaskedStretch(stretch) => {
+                let layout = description.spaces.layout(stretch.space, Moment::of(record));
+                self.stretches.add(record, stretch, layout)
             }
             Data::Marker(_) => self.markers += 1,
             Data::Value(value) => {
@@ -327,6 +374,9 @@ impl Profile {
 
     /// The event called `wanted` or, by default, the one with the most PC samples.
     fn choose_event(&self, description: &Description, wanted: Option<&str>) -> Option<EventId> {
+        if description.source.is_exact && wanted.is_none() && !self.is_off_cpu {
+            return Some(INSTRUCTIONS);
+        }
         let mut sampled = HashMap::<EventId, (u64, u64)>::new();
         for ((id, _), cell) in &self.cells {
             let (with_pc, samples) = sampled.entry(*id).or_default();
@@ -353,24 +403,5 @@ impl Profile {
 
     pub fn stack_of(&self, entry: &Entry) -> Stack<'_> {
         self.stacks.stack_of(entry)
-    }
-
-    /// Calls `each` with the index, entry and places, innermost first, of each stack of `event`.
-    pub fn for_each_stack(
-        &self,
-        symbolizer: &mut Symbolizer,
-        event: Option<EventId>,
-        mut each: impl FnMut(&Symbolizer, usize, &Entry, &[usize]),
-    ) {
-        let mut places = Vec::new();
-        for (index, entry) in event.into_iter().flat_map(|event| self.entries(event)) {
-            symbolizer.stack(
-                entry.origin(),
-                entry.key.pc,
-                &self.stacks.stack_of(entry),
-                &mut places,
-            );
-            each(symbolizer, index, entry, &places);
-        }
     }
 }

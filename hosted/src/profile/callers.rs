@@ -1,11 +1,13 @@
 //! A profile's stacks with their callers settled, and how many of them are not whole.
 
+use hashbrown::HashMap;
 use perfmon_core::EventId;
-use perfmon_core::record::CutCause;
+use perfmon_core::record::{CutCause, Stack};
 
+use super::Tally;
 use super::aggregate::Profile;
 use super::stacks::Entry;
-use crate::symbols::{Callers, Symbolizer};
+use crate::symbols::{Callers, Origin, Symbolizer};
 
 impl Profile {
     /// Calls `each` with the index, entry and callers of each stack of `event`.
@@ -21,12 +23,36 @@ impl Profile {
             each(symbolizer, index, entry, &callers);
         }
     }
+
+    /// The places where the chosen event was sampled, each with the origin of one of its samples.
+    /// Those of a counted trace are exact if its records were read for their addresses.
+    pub fn places(&self, symbolizer: &mut Symbolizer) -> HashMap<usize, (Tally, Origin)> {
+        let (mut places, mut callers) = (HashMap::new(), Callers::default());
+        let mut add = |origin, pc, stack: &Stack<'_>, tally| {
+            symbolizer.settle(origin, pc, stack, &mut callers);
+            places.entry(callers.calls[0].place).or_insert((Tally::default(), origin)).0 += tally;
+        };
+        let Some(pieces) = &self.pieces else {
+            for (_, entry) in self.event.into_iter().flat_map(|event| self.entries(event)) {
+                add(entry.origin(), entry.key.pc, &self.stack_of(entry), entry.tally);
+            }
+            return places;
+        };
+        for ((_, _, entry), ran) in
+            pieces.0.iter().filter(|(key, ran)| Some(key.0) == self.event && ran.times != 0)
+        {
+            let stack = entry.map(|it| self.stack_of(&self.stacks.entries[it])).unwrap_or_default();
+            let tally = Tally { samples: ran.times, weight: ran.times };
+            ran.addresses().for_each(|address| add(ran.origin, address, &stack, tally));
+        }
+        places
+    }
 }
 
 /// Numbers of samples.
 #[derive(Default)]
 pub struct StackFaults {
-    cut: hashbrown::HashMap<CutCause, u64>,
+    cut: HashMap<CutCause, u64>,
     /// With a gap.
     pub missing_callers: u64,
     /// Those of them that miss the innermost caller, and recorded nothing that could hold it.

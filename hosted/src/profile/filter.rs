@@ -95,7 +95,12 @@ impl Filter {
         description: &Rc<Description>,
         first_sample: Option<u64>,
     ) -> Result<Self> {
+        // A counted trace's clock starts with it, and its first sample is half a slice later.
+        let first_sample = first_sample.filter(|_| !description.source.is_exact);
         let start = description.started.or(first_sample).unwrap_or(0);
+        if let Some(cause) = description.masks_unseen().filter(|_| options.masked) {
+            anyhow::bail!(cause);
+        }
         if options.time.is_some() && description.ticks_per_second == 0 {
             tell("the trace does not give its clock's rate, so --time counts billions of ticks");
         }
@@ -133,8 +138,12 @@ impl Filter {
 
     #[inline]
     pub fn accepts_moment(&self, cpu: Option<u32>, time: u64) -> bool {
-        let is_within = |range: &Range<u64>| range.contains(&self.since_start(time));
-        self.accepts_cpu(cpu) && self.options.time.as_ref().is_none_or(is_within)
+        self.accepts_cpu(cpu) && self.accepts_time(time)
+    }
+
+    #[inline]
+    pub fn accepts_time(&self, time: u64) -> bool {
+        self.options.time.as_ref().is_none_or(|range| range.contains(&self.since_start(time)))
     }
 
     pub fn accepts_span(&self, label: u32, number: u32) -> bool {

@@ -1,11 +1,15 @@
 //! Finds functions by the names that users type, and tells whether a sample's stack has one.
 
+use std::cell::RefCell;
+
 use anyhow::{Result, bail};
 use hashbrown::{HashMap, HashSet};
 use perfmon_core::record::{Data, Record, Sample};
 
+use super::Tally;
 use super::records::Records;
-use crate::symbols::{Callers, Origin, Symbolizer};
+use super::stacks::{Entry, Stacks};
+use crate::symbols::{Callers, Symbolizer};
 use crate::text::names::is_called;
 use crate::text::suggestions;
 use crate::trace::description::Moment;
@@ -35,10 +39,12 @@ pub fn functions_called(
     Ok(found)
 }
 
-/// The functions of which a stack has to have one, and those of which it may have none.
+/// Which stacks have one of the wanted functions, and none of the ignored ones.
 pub struct Focus {
-    wanted: HashSet<usize>,
-    ignored: HashSet<usize>,
+    stacks: RefCell<Stacks>,
+    /// By the index of the stack.
+    holds: Vec<bool>,
+    holds_without_pc: bool,
 }
 
 impl Focus {
@@ -52,19 +58,32 @@ impl Focus {
         if wanted.is_empty() && ignored.is_empty() {
             return Ok(None);
         }
-        let mut sampled = HashMap::<usize, u64>::new();
-        records.read(&mut |record| {
-            if let Data::Sample(sample) = &record.data {
-                let functions = functions_of(record, sample, symbolizer);
-                functions.into_iter().for_each(|it| *sampled.entry(it).or_default() += 1);
+        let (description, mut stacks) = (symbolizer.description(), Stacks::default());
+        records.read(symbolizer, |symbolizer, record, _| {
+            if let Data::Sample(sample) = &record.data
+                && let Some(index) = index_of(record, sample, &mut stacks, symbolizer)
+            {
+                stacks.entries[index].tally += Tally::of(sample, &description);
             }
             Ok(())
         })?;
-        let find = |names: &[String]| -> Result<_> {
+        let mut sampled = HashMap::<usize, u64>::new();
+        for_each_stack(&stacks, symbolizer, |entry, functions| {
+            for function in functions {
+                let sum = sampled.entry(*function).or_default();
+                *sum = sum.saturating_add(entry.tally.samples);
+            }
+        });
+        let find = |names: &[String]| -> Result<HashSet<_>> {
             let found = names.iter().map(|name| functions_called(name, &sampled, symbolizer));
             Ok(found.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
         };
-        Ok(Some(Self { wanted: find(wanted)?, ignored: find(ignored)? }))
+        let (wanted, ignored, mut holds) = (find(wanted)?, find(ignored)?, Vec::new());
+        for_each_stack(&stacks, symbolizer, |_, functions| {
+            let has_any = |set: &HashSet<usize>| functions.iter().any(|it| set.contains(it));
+            holds.push((wanted.is_empty() || has_any(&wanted)) && !has_any(&ignored));
+        });
+        Ok(Some(Self { stacks: stacks.into(), holds, holds_without_pc: wanted.is_empty() }))
     }
 
     pub fn holds(
@@ -73,23 +92,31 @@ impl Focus {
         sample: &Sample<'_>,
         symbolizer: &mut Symbolizer,
     ) -> bool {
-        let functions = functions_of(record, sample, symbolizer);
-        let has_any = |set: &HashSet<usize>| functions.iter().any(|it| set.contains(it));
-        (self.wanted.is_empty() || has_any(&self.wanted)) && !has_any(&self.ignored)
+        let index = index_of(record, sample, &mut self.stacks.borrow_mut(), symbolizer);
+        index.and_then(|index| self.holds.get(index).copied()).unwrap_or(self.holds_without_pc)
     }
 }
 
-fn functions_of(
+fn index_of(
     record: &Record<'_>,
     sample: &Sample<'_>,
+    stacks: &mut Stacks,
     symbolizer: &mut Symbolizer,
-) -> Vec<usize> {
+) -> Option<usize> {
+    let layout = symbolizer.description().spaces.layout(sample.space, Moment::of(record));
+    Some(stacks.index_of(sample, sample.pc?, layout, None, symbolizer))
+}
+
+/// Calls `each` with every entry and its functions.
+fn for_each_stack(
+    stacks: &Stacks,
+    symbolizer: &mut Symbolizer,
+    mut each: impl FnMut(&Entry, &[usize]),
+) {
     let (mut callers, mut functions) = (Callers::default(), Vec::new());
-    if let Some(pc) = sample.pc {
-        let layout = symbolizer.description().spaces.layout(sample.space, Moment::of(record));
-        let origin = Origin { layout, privilege: sample.privilege };
-        symbolizer.settle(origin, pc, &sample.stack, &mut callers);
+    for entry in &stacks.entries {
+        symbolizer.settle(entry.origin(), entry.key.pc, &stacks.stack_of(entry), &mut callers);
         symbolizer.functions_of(&callers, &mut functions);
+        each(entry, &functions);
     }
-    functions
 }

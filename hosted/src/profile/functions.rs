@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use perfmon_core::EventId;
 
 use super::{Profile, StackFaults, Tally};
-use crate::symbols::Symbolizer;
+use crate::symbols::{INTERRUPT, Symbolizer};
 
 #[derive(Clone, Default)]
 pub struct FunctionRow {
@@ -16,6 +16,8 @@ pub struct FunctionRow {
     /// Samples in the function itself, and with what it calls.
     pub own: Tally,
     pub total: Tally,
+    /// In a counted trace: how often it was called.
+    pub calls: u64,
     /// What other events counted up to its own timebase samples.
     pub followers: BTreeMap<EventId, u64>,
 }
@@ -40,14 +42,19 @@ impl Functions {
         // Each row with the last stack that it was counted for, so that recursion counts once.
         let mut rows = Vec::<(FunctionRow, usize)>::new();
         profile.for_each_settled(symbolizer, event, |symbolizer, stack, entry, callers| {
+            let interrupt = callers.is_interrupt.then(|| symbolizer.function_of_mark(INTERRUPT));
             rows.resize(symbolizer.functions.len(), (FunctionRow::default(), usize::MAX));
-            for frame in callers.calls.iter().flat_map(|call| symbolizer.frames(call.place)) {
-                let (row, last_stack) = &mut rows[frame.function];
+            let frames = callers.calls.iter().flat_map(|call| symbolizer.frames(call.place));
+            for function in frames.map(|frame| frame.function).chain(interrupt) {
+                let (row, last_stack) = &mut rows[function];
                 if std::mem::replace(last_stack, stack) != stack {
-                    row.function = frame.function;
+                    row.function = function;
                     row.total += entry.tally;
                 }
             }
+            // What is inlined at a function's entry was not called.
+            let (called, _) = &mut rows[symbolizer.places[callers.calls[0].place].function];
+            called.calls = called.calls.saturating_add(entry.calls);
             let leaf = symbolizer.frames(callers.calls[0].place)[0].function;
             let (row, _) = &mut rows[leaf];
             row.own += entry.tally;
@@ -60,11 +67,14 @@ impl Functions {
             let samples_if = |condition| if condition { entry.tally.samples } else { 0 };
             result.all += entry.tally;
             result.unnamed += samples_if(!symbolizer.functions[leaf].named);
-            result.with_stack += samples_if(callers.calls.len() > 1 || callers.cut.is_some());
+            result.with_stack += samples_if(callers.steps().nth(1).is_some());
             result.faults.add(entry, callers);
         });
-        result.rows =
-            rows.into_iter().map(|(row, _)| row).filter(|row| row.total.samples != 0).collect();
+        result.rows = rows
+            .into_iter()
+            .map(|(row, _)| row)
+            .filter(|row| row.total.samples != 0 || row.calls != 0)
+            .collect();
         result.rows.sort_by_key(|row| {
             (
                 Reverse((row.own.weight, row.own.samples, row.total.weight)),

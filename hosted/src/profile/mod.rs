@@ -2,11 +2,13 @@
 
 mod aggregate;
 mod callers;
+mod exact;
 pub mod filter;
 mod focus;
 mod functions;
 pub mod latency;
 mod records;
+mod runs;
 mod spans;
 mod stacks;
 mod survey;
@@ -20,6 +22,7 @@ pub use filter::Filter;
 pub use focus::{Focus, functions_called};
 pub use functions::{FunctionRow, Functions};
 pub use records::Records;
+pub use runs::Detail;
 pub use spans::Inside;
 pub use survey::Survey;
 pub use tally::Tally;

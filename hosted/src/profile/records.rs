@@ -1,17 +1,24 @@
 //! A trace's data as views and exports take it.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use hashbrown::HashMap;
 use perfmon_core::EventId;
 use perfmon_core::record::{Data, Record};
 
 use super::latency::Latency;
+use super::runs::{Detail, Piece, Runs};
 use crate::input::Trace;
-use crate::trace::description::Description;
-use crate::trace::{Damage, Pass, Sink};
+use crate::symbols::{Origin, Symbolizer};
+use crate::trace::description::{Description, Moment};
+use crate::trace::{Damage, Pass};
+
+/// Readers of JSON hold no larger count exactly, and sums of samples cannot overflow.
+const MAX_COUNT: u64 = 1 << 52;
 
 pub struct Records {
     pub trace: Trace,
+    pub detail: Detail,
+    runs: Runs,
     waits: Option<Waits>,
 }
 
@@ -19,8 +26,8 @@ pub struct Records {
 struct Waits(Vec<EventId>, HashMap<(Option<u32>, u64), u64>);
 
 impl Records {
-    pub fn new(trace: Trace) -> Self {
-        Self { trace, waits: None }
+    pub fn new(trace: Trace, detail: Detail) -> Self {
+        Self { trace, detail, runs: Runs::new(detail), waits: None }
     }
 
     /// From now on the only samples are one for each wait with a place, which weighs its nanoseconds.
@@ -38,7 +45,15 @@ impl Records {
         Ok(())
     }
 
-    pub fn read(&mut self, each: Sink<'_>) -> Result<Option<Damage>> {
+    /// Calls `each` with `user` and every record. A counted run comes as a sample for each of its
+    /// pieces, whose PC only stands in for the piece's own.
+    pub fn read<U: AsMut<Symbolizer>>(
+        &mut self,
+        user: &mut U,
+        mut each: impl FnMut(&mut U, &Record<'_>, Option<Piece<'_>>) -> Result<()>,
+    ) -> Result<Option<Damage>> {
+        let description = user.as_mut().description();
+        let (sees_masks, mut room) = (description.masks_unseen().is_none(), MAX_COUNT);
         self.trace.read(Pass::Data, &mut |record| match (&record.data, &self.waits) {
             (Data::Sample(sample), Some(Waits(events, waits))) => {
                 let length = waits.get(&(record.cpu, record.time));
@@ -47,9 +62,24 @@ impl Records {
                 };
                 let mut wait = *sample;
                 (wait.event, wait.weight) = (EventId::OFF_CPU, *length);
-                each(&Record::new(record.cpu, record.time, wait))
+                each(user, &Record::new(record.cpu, record.time, wait), None)
             }
-            _ => each(record),
+            (Data::Sample(sample), None) if description.source.is_exact => {
+                room = room
+                    .checked_sub(sample.weight)
+                    .context("the trace counts over 2^52 events, the limit")?;
+                let Some(pc) = sample.pc else { return each(user, record, None) };
+                let layout = description.spaces.layout(sample.space, Moment::of(record));
+                let origin = Origin { layout, privilege: sample.privilege };
+                self.runs.split(origin, pc, sample, user.as_mut())?.try_for_each(|(pc, piece)| {
+                    let mut part = *sample;
+                    (part.pc, part.payload) = (Some(pc), &[]);
+                    part.weight = piece.times * piece.run.sizes.len() as u64;
+                    part.masked &= sees_masks;
+                    each(user, &Record::new(record.cpu, record.time, part), Some(piece))
+                })
+            }
+            _ => each(user, record, None),
         })
     }
 }

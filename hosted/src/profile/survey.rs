@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use hashbrown::HashMap;
 use perfmon_core::record::{Data, Privilege, Record};
 
+use super::Tally;
 use super::aggregate::Profile;
 use super::filter::Filter;
 use crate::input::Trace;
@@ -74,11 +75,16 @@ impl Survey {
         match &record.data {
             Data::Sample(sample) => {
                 let is_user = sample.privilege == Privilege::User;
+                let samples = Tally::of(sample, description).samples;
                 note_task(sample.task, 1);
-                self.samples += 1;
-                self.masked += u64::from(sample.masked);
-                self.in_kernel += u64::from(sample.privilege == Privilege::Kernel);
-                self.in_user += u64::from(is_user);
+                for (sum, counts) in [
+                    (&mut self.samples, true),
+                    (&mut self.masked, sample.masked),
+                    (&mut self.in_kernel, sample.privilege == Privilege::Kernel),
+                    (&mut self.in_user, is_user),
+                ] {
+                    *sum = sum.saturating_add(if counts { samples } else { 0 });
+                }
                 self.first_sample = Some(record.time.min(self.first_sample.unwrap_or(u64::MAX)));
                 if let Some(pc) = sample.pc {
                     self.pcs[usize::from(is_user)].add(pc);

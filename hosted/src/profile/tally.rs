@@ -4,6 +4,8 @@ use std::ops::AddAssign;
 
 use perfmon_core::record::Sample;
 
+use crate::trace::description::Description;
+
 /// Some samples, and the events that they stand for.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -12,8 +14,13 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn of(sample: &Sample<'_>) -> Self {
-        Self { samples: 1, weight: sample.weight }
+    /// In a counted trace, each event is a sample.
+    #[inline]
+    pub fn of(sample: &Sample<'_>, description: &Description) -> Self {
+        Self {
+            samples: if description.source.is_exact { sample.weight } else { 1 },
+            weight: sample.weight,
+        }
     }
 }
 

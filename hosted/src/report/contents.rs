@@ -6,6 +6,7 @@ use perfmon_core::EventId;
 
 use super::counts::Counts;
 use crate::profile::{Filter, Functions, Profile, Tally};
+use crate::trace::counted::{CACHE_MODEL, INSTRUCTIONS};
 use crate::trace::description::Description;
 use crate::warnings::{self, Warning};
 
@@ -22,6 +23,17 @@ pub struct Report<'a> {
 }
 
 impl Report<'_> {
+    /// Whether the calls of each function are known.
+    pub fn has_calls(&self) -> bool {
+        self.description.source.is_exact && self.event == Some(INSTRUCTIONS)
+    }
+
+    /// The model that the chosen event comes from, if it comes from one.
+    pub fn model(&self) -> Option<String> {
+        let is_modelled = self.description.event(self.event?).name == "cache-misses";
+        self.description.sentence(CACHE_MODEL).filter(|_| is_modelled)
+    }
+
     pub fn missed_ticks(&self) -> u64 {
         warnings::missed_ticks(self.profile, self.description.rate(EventId::TIMER))
     }

@@ -12,7 +12,7 @@ use super::format::TextOrJson;
 use super::table::{Table, share};
 use super::task_groups::{Members, Tasks};
 use crate::profile::{FunctionRow, Tally};
-use crate::symbols::{Symbolizer, short_module};
+use crate::symbols::{INTERRUPT, Symbolizer, short_module};
 use crate::text::{grouped, percent};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -79,12 +79,12 @@ impl Report<'_> {
             .filter(|(_, event)| Some(event.id) != self.event && has(event.id))
             .collect();
         let ratios = if followers.is_empty() { &[][..] } else { &self.counts.ratios };
-        let modules = rows.iter().any(|row| {
-            symbolizer.functions[row.function].module
-                != symbolizer.functions[rows[0].function].module
-        });
+        let functions = rows.iter().map(|row| &symbolizer.functions[row.function]);
+        let mut modules = functions.filter(|it| it.name != INTERRUPT).map(|it| it.module);
+        let modules = modules.next().is_some_and(|first| modules.any(|other| other != first));
 
         let mut heading = vec!["self", "total", "samples"];
+        heading.extend(self.has_calls().then_some("calls"));
         heading.extend(
             followers
                 .iter()
@@ -100,6 +100,7 @@ impl Report<'_> {
                 .map(|tally| share(percent(tally.weight, self.functions.all.weight)))
                 .to_vec();
             cells.push(grouped(row.own.samples).to_string());
+            cells.extend(self.has_calls().then(|| grouped(row.calls).to_string()));
             cells.extend(followers.iter().map(|(index, _)| grouped(counts[*index]).to_string()));
             cells.extend(ratios.iter().map(|ratio| ratio.show(&counts)));
             cells
@@ -116,10 +117,7 @@ impl Report<'_> {
         by: By,
         format: TextOrJson,
     ) -> Vec<Row> {
-        let mut places = HashMap::<usize, Tally>::new();
-        self.profile.for_each_stack(symbolizer, self.event, |_, _, entry, stack| {
-            *places.entry(stack[0]).or_default() += entry.tally
-        });
+        let places = self.profile.places(symbolizer);
         let mut named = HashMap::<(String, Option<usize>), Tally>::new();
         let (functions, paths) = match format {
             TextOrJson::Text => (symbolizer.shown_names(), symbolizer.shown_paths()),
@@ -130,7 +128,7 @@ impl Report<'_> {
                 symbolizer.source_files.iter().cloned().collect(),
             ),
         };
-        for (place, tally) in places {
+        for (place, (tally, _)) in places {
             let frame = symbolizer.places[place].innermost;
             let function = &symbolizer.functions[frame.function];
             let line = || match frame.source {

@@ -24,6 +24,8 @@ struct Function<'a> {
     #[serde(rename = "self")]
     own: u64,
     total: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    calls: Option<u64>,
     self_weight: u64,
     total_weight: u64,
     #[serde(flatten)]
@@ -111,11 +113,12 @@ impl Report<'_> {
         let sources: Vec<_> = description.sources.iter().map(|source| source.name()).collect();
         let fields = json!({
             "source": sources.join("+"),
+            "exact": description.source.is_exact,
             "arch": description.arch.name(),
             "seconds": self.duration().map(|duration| duration.as_secs_f64()),
             "samples": profile.samples(),
             "lost": profile.lost_samples(),
-            "masked": profile.masked_samples(),
+            "masked": description.masks_unseen().is_none().then(|| profile.masked_samples()),
             "missed_ticks": self.missed_ticks(),
             "warnings": self.warnings,
             "throttled": profile.throttles,
@@ -146,6 +149,9 @@ impl Report<'_> {
             "cpus": cpus.collect::<Value>(),
             "tasks": self.rows_json(&self.rows_by_task(Tasks::Singly), symbolizer),
         });
+        let mut fields = object(fields);
+        fields.extend(profile.slices.map(|range| ("slices".into(), json!(range))));
+        fields.extend(self.model().map(|model| ("model".into(), json!(model))));
         let functions = functions.rows.iter().take(top).map(|row| {
             let function = &symbolizer.functions[row.function];
             Function {
@@ -155,6 +161,7 @@ impl Report<'_> {
                 shared_by: function.shared_by.iter().map(|name| demangled(name)).collect(),
                 own: row.own.samples,
                 total: row.total.samples,
+                calls: self.has_calls().then_some(row.calls),
                 self_weight: row.own.weight,
                 total_weight: row.total.weight,
                 counts: if row.followers.is_empty() {
@@ -164,6 +171,6 @@ impl Report<'_> {
                 },
             }
         });
-        Document { fields: object(fields), functions: functions.collect() }
+        Document { fields, functions: functions.collect() }
     }
 }

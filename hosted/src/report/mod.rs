@@ -11,6 +11,7 @@ mod flat;
 pub mod format;
 mod json;
 mod spans;
+mod stretches;
 mod summary;
 pub mod table;
 mod task_groups;
@@ -31,8 +32,8 @@ use task_groups::Tasks;
 use tree::{Direction, Tree};
 
 use crate::analysis::{Analysis, Arguments};
-use crate::profile::Functions;
 use crate::profile::latency::Latency;
+use crate::profile::{Detail, Functions};
 use crate::symbols::Symbolizer;
 use crate::text::tell;
 use crate::trace::Damage;
@@ -71,6 +72,9 @@ pub struct Options {
     /// Show how long the kernel's spans took
     #[arg(long, group = "view")]
     spans: bool,
+    /// Show the longest stretches with interrupts masked, of a counted trace
+    #[arg(long, group = "view")]
+    stretches: bool,
     /// Show this many rows; 0 is all [default: 20 in text, all in JSON]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
@@ -84,12 +88,14 @@ enum View {
     Tasks(Tasks, Rc<Latency>),
     Tree(Direction, f64),
     Branches,
+    Stretches,
     Spans(Rc<Latency>),
 }
 
 pub fn report(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> {
-    let lines = matches!(options.by, By::Line | By::Address);
-    let mut analysis = Analysis::open(&options.arguments, lines)?;
+    let lines = matches!(options.by, By::Line | By::Address) || options.stretches;
+    let detail = if lines { Detail::Addresses } else { Detail::Functions };
+    let mut analysis = Analysis::open(&options.arguments, detail)?;
     let (profile, view) = if options.spans || options.by == By::Task {
         let (profile, latency) = analysis.profile_with_latency()?;
         let tasks = if options.each_task { Tasks::Singly } else { Tasks::ByName };
@@ -98,6 +104,10 @@ pub fn report(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> 
         let view = match options.tree.or(options.callers.then_some(Direction::Up)) {
             Some(direction) => View::Tree(direction, options.min_percent),
             None if options.branches => View::Branches,
+            None if options.stretches => {
+                stretches::check(&analysis.description, &analysis.filter.options)?;
+                View::Stretches
+            }
             None => View::Table(options.by),
         };
         (analysis.profile()?, view)
@@ -149,6 +159,14 @@ impl View {
             }
             Self::Spans(latency) => {
                 return spans::print(&spans::rows(latency, filter, description), top, out);
+            }
+            Self::Stretches => {
+                return stretches::print(
+                    &stretches::rows(report, symbolizer),
+                    symbolizer,
+                    top,
+                    out,
+                );
             }
             Self::Tasks(tasks, latency) => {
                 let times = task_times::rows(latency, filter, description, *tasks);
@@ -204,6 +222,9 @@ impl View {
             Self::Spans(latency) => {
                 ("spans", json!(first(spans::rows(latency, filter, description), top)))
             }
+            Self::Stretches => {
+                ("stretches", json!(first(stretches::rows(report, symbolizer), top)))
+            }
             Self::Tasks(_, latency) => {
                 let times = task_times::rows(latency, filter, description, Tasks::Singly);
                 return vec![
@@ -222,7 +243,9 @@ impl View {
     fn unmet_need(&self, report: &Report<'_>, symbolizer: &Symbolizer) -> Option<&'static str> {
         match self {
             _ if report.functions.all.samples == 0 => None,
-            Self::Tree(..) if report.functions.with_stack == 0 => {
+            Self::Tree(..)
+                if report.functions.with_stack == 0 && !report.description.source.is_exact =>
+            {
                 Some("the trace has no call stacks; collect with Flags::STACK, or record with -g")
             }
             Self::Table(By::Line) if symbolizer.source_files.is_empty() => {

@@ -35,10 +35,15 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
         line("", text.into(), false)?;
     }
     if let Some(duration) = report.duration() {
-        line("Duration", format!("{duration:.1?}"), false)?;
+        let clock =
+            if report.description.source.is_exact { ", at 1 ns for each instruction" } else { "" };
+        line("Duration", format!("{duration:.1?}{clock}"), false)?;
     }
     for (index, text) in events(report).into_iter().enumerate() {
         line(if index == 0 { "Events" } else { "" }, text, false)?;
+    }
+    if let Some(model) = report.model() {
+        line("Model", model, false)?;
     }
     for (index, ratio) in counts.ratios.iter().enumerate() {
         line(
@@ -61,7 +66,9 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     if let missed @ 1.. = report.missed_ticks() {
         line("Missed", counted(missed, "tick"), false)?;
     }
-    line("Throttled", throttling(report), profile.throttles != 0)?;
+    if !report.description.source.is_exact {
+        line("Throttled", throttling(report), profile.throttles != 0)?;
+    }
     if let Some(damage) = &profile.damage {
         line("Damaged", damage.to_string(), true)?;
     }
@@ -73,7 +80,9 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     {
         line("Busy", "not known; a kernel names its idle tasks with declare_idle".into(), false)?;
     }
-    if let Some(event) = report.event.filter(|event| profile.masked(*event).samples != 0) {
+    if let Some(cause) = report.description.masks_unseen() {
+        line("Masked", format!("not known: {cause}"), false)?;
+    } else if let Some(event) = report.event.filter(|event| profile.masked(*event).samples != 0) {
         let masked = share(percent(profile.masked(event).weight, profile.tally(event).weight));
         line(
             "Masked",
@@ -95,7 +104,9 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
         let faults = &functions.faults;
         let (cut, missing) = (of_samples(faults.cut()), of_samples(faults.missing_callers));
         let unchecked = if report.has_elf { "" } else { " (--elf lets callers be checked)" };
-        line("Stacks", format!("{cut} cut short, {missing} miss a caller{unchecked}"), false)?;
+        let gaps = format!(", {missing} miss a caller{unchecked}");
+        let gaps = if report.description.source.is_exact { "" } else { &gaps };
+        line("Stacks", format!("{cut} cut short{gaps}"), false)?;
         for fault in stack_faults(faults, report.description) {
             // A share that reads as 0.0% needs no cure.
             if fault.samples * 2000 < functions.all.samples {
@@ -167,6 +178,7 @@ fn events(report: &Report<'_>) -> Vec<String> {
         let mut parts = Vec::new();
         match (event.samples, event.rate) {
             (0, 0) => {}
+            (samples, _) if report.description.source.is_exact && samples == event.count => {}
             (samples, 0 | 1) => parts.push(counted(samples, "sample")),
             (samples, rate) => {
                 parts.push(format!("{}, one every {}", counted(samples, "sample"), grouped(rate)))

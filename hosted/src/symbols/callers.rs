@@ -9,6 +9,9 @@ use super::frames::FrameLayout;
 use super::{Origin, Symbolizer};
 use crate::arch;
 
+/// What the root of an interrupt handler's stacks is called.
+pub const INTERRUPT: &str = "[interrupt]";
+
 /// The sampled function, or one of its callers.
 #[derive(Clone, Copy)]
 pub struct Call {
@@ -25,7 +28,7 @@ pub struct Call {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Step {
     Place(usize),
-    /// Stands for callers that are not known.
+    /// Stands for callers that are not known, or for an interrupt.
     Mark(&'static str),
 }
 
@@ -36,6 +39,8 @@ pub struct Callers {
     pub calls: Vec<Call>,
     /// Why it ends before the outermost function, if it does.
     pub cut: Option<CutCause>,
+    /// It is known to be an interrupt handler's.
+    pub is_interrupt: bool,
 }
 
 impl Callers {
@@ -43,13 +48,14 @@ impl Callers {
         self.calls.iter().any(|call| call.misses_caller)
     }
 
-    /// Innermost first, with a mark for each gap and one as the root of a cut stack.
+    /// Innermost first, with a mark for each gap and one as the root of a handler's or a cut stack.
     pub fn steps(&self) -> impl Iterator<Item = Step> {
         let calls = self.calls.iter().flat_map(|call| {
             let gap = call.misses_caller.then_some(Step::Mark("[missing caller]"));
             [Step::Place(call.place)].into_iter().chain(gap)
         });
-        calls.chain(self.cut.map(|_| Step::Mark("[cut short]")))
+        let roots = [self.is_interrupt.then_some(INTERRUPT), self.cut.map(|_| "[cut short]")];
+        calls.chain(roots.into_iter().flatten().map(Step::Mark))
     }
 }
 
@@ -76,18 +82,13 @@ enum End {
 }
 
 impl Symbolizer {
-    /// Fills `places` with a sample's own and its callers', innermost first.
-    pub fn stack(&mut self, origin: Origin, pc: u64, stack: &Stack<'_>, places: &mut Vec<usize>) {
-        let mut callers = Callers::default();
-        self.settle(origin, pc, stack, &mut callers);
-        places.clear();
-        places.extend(callers.calls.iter().map(|call| call.place));
-    }
-
     /// Fills `callers` with the stack of a sample at `pc`.
     pub fn settle(&mut self, origin: Origin, pc: u64, stack: &Stack<'_>, callers: &mut Callers) {
-        let Callers { calls, cut } = callers;
-        calls.clear();
+        callers.calls.clear();
+        if self.description.source.is_exact {
+            return self.settle_counted(origin, pc, stack, callers);
+        }
+        let Callers { calls, cut, .. } = callers;
         let Stack { frames, link, top, cut_short, is_unwound, .. } = *stack;
         if frames.is_empty() && link.is_none() && top.is_empty() && !cut_short {
             *cut = None;
@@ -113,6 +114,17 @@ impl Symbolizer {
             let (pc, link, top) = (entry.get(), stack.user_link, stack.user_top);
             end = self.add_part(&Part { origin, pc, link, top, frames, is_unwound }, calls);
         }
+        self.choose_among_shared(calls);
+        *cut = match (recorded, end) {
+            (Some(CutCause::Depth), _) => recorded,
+            (_, End::Outermost) => None,
+            (_, End::Frameless) => Some(CutCause::NoFramePointer),
+            (_, End::Called | End::Unknown) => recorded,
+        };
+    }
+
+    /// Where functions share their code, takes the one that its caller calls.
+    pub(super) fn choose_among_shared(&mut self, calls: &mut [Call]) {
         for index in (1..calls.len()).rev() {
             let (callee, caller) = (calls[index - 1], calls[index]);
             let is_shared =
@@ -121,12 +133,6 @@ impl Symbolizer {
                 calls[index - 1].place = self.called_from(callee.place, caller.place);
             }
         }
-        *cut = match (recorded, end) {
-            (Some(CutCause::Depth), _) => recorded,
-            (_, End::Outermost) => None,
-            (_, End::Frameless) => Some(CutCause::NoFramePointer),
-            (_, End::Called | End::Unknown) => recorded,
-        };
     }
 
     /// Fills `words` with the stack's `top` and `user_top`, with zeros for all but a return address
@@ -286,7 +292,7 @@ impl Symbolizer {
     }
 
     /// Whether `address` is in an image, or among the bytes of a given file.
-    fn may_be_code(&self, origin: Origin, address: u64) -> bool {
+    pub(super) fn may_be_code(&self, origin: Origin, address: u64) -> bool {
         let spaces = &self.description.spaces;
         let kernel = self.files.kernel.iter().map(|(binary, bias)| (binary, *bias));
         let mut files = kernel.chain(self.files.unplaced.iter().map(|binary| (binary, 0)));
@@ -363,7 +369,7 @@ impl Symbolizer {
         binary.frame_layout_at(*linked)
     }
 
-    fn call_at(&mut self, origin: Origin, address: u64, instruction: u64) -> Call {
+    pub(super) fn call_at(&mut self, origin: Origin, address: u64, instruction: u64) -> Call {
         let place = self.place(origin, instruction);
         Call { address, privilege: origin.privilege, place, misses_caller: false }
     }

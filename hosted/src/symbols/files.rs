@@ -58,6 +58,9 @@ pub struct Options {
     /// Show functions with their whole paths and generic arguments
     #[arg(long)]
     pub full_names: bool,
+    /// Keep the functions that left by a tail call in the stacks of a counted trace.
+    #[arg(skip)]
+    pub tail_callers: bool,
     /// Those of `elf` that may rightly match nothing in this trace.
     #[arg(skip)]
     pub shared_with_another_trace: Vec<PathBuf>,

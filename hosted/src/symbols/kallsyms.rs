@@ -46,6 +46,11 @@ impl KernelSymbols {
         self.symbols.is_empty()
     }
 
+    /// Where the symbol that holds `address` ends.
+    pub fn end_of(&self, address: u64) -> Option<u64> {
+        self.table.find_with_range(address).map(|(range, _)| range.end)
+    }
+
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
         let KernelSymbol { start, name, .. } = &self.symbols[self.table.find(address)?];
         (!name.is_empty()).then(|| Symbol { start: Some(*start), ..Symbol::called(name) })

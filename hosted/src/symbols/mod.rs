@@ -4,6 +4,7 @@ mod binary;
 mod call_sites;
 mod callers;
 mod cfi;
+mod counted;
 mod elf;
 mod elf_symbols;
 mod files;
@@ -28,7 +29,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 pub use binary::Binary;
-pub use callers::{Callers, Step};
+pub use callers::{Callers, INTERRUPT, Step};
 use files::Files;
 pub use files::{Options, Pcs};
 use functions::Symbol;
@@ -79,7 +80,7 @@ impl Place {
 }
 
 /// Where a sample was taken.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub layout: Layout,
     pub privilege: Privilege,
@@ -103,6 +104,7 @@ pub struct Symbolizer {
     inline: bool,
     lines: bool,
     full_names: bool,
+    tail_callers: bool,
     pub functions: FunctionTable,
     pub modules: IndexSet<String, foldhash::fast::RandomState>,
     pub source_files: IndexSet<String>,
@@ -134,6 +136,7 @@ impl Symbolizer {
             inline: options.inline,
             lines,
             full_names: options.full_names,
+            tail_callers: options.tail_callers,
             functions: FunctionTable::default(),
             modules: IndexSet::default(),
             source_files: IndexSet::new(),
@@ -382,6 +385,12 @@ impl Symbolizer {
         });
         self.chosen_places.insert((place, caller), chosen);
         chosen
+    }
+}
+
+impl AsMut<Self> for Symbolizer {
+    fn as_mut(&mut self) -> &mut Self {
+        self
     }
 }
 

@@ -1,7 +1,10 @@
 //! What a counted trace adds to the record model: runs of instructions, and two attributes.
 
+use perfmon_core::EventId;
 use perfmon_core::record::Sample;
 
+/// The event whose samples are runs.
+pub const INSTRUCTIONS: EventId = EventId::local(0);
 /// The attribute that says why the trace does not know where interrupts were masked, and the cure.
 pub const MASKS_UNSEEN: &str = "masks-unseen";
 /// The attribute that states the model behind `cache-misses`.
@@ -18,9 +21,17 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     /// Appends the payload.
+    #[allow(dead_code, reason = "the recorder is its one caller")]
     pub fn pack(&self, payload: &mut Vec<u8>) {
         leb128::write::unsigned(payload, self.calls).expect("a vector takes any bytes");
         payload.extend_from_slice(self.sizes);
+    }
+
+    /// The address of each instruction, if the first is at `pc`.
+    pub fn addresses(&self, pc: u64) -> impl Iterator<Item = u64> + use<'a> {
+        self.sizes
+            .iter()
+            .scan(pc, |next, size| Some(std::mem::replace(next, next.wrapping_add((*size).into()))))
     }
 
     /// The run of a counted trace's sample. The samples of other events have none.

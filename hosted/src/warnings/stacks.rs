@@ -51,7 +51,8 @@ pub fn stack_faults(faults: &StackFaults, description: &Description) -> Vec<Stac
             cure: FRAME_POINTERS,
         },
     ];
-    all.retain(|fault| fault.samples != 0);
+    // The cures are for walks, and a counted trace has none.
+    all.retain(|fault| fault.samples != 0 && !description.source.is_exact);
     all.sort_by_key(|fault| std::cmp::Reverse(fault.samples));
     all
 }
@@ -63,6 +64,9 @@ pub struct Broken {
 }
 
 pub fn find(profile: &Profile, symbolizer: &mut Symbolizer, event: EventId) -> Option<Broken> {
+    if symbolizer.description().source.is_exact {
+        return None;
+    }
     let mut faults = StackFaults::default();
     profile.for_each_settled(symbolizer, Some(event), |_, _, entry, callers| {
         faults.add(entry, callers)

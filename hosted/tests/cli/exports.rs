@@ -49,13 +49,13 @@ fn loss_to_a_full_buffer_keeps_its_cause_in_perfs_records() {
 
 /// As much of a Perfetto trace as tells its events apart.
 #[derive(Message)]
-struct Timeline {
+pub struct Timeline {
     #[prost(message, repeated, tag = 1)]
-    packets: Vec<Packet>,
+    pub packets: Vec<Packet>,
 }
 
 #[derive(Message)]
-struct Packet {
+pub struct Packet {
     #[prost(uint32, tag = 10)]
     sequence: u32,
     #[prost(bytes, optional, tag = 12)]
@@ -63,13 +63,13 @@ struct Packet {
     #[prost(bytes, optional, tag = 59)]
     defaults: Option<Vec<u8>>,
     #[prost(message, optional, tag = 66)]
-    sample: Option<PerfSample>,
+    pub sample: Option<PerfSample>,
 }
 
 #[derive(Message)]
-struct PerfSample {
+pub struct PerfSample {
     #[prost(uint64, tag = 6)]
-    count: u64,
+    pub count: u64,
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The `perfmon` command, run as users run it.
 
 mod callers;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod counted;
 mod diffs;
 mod exports;
 mod fuchsia_corpus;

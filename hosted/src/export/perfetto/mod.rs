@@ -15,6 +15,7 @@ use prost::Message;
 use proto::{Packet, PerfSample, Thread, Track, TrackEvent};
 use samples::Sequence;
 
+use super::kept::{self, Periods};
 use super::threads::Threads;
 use crate::analysis::Analysis;
 use crate::symbols::{Callers, Origin, Symbolizer};
@@ -50,7 +51,11 @@ struct Timeline<'a> {
     time: u64,
 }
 
-pub fn write(analysis: &mut Analysis, out: &mut dyn Write) -> Result<Option<Damage>> {
+pub fn write(
+    analysis: &mut Analysis,
+    periods: &Periods,
+    out: &mut dyn Write,
+) -> Result<Option<Damage>> {
     let latency = analysis.latency()?;
     let Analysis { records, description, symbolizer, filter, .. } = analysis;
     let (tracks, sequences, running, callers, path) = Default::default();
@@ -69,12 +74,12 @@ pub fn write(analysis: &mut Analysis, out: &mut dyn Write) -> Result<Option<Dama
     };
     timeline.put(TRACKS, Packet { flags: proto::STATE_CLEARED, ..Packet::default() })?;
     let mut end = 0;
-    let damage = records.read(&mut |record| {
+    let damage = kept::read(records, filter, periods, &mut timeline, |timeline, record| {
         if let Data::TaskCount(count) = record.data {
             timeline.epochs.insert(record.cpu, count.epoch);
-        }
-        if !filter.keeps(record, timeline.symbolizer) {
-            return Ok(());
+            if !filter.keeps(record, timeline.symbolizer) {
+                return Ok(());
+            }
         }
         timeline.time = description.nanoseconds(record.time).min(i64::MAX as u64);
         end = end.max(timeline.time);
@@ -86,6 +91,12 @@ pub fn write(analysis: &mut Analysis, out: &mut dyn Write) -> Result<Option<Dama
         .try_for_each(|(track, _)| timeline.put_event(proto::SLICE_END, track, None, None))?;
     timeline.add_latency(&latency, filter)?;
     Ok(damage)
+}
+
+impl AsMut<Symbolizer> for Timeline<'_> {
+    fn as_mut(&mut self) -> &mut Symbolizer {
+        self.symbolizer
+    }
 }
 
 impl Timeline<'_> {

@@ -16,6 +16,7 @@ use source::{Moved, Sources};
 use super::format::{TextOrJson, print_json};
 use super::table::{print_note, share};
 use crate::analysis::{Analysis, Arguments};
+use crate::profile::Detail;
 use crate::text::{counted, percent, tell};
 use crate::trace::Damage;
 use crate::warnings;
@@ -43,11 +44,11 @@ pub struct Options {
 pub fn annotate(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> {
     let mut arguments = options.arguments.clone();
     arguments.symbols.inline = true;
-    let mut analysis = Analysis::open(&arguments, true)?;
+    let mut analysis = Analysis::open(&arguments, Detail::Addresses)?;
     let (profile, symbolizer) = (analysis.profile()?, &mut analysis.symbolizer);
     let (warnings, event) = (warnings::find(&profile, symbolizer), profile.event);
     warnings.iter().for_each(tell);
-    let sampled = Sampled::new(&options.function, &profile, symbolizer, event)?;
+    let sampled = Sampled::new(&options.function, &profile, symbolizer)?;
     let disassemble = || instructions::list(&sampled, symbolizer, &options.objdump);
     let instructions = options.instructions.then(disassemble).transpose()?;
     let mut sources = Sources::new(&options.source_map);

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use hashbrown::HashMap;
-use perfmon_core::EventId;
 
 use crate::profile::{Functions, Profile, Tally, functions_called};
 use crate::symbols::{Frame, Origin, Symbolizer};
@@ -19,25 +18,19 @@ pub struct Sampled {
 }
 
 impl Sampled {
-    pub fn new(
-        wanted: &str,
-        profile: &Profile,
-        symbolizer: &mut Symbolizer,
-        event: Option<EventId>,
-    ) -> Result<Self> {
-        let all = Functions::new(profile, symbolizer, event);
+    pub fn new(wanted: &str, profile: &Profile, symbolizer: &mut Symbolizer) -> Result<Self> {
+        let all = Functions::new(profile, symbolizer, profile.event);
         let weights: HashMap<_, _> =
             all.rows.iter().map(|row| (row.function, row.own.weight)).collect();
         let functions = functions_called(wanted, &weights, symbolizer)?.into_iter().collect();
         let (places, sum, whole) = (BTreeMap::new(), Tally::default(), all.all.weight);
         let mut this = Self { functions, places, sum, whole };
-        profile.for_each_stack(symbolizer, event, |symbolizer, _, entry, stack| {
-            if !this.frames_within(stack[0], symbolizer).is_empty() {
-                let origin = entry.origin();
-                this.places.entry(stack[0]).or_insert((Tally::default(), origin)).0 += entry.tally;
-                this.sum += entry.tally;
+        for (place, (tally, origin)) in profile.places(symbolizer) {
+            if !this.frames_within(place, symbolizer).is_empty() {
+                this.places.insert(place, (tally, origin));
+                this.sum += tally;
             }
-        });
+        }
         ensure!(
             this.sum.samples != 0,
             "all the samples of `{wanted}` are in functions that it calls; `report --tree --focus` \

@@ -35,11 +35,16 @@ pub struct Sampling {
     pub all: Cost,
     /// With a fixed period the whole is exact, and only its division is left to chance.
     pub is_periodic: bool,
+    /// Nothing at all is left to chance.
+    pub is_exact: bool,
     pub cpus: usize,
 }
 
 impl Sampling {
     fn variance(&self, part: Cost) -> f64 {
+        if self.is_exact {
+            return 0.0;
+        }
         let all = self.all.weight.max(1) as f64;
         let share = if self.is_periodic { part.weight as f64 / all } else { 0.0 };
         // Each CPU ends in the middle of a period.
@@ -57,6 +62,7 @@ pub struct Change {
     /// The growth, as a percentage of the whole before.
     pub of_whole: f64,
     pub is_beyond_noise: bool,
+    pub is_exact: bool,
 }
 
 pub struct Noise {
@@ -79,6 +85,7 @@ impl Noise {
             after: new.weight,
             of_whole: percent(new.weight, whole) - percent(old.weight, whole),
             is_beyond_noise: old.weight.abs_diff(new.weight) as f64 > self.deviations * deviation,
+            is_exact: self.sides.iter().all(|side| side.is_exact),
         }
     }
 }

@@ -17,7 +17,7 @@ const SHRANK: Colour = Colour { fill: "rgb(140,190,240)", meaning: "shrank" };
 const SAME: Colour = Colour { fill: "rgb(215,215,215)", meaning: "within sampling noise" };
 
 fn relative(change: Change) -> String {
-    let noise = if change.is_beyond_noise { "" } else { "~" };
+    let noise = if change.is_beyond_noise || change.is_exact { "" } else { "~" };
     match (change.before, change.after) {
         (0, 0) => "-".into(),
         (0, _) => format!("{noise}new"),
@@ -59,9 +59,15 @@ pub fn print(comparison: &Comparison, top: usize, out: &mut dyn Write) -> Result
         table.push(cells.into_iter().flatten().chain(last));
     }
     table.print(out, comparison.rows.len().saturating_sub(top))?;
-    let key = "~ marks a change that is within sampling noise. `of whole` is the change of the \
-               total, as a share of all of A.";
-    Ok(print_note(key, out)?)
+    let noise = if comparison.whole.is_exact {
+        "Both traces are exact."
+    } else {
+        "~ marks a change that is within sampling noise."
+    };
+    Ok(print_note(
+        &format!("{noise} `of whole` is the change of the total, as a share of all of A."),
+        out,
+    )?)
 }
 
 pub fn print_json(comparison: &Comparison, top: usize, out: &mut dyn Write) -> Result<()> {

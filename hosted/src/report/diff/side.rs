@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 
 use super::noise::{Cost, Sampling};
 use crate::analysis::{Analysis, Arguments};
+use crate::profile::Detail;
 use crate::symbols::{Symbolizer, short_module};
 use crate::text::{percent, tell};
 use crate::trace::Damage;
@@ -41,7 +42,7 @@ fn identity(index: usize, symbolizer: &Symbolizer) -> Identity {
 impl Side {
     pub fn read(arguments: &Arguments) -> Result<(Self, Option<Damage>)> {
         let (mut side, path) = (Self::default(), arguments.input.path.display());
-        let mut analysis = Analysis::open(arguments, false)?;
+        let mut analysis = Analysis::open(arguments, Detail::Functions)?;
         let (profile, symbolizer) = (analysis.profile()?, &mut analysis.symbolizer);
         let (mut functions, mut known) = (Vec::new(), HashMap::new());
         profile.for_each_settled(symbolizer, profile.event, |symbolizer, _, entry, callers| {
@@ -67,6 +68,7 @@ impl Side {
         let description = &symbolizer.description();
         side.event = description.event(event).name.clone();
         side.sampling.is_periodic = description.source.is_embedded && !profile.is_partial;
+        side.sampling.is_exact = description.source.is_exact;
         side.sampling.cpus = profile.cells.keys().filter(|(id, _)| *id == event).count();
         Ok((side, profile.damage))
     }

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::analysis::{Analysis, Arguments};
+use crate::profile::Detail;
 use crate::report::format::{TextOrJson, print_json};
 use crate::report::spans::{Row, rows};
 use crate::report::table::{Table, duration};
@@ -15,7 +16,7 @@ use crate::text::grouped;
 use crate::trace::Damage;
 
 pub fn read(arguments: &Arguments) -> Result<(Vec<Row>, Option<Damage>)> {
-    let mut analysis = Analysis::open(arguments, false)?;
+    let mut analysis = Analysis::open(arguments, Detail::Functions)?;
     let (profile, latency) = analysis.profile_with_latency()?;
     let found = rows(&latency, &analysis.filter, &analysis.description);
     ensure!(!found.is_empty(), "{} has no spans", arguments.input.path.display());

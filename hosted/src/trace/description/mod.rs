@@ -22,6 +22,9 @@ pub use spaces::{Layout, MappedFile, Spaces};
 pub use tasks::{NameId, Task, Tasks};
 pub use timeline::Moment;
 
+use super::counted::MASKS_UNSEEN;
+use crate::text::clean;
+
 /// The key of an attribute that says how the kernel's file differs from the code that ran.
 pub const CODE_MISMATCH: &str = "code-mismatch";
 
@@ -97,6 +100,16 @@ impl Description {
 
     pub fn name(&self, id: NameId) -> &str {
         self.tasks.name(id)
+    }
+
+    /// An attribute that is a sentence.
+    pub fn sentence(&self, key: &str) -> Option<String> {
+        self.attributes.get(key).map(clean)
+    }
+
+    /// Why a counted trace does not know where interrupts were masked, if it does not.
+    pub fn masks_unseen(&self) -> Option<String> {
+        self.sentence(MASKS_UNSEEN)
     }
 
     pub fn uses_epochs(&self) -> bool {

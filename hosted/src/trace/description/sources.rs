@@ -8,6 +8,8 @@ pub struct Meaning {
     pub name: &'static str,
     /// What every report of it has to say.
     pub caveat: Option<&'static str>,
+    /// It is a counted trace: each unit of weight is a sample, and stacks need no repair.
+    pub is_exact: bool,
     /// Every event's weights are time, and samples come while a CPU is halted too.
     pub weighs_time: bool,
     /// A sampled event with no rate has one that the trace does not give.
@@ -31,6 +33,7 @@ pub struct Meaning {
 const UNKNOWN: Meaning = Meaning {
     name: "unknown",
     caveat: None,
+    is_exact: false,
     weighs_time: false,
     may_lack_rates: false,
     is_embedded: false,
@@ -81,6 +84,12 @@ impl Meaning {
                 out_of_bounds: "build the kernel with -g, and start its programs with a frame \
                                 pointer of 0",
                 few_samples: EMBEDDED.few_samples,
+                ..UNKNOWN
+            },
+            SourceKind::Plugin => Self {
+                name: "exact counts from a plugin in QEMU",
+                is_exact: true,
+                none_masked: "nothing ran with interrupts masked",
                 ..UNKNOWN
             },
             _ => UNKNOWN,
