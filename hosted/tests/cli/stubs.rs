@@ -66,7 +66,7 @@ fn sample(answer: impl Fn(&str, u32) -> Option<Vec<u8>> + Send + 'static) -> Sam
     let listener = UnixListener::bind(&socket).unwrap();
     std::thread::spawn(move || serve(listener.accept().unwrap().0, answer, &seen));
     Sampled {
-        ran: perfmon("sample --timeout 60 --gdb {} -o {}", &[&socket, &trace]),
+        ran: perfmon("sample --method pause --timeout 60 --gdb {} -o {}", &[&socket, &trace]),
         folder,
         requests,
     }
@@ -86,7 +86,7 @@ fn a_stub_on_a_port_is_sampled_until_it_ends_and_never_written_to() {
     });
     let folder = tempfile::tempdir().unwrap();
     let trace = folder.path().join("trace");
-    perfmon(&format!("sample -F 100 --gdb {address} -o {{}}"), &[&trace])
+    perfmon(&format!("sample --method pause -F 100 --gdb {address} -o {{}}"), &[&trace])
         .ends(0, "cannot tell RAM from devices");
     let samples = records(&trace, "sample");
     assert_eq!(samples.len(), 20);
@@ -104,11 +104,12 @@ fn a_stub_on_a_port_is_sampled_until_it_ends_and_never_written_to() {
 fn an_absent_stub_and_a_command_that_opens_none_are_named() {
     let folder = tempfile::tempdir().unwrap();
     let [socket, trace] = ["nosuch", "trace"].map(|name| folder.path().join(name));
-    perfmon("sample --gdb {} -o {}", &[&socket, &trace]).ends(1, "start QEMU with -s");
-    perfmon("sample -o {} -- true", &[&trace]).ends(1, "add --gdb localhost:1234");
-    perfmon("sample --gdb {} -o {} -- false", &[&socket, &trace])
+    perfmon("sample --method pause --gdb {} -o {}", &[&socket, &trace])
+        .ends(1, "start QEMU with -s");
+    perfmon("sample --method pause -o {} -- true", &[&trace]).ends(1, "add --gdb localhost:1234");
+    perfmon("sample --method pause --gdb {} -o {} -- false", &[&socket, &trace])
         .ends(1, "the command did not open it");
-    perfmon("sample --gdb nonsense", &[]).ends(2, "expected HOST:PORT");
+    perfmon("sample --method pause --gdb nonsense", &[]).ends(2, "expected HOST:PORT");
     assert!(!trace.exists());
 }
 

@@ -295,7 +295,7 @@ fn an_attached_guest_runs_on_and_one_that_its_user_stops_stays_stopped() -> Resu
         let mut sample = perfmon()?;
         sample
             .current_dir(folder)
-            .args(["sample", "--gdb", "./gdb", "--elf", "kernel.elf"])
+            .args(["sample", "--method", "pause", "--gdb", "./gdb", "--elf", "kernel.elf"])
             .args(flags.split(' '));
         anyhow::Ok(sample)
     };

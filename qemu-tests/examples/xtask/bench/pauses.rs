@@ -25,7 +25,7 @@ pub fn sample_pause() -> Result<()> {
     plain::AARCH64.build(&folder.join("kernel.elf"), "")?;
 
     let mut ours = Command::new(build::release_perfmon()?);
-    ours.args(["sample", "--gdb", "./relay", "--elf", "kernel.elf"]);
+    ours.args(["sample", "--method", "pause", "--gdb", "./relay", "--elf", "kernel.elf"]);
     row("sample-pause", median_pause(folder, &mut ours, false)?, "microseconds");
 
     std::fs::write(
