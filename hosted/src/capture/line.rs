@@ -44,7 +44,7 @@ impl<'a> Line<'a> {
 
     /// A thread reads, so that a silent line cannot hold up the timeout.
     fn new(mut input: impl Read + Send + 'static, child: Option<Supervisor<'a>>) -> Self {
-        let (sender, chunks) = sync_channel(64);
+        let (sender, chunks) = sync_channel(1024);
         std::thread::spawn(move || {
             let mut bytes = vec![0; 64 << 10];
             loop {

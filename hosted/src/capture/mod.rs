@@ -1,11 +1,13 @@
 //! Takes a kernel's stream from a command's output or a serial port, and saves it as it arrives.
 
 mod line;
+mod names;
 mod saver;
 
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -17,7 +19,7 @@ use crate::os::inputs::protect_those_of_command;
 use crate::os::output::{Destination, write_patiently};
 use crate::os::process::Status;
 use crate::os::signals::Signals;
-use crate::symbols::{Remembered, kernel_file};
+use crate::symbols::kernel_file;
 use crate::text::tell;
 
 #[derive(clap::Args)]
@@ -33,7 +35,7 @@ pub struct Options {
     /// Stop once this many traces are complete
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
-    /// The kernel's file, which the trace remembers for `report` [default: QEMU's -kernel]
+    /// The kernel's file, whose path and names the trace keeps [default: QEMU's -kernel]
     #[arg(long, value_name = "FILE")]
     elf: Option<PathBuf>,
     /// The serial port to read, until Ctrl-C
@@ -49,8 +51,7 @@ pub struct Options {
 
 pub fn capture(options: &Options) -> Result<Status> {
     protect_those_of_command(&options.command);
-    let kernel = kernel_file(options.elf.as_deref(), &options.command)?;
-    let remembered = kernel.as_ref().map(Remembered::new).transpose()?;
+    let kernel = kernel_file(options.elf.as_deref(), &options.command)?.map(Rc::new);
     let destination = Destination::for_trace(&options.output)?;
     let mut console =
         Console { is_standard_error: destination.is_standard_output(), is_read: true };
@@ -71,7 +72,7 @@ pub fn capture(options: &Options) -> Result<Status> {
     let timed_out = || options.timeout.is_some_and(|limit| began.elapsed() >= limit);
     let must_end = || timed_out() || signals.stop_requested();
     let mut scanner = Scanner::default();
-    let mut saver = Saver::new(&options.output, destination, options.runs, remembered, &signals);
+    let mut saver = Saver::new(&options.output, destination, options.runs, kernel, &signals);
     loop {
         let each = &mut |piece: Piece<'_>| {
             match piece {

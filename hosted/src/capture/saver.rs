@@ -2,24 +2,26 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 use indicatif::{HumanBytes, ProgressBar};
 use perfmon_core::DecodeErrorKind;
-use perfmon_core::record::{Data, Record};
+use perfmon_core::record::Data;
 use perfmon_core::stream::{Decoder, Packet};
 
-use crate::formats::stream::PacketWriter;
-use crate::formats::stream::runs::{HOST, Place, Runs};
+use super::names::Names;
+use crate::formats::stream::runs::{Place, Runs};
 use crate::os::output::{Destination, write_patiently};
 use crate::os::process::Status;
 use crate::os::signals::Signals;
-use crate::symbols::Remembered;
+use crate::symbols::Binary;
 use crate::text::{counted, grouped, tell};
 use crate::trace::Damage;
 
 struct Run {
     file: File,
+    names: Option<Names>,
     samples: u64,
     lost: u64,
     bytes: u64,
@@ -36,24 +38,12 @@ impl Run {
     }
 }
 
-/// A packet that adds the kernel's file to the run numbered `run`.
-fn packet_of(kernel: &Remembered, run: u32) -> Result<Vec<u8>> {
-    let mut packet = Vec::new();
-    let mut writer = PacketWriter::new(&mut packet, run);
-    kernel
-        .attributes()
-        .into_iter()
-        .try_for_each(|it| writer.write(&Record::new(Some(HOST), 0, it)))?;
-    writer.flush()?;
-    Ok(packet)
-}
-
 pub struct Saver<'a> {
     output: &'a Path,
     /// Of the latest run.
     destination: Destination,
     wanted_runs: Option<u32>,
-    kernel: Option<Remembered>,
+    kernel: Option<Rc<Binary>>,
     signals: &'a Signals,
     runs: Runs,
     decoder: Box<Decoder>,
@@ -71,7 +61,7 @@ impl<'a> Saver<'a> {
         output: &'a Path,
         destination: Destination,
         wanted_runs: Option<u32>,
-        kernel: Option<Remembered>,
+        kernel: Option<Rc<Binary>>,
         signals: &'a Signals,
     ) -> Self {
         let (runs, decoder) = Default::default();
@@ -129,21 +119,18 @@ impl<'a> Saver<'a> {
                 self.destination = Destination::for_trace(&self.path_of_run(self.runs.count + 1))?;
             }
             let file = self.destination.create_private()?;
-            self.open = Some(Run { file, samples: 0, lost: 0, bytes: 0 });
+            let names = self.kernel.as_ref().map(Names::new).transpose()?;
+            self.open = Some(Run { file, names, samples: 0, lost: 0, bytes: 0 });
         }
-        let (place @ (Place::FirstOfRun | Place::Next), Some(run)) =
+        let (Place::FirstOfRun | Place::Next, Some(run)) =
             (self.runs.advance(packet), &mut self.open)
         else {
             return Ok(());
         };
-        let kernel = self.kernel.as_ref().filter(|_| place == Place::FirstOfRun);
-        let added = kernel.map(|kernel| packet_of(kernel, packet.run())).transpose()?;
-        for bytes in [packet.bytes()].into_iter().chain(added.as_deref()) {
-            write_patiently(&run.file, bytes, || self.signals.stop_requested())
-                .with_context(|| self.destination.failure())?;
-            run.bytes += bytes.len() as u64;
-        }
         let Ok(decoded) = self.decoder.decode(packet, |record| {
+            if let Some(names) = &mut run.names {
+                names.add(&record.data);
+            }
             match record.data {
                 Data::Sample(_) => {
                     run.samples += 1;
@@ -155,6 +142,12 @@ impl<'a> Saver<'a> {
             Ok::<(), std::convert::Infallible>(())
         });
         self.damaged |= decoded.is_err();
+        let added = run.names.as_mut().map(|names| names.take_packets(packet.run())).transpose()?;
+        for bytes in [packet.bytes()].into_iter().chain(added.as_deref()) {
+            write_patiently(&run.file, bytes, || self.signals.stop_requested())
+                .with_context(|| self.destination.failure())?;
+            run.bytes += bytes.len() as u64;
+        }
         if self.runs.has_ended() {
             self.complete += 1;
             self.close();

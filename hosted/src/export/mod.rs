@@ -86,6 +86,9 @@ pub fn export(Options { to, output, arguments }: &Options) -> Result<Option<Dama
                 let pipe = pipe.display();
                 tell(format_args!("perf reads programs by their paths, so it will lack {pipe}"));
             }
+            if analysis.symbolizer.places.iter().any(|place| place.kept.is_some()) {
+                tell("perf reads programs by their paths, so it will lack the trace's own names");
+            }
             write_whole(output, |out| perf_data::write(analysis, out))
         }
         Format::Perfetto => {

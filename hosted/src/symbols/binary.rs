@@ -60,6 +60,7 @@ pub struct Binary {
     file: ElfFile,
     debug_file: Option<ElfFile>,
     debug_folders: Vec<PathBuf>,
+    checksum: OnceCell<String>,
     symbols: OnceCell<ElfSymbols>,
     dwarf: OnceCell<Option<addr2line::Loader>>,
     call_sites: OnceCell<Option<RefCell<CallSites>>>,
@@ -107,6 +108,7 @@ impl Binary {
             debug_file: debug_file.or_else(find),
             file,
             debug_folders: debug_folders.into(),
+            checksum: OnceCell::new(),
             symbols: OnceCell::new(),
             dwarf: OnceCell::new(),
             call_sites: OnceCell::new(),
@@ -136,8 +138,18 @@ impl Binary {
         self.file.elf.is_64()
     }
 
-    /// It tells builds apart that have no build id, and does not change when a file is stripped.
-    pub fn code_checksum(&self) -> u32 {
+    /// What tells this build from others in a trace: its build id or else a checksum of its code.
+    pub fn identity(&self) -> &[u8] {
+        let checksum = || format!("crc32:{:08x}", self.code_checksum());
+        if self.build_id.is_empty() {
+            self.checksum.get_or_init(checksum).as_bytes()
+        } else {
+            self.build_id
+        }
+    }
+
+    /// It does not change when a file is stripped.
+    fn code_checksum(&self) -> u32 {
         let mut digest = CRC.digest();
         for section in
             self.file.elf.sections().filter(|section| section.kind() == SectionKind::Text)
@@ -375,6 +387,23 @@ impl Binary {
             CallSites::new(&file.elf, shared.as_ref().map(|it| &it.elf)).ok().map(RefCell::new)
         });
         sites.as_ref()?.borrow_mut().callee(return_address)
+    }
+
+    /// The size of its debug information's entries.
+    pub fn dwarf_bytes(&self) -> u64 {
+        let entries = self.dwarf_file().and_then(|file| file.elf.section_by_name(".debug_info"));
+        entries.and_then(|it| it.compressed_file_range().ok()).map_or(0, |it| it.uncompressed_size)
+    }
+
+    /// The parts of `code` that each have one source line, in order.
+    pub fn rows_in(&self, code: Range<u64>) -> Vec<Range<u64>> {
+        let dwarf = self.dwarf.get_or_init(|| self.load_dwarf()).as_ref();
+        let rows = dwarf.and_then(|dwarf| dwarf.find_location_range(code.start, code.end).ok());
+        let ends = rows.into_iter().flatten().flat_map(|(at, len, _)| [at, at.saturating_add(len)]);
+        let mut ends: Vec<_> = ends.map(|end| end.clamp(code.start, code.end)).collect();
+        ends.sort_unstable();
+        ends.dedup();
+        ends.windows(2).map(|ends| ends[0]..ends[1]).collect()
     }
 
     /// The functions at `address`, the innermost inlined one first.

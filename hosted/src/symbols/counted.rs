@@ -3,6 +3,7 @@
 use perfmon_core::record::{Address, Privilege, Stack};
 
 use super::callers::Callers;
+use super::kept::Kept;
 use super::{Origin, Place, Symbolizer};
 
 impl Symbolizer {
@@ -52,6 +53,9 @@ impl Symbolizer {
 
     /// Whether `address` is worth looking up, which takes memory.
     pub fn may_have_name(&self, origin: Origin, address: u64) -> bool {
-        self.may_be_code(origin, address) || self.files.kernel_symbols().end_of(address).is_some()
+        let kept_kernel = Kept::in_kernel(&self.files, &self.description, address);
+        self.may_be_code(origin, address)
+            || kept_kernel.is_some()
+            || self.files.kernel_symbols().end_of(address).is_some()
     }
 }

@@ -88,6 +88,7 @@ pub enum Notice {
     Unmatched,
     Stripped,
     Unreadable,
+    Kept,
 }
 
 pub struct Files {
@@ -101,6 +102,8 @@ pub struct Files {
     pub without_file: BTreeSet<String>,
     /// With its load bias.
     pub kernel: Option<(Rc<Binary>, u64)>,
+    /// The file that was profiled as the kernel, with its load bias, if the trace keeps its names.
+    pub kept_kernel: Option<(Remembered, u64)>,
     kernel_symbols: OnceCell<KernelSymbols>,
     /// Given files that the trace does not mention: user programs at their link addresses.
     pub unplaced: Vec<Rc<Binary>>,
@@ -131,20 +134,23 @@ impl Files {
             .filter(|(index, file)| !images.contains(index) && !matches!(file.how, How::AsImage(_)))
             .map(|(_, file)| file)
             .collect();
-        let kernel = match given.with_build_id(&description.kernel_build_id) {
-            Some(index) => Some(&given.files[index]),
-            None if others.is_empty() => None,
-            None if others.len() == 1 && others[0].how == How::Remembered => Some(others[0]),
-            // On Linux, a file that the trace does not mention is the kernel only if it looks so.
-            None if description.source.is_linux => others
-                .iter()
-                .copied()
-                .find(|file| file.binary.address_of_symbol(b"_stext").is_some()),
-            None => {
-                let bias = options.load_bias.unwrap_or(description.kernel_bias);
-                likeliest_kernel(&others, &pcs()?, bias)
-            }
-        };
+        let bias = options.load_bias.unwrap_or(description.kernel_bias);
+        let kept =
+            remembered.clone().filter(|it| it.is_kept(description) && !options.ignore_build_id);
+        let identity = kept.as_ref().map(Remembered::identity);
+        let kernel =
+            match given.with_build_id(identity.as_ref().unwrap_or(&description.kernel_build_id)) {
+                Some(index) => Some(&given.files[index]),
+                None if kept.is_some() => None,
+                None if others.is_empty() => None,
+                None if others.len() == 1 && others[0].how == How::Remembered => Some(others[0]),
+                // On Linux, a file that the trace does not mention is the kernel only if it looks so.
+                None if description.source.is_linux => others
+                    .iter()
+                    .copied()
+                    .find(|file| file.binary.address_of_symbol(b"_stext").is_some()),
+                None => likeliest_kernel(&others, &pcs()?, bias),
+            };
         let kernel = kernel.map(|file| Rc::clone(&file.binary));
         let unplaced = (others.iter().filter(|file| file.how == How::Alone))
             .map(|file| Rc::clone(&file.binary))
@@ -173,11 +179,15 @@ impl Files {
             given,
             without_file: BTreeSet::new(),
             kernel: None,
+            kept_kernel: kept.clone().map(|kernel| (kernel, bias)),
             kernel_symbols: given_symbols.map_or_else(OnceCell::new, OnceCell::from),
             of_images: HashMap::new(),
             jit_maps: HashMap::new(),
         };
         match (kernel, remembered, failure) {
+            (None, Some(remembered), failure) if kept.is_some() => {
+                files.use_kept_names(&remembered.path, failure.is_none())
+            }
             (Some(kernel), Some(remembered), _) if remembered.is_replaced_by(&kernel) => {
                 files.set_rebuilt_kernel(kernel, options.load_bias)
             }
@@ -240,6 +250,12 @@ impl Files {
         }));
         notices.sort_by_key(|(kind, _)| *kind);
         notices.into_iter().map(|(_, text)| text).collect()
+    }
+
+    fn use_kept_names(&mut self, path: &Path, is_there: bool) {
+        let why = if is_there { "has changed since it was profiled" } else { "cannot be read" };
+        let text = format!("{} {why}, so its names come from the trace", path.display());
+        self.notices.push((Notice::Kept, text));
     }
 
     fn set_rebuilt_kernel(&mut self, binary: Rc<Binary>, load_bias: Option<u64>) {
@@ -306,7 +322,13 @@ impl Files {
         let image = &Rc::clone(&self.description).spaces.files[mapping.file];
         let given =
             self.given.of_image(image).map(|index| Rc::clone(&self.given.files[index].binary));
+        let is_kept = self.description.kept.contains_key(&image.build_id) && !self.ignore_build_id;
         let found = match given {
+            // A given file with the image's name may be of a later build.
+            _ if is_kept => {
+                let given = given.filter(|binary| is_build(binary, &image.build_id));
+                given.or_else(|| self.unless_changed(image).map(Rc::new))
+            }
             Some(given) if self.description.source.has_local_paths => {
                 Some(given.with_program(path_of(&image.name)).map_or(given, Rc::new))
             }
@@ -322,6 +344,16 @@ impl Files {
         let found = found.filter(|binary| self.is_same_build(binary, &image.build_id));
         self.of_images.insert(mapping.file, found.clone());
         found
+    }
+
+    /// The file at the path of an image whose names the trace keeps, if it is still that build.
+    fn unless_changed(&mut self, image: &MappedFile) -> Option<Binary> {
+        let path = path_of(&image.name);
+        match Binary::open(path, &self.debug_folders) {
+            Ok(binary) if is_build(&binary, &image.build_id) => return Some(binary),
+            opened => self.use_kept_names(path, opened.is_ok()),
+        }
+        None
     }
 
     /// The file at the path that a Linux trace gives, or the copy that perf has kept of it.
@@ -385,7 +417,9 @@ impl Files {
 fn is_build(binary: &Binary, recorded: &[u8]) -> bool {
     // Old perf pads an id to 20 bytes.
     let padded = |rest: &[u8]| !binary.build_id.is_empty() && rest.iter().all(|byte| *byte == 0);
-    recorded.is_empty() || recorded.strip_prefix(binary.build_id).is_some_and(padded)
+    recorded.is_empty()
+        || recorded == binary.identity()
+        || recorded.strip_prefix(binary.build_id).is_some_and(padded)
 }
 
 fn cached_by_perf(build_id: &[u8], debug_folders: &[PathBuf]) -> Option<Binary> {

@@ -147,14 +147,12 @@ impl Given {
                 How::Remembered => Vec::new(),
                 _ => vec![Clue::Name(name.into()), Clue::Stem(stem(name))],
             };
-            clues.extend(
-                (!binary.build_id.is_empty()).then(|| Clue::BuildId(binary.build_id.into())),
-            );
+            clues.push(Clue::BuildId(binary.identity().into()));
             for clue in clues {
                 // Of two copies of a build, one may be stripped.
                 let first = by_clue.entry(clue).or_insert(index);
                 let other: &Binary = &files[*first].binary;
-                let is_copy = !other.build_id.is_empty() && other.build_id == binary.build_id;
+                let is_copy = other.identity() == binary.identity();
                 if is_copy && other.richness() < binary.richness() {
                     *first = index;
                 }

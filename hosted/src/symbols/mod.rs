@@ -13,6 +13,8 @@ mod functions;
 mod given;
 mod jit;
 mod kallsyms;
+mod keeping;
+mod kept;
 mod labels;
 #[cfg(target_os = "linux")]
 mod live;
@@ -36,6 +38,8 @@ use functions::Symbol;
 pub use functions::{Function, FunctionTable, demangled};
 use hashbrown::HashMap;
 use indexmap::IndexSet;
+pub use keeping::KeptNames;
+use kept::Kept;
 #[cfg(target_os = "linux")]
 pub use live::LiveUnwinder;
 use perfmon_core::record::Privilege;
@@ -65,6 +69,8 @@ pub struct Place {
     pub address: u64,
     /// The file, and the address as that is linked.
     pub binary: Option<(Rc<Binary>, u64)>,
+    /// The link address, if its names are those that the trace keeps.
+    pub kept: Option<u64>,
     /// The function of its symbol.
     pub function: usize,
     /// The line that ran, in inlined code too, if lines were asked for.
@@ -75,7 +81,7 @@ pub struct Place {
 impl Place {
     /// The address as its file is linked or, with no file, as it ran.
     pub fn link_address(&self) -> u64 {
-        self.binary.as_ref().map_or(self.address, |(_, linked)| *linked)
+        self.binary.as_ref().map(|(_, linked)| *linked).or(self.kept).unwrap_or(self.address)
     }
 }
 
@@ -242,7 +248,9 @@ impl Symbolizer {
         let place = match owner {
             Owner::Image(mapping) => self.resolve(Some(mapping), privilege, address),
             Owner::Alias(linked) => {
-                let bias = self.kernel().map_or(self.description.kernel_bias, |(_, bias)| bias);
+                let kept = self.files.kept_kernel.as_ref().map(|(_, bias)| *bias);
+                let bias = self.kernel().map(|(_, bias)| bias).or(kept);
+                let bias = bias.unwrap_or(self.description.kernel_bias);
                 Place { address, ..self.resolve(None, privilege, linked.wrapping_add(bias)) }
             }
             Owner::Unknown => self.in_unknown_program(address),
@@ -293,6 +301,13 @@ impl Symbolizer {
 
     fn resolve(&mut self, mapping: Option<Mapping>, privilege: Privilege, address: u64) -> Place {
         let (own_module, binary) = self.locate(mapping, privilege, address);
+        let description = self.description();
+        let kept =
+            Kept::at(&self.files, &description, mapping, privilege, address, binary.as_ref());
+        let own_module = own_module.or_else(|| {
+            let (kernel, _) = self.files.kept_kernel.as_ref().filter(|_| kept.is_some())?;
+            Some(self.modules.insert_full(clean(kernel.path.as_os_str().as_bytes())).0)
+        });
         let side = match privilege {
             Privilege::Kernel => "[kernel]",
             Privilege::User => "[user]",
@@ -304,16 +319,17 @@ impl Symbolizer {
         let module = own_module.unwrap_or_else(|| self.modules.insert_full(side.into()).0);
         let jit_map = mapping.and_then(|mapping| self.files.jit_map(&mapping));
         let symbol = match (&binary, &jit_map) {
+            _ if let Some(symbol) = kept.and_then(Kept::symbol) => Some(symbol),
             (Some((binary, linked)), _) => binary.symbol_at(*linked),
             (None, Some(map)) => map.find(address),
             _ if privilege == Privilege::User => None,
             _ => self.files.kernel_symbols().find(address),
         };
-        let mut source = match &binary {
-            Some((binary, linked)) if self.lines || self.inline || symbol.is_none() => {
-                binary.source_at(*linked)
-            }
-            _ => Vec::new(),
+        let mut source = match (&binary, kept) {
+            _ if !self.lines && !self.inline && symbol.is_some() => Vec::new(),
+            (_, Some(kept)) => kept.source(),
+            (Some((binary, linked)), None) => binary.source_at(*linked),
+            (None, None) => Vec::new(),
         };
         let outermost = source.pop();
         let by_dwarf = || Some(Symbol::called(outermost.as_ref()?.name.as_ref()?.as_bytes()));
@@ -339,7 +355,7 @@ impl Symbolizer {
             frames.push(self.frame(function, Some(inlined)));
         }
         frames.push(self.frame(function, outermost.as_ref()));
-        self.new_place(address, binary, &frames)
+        Place { kept: kept.map(|kept| kept.linked), ..self.new_place(address, binary, &frames) }
     }
 
     /// `frames` are innermost first, and there is at least one.
@@ -352,7 +368,7 @@ impl Symbolizer {
         let (first, outermost) = (self.frames.len(), frames.len() - 1);
         self.frames.extend(&frames[if self.inline { 0 } else { outermost }..]);
         let (function, innermost) = (frames[outermost].function, frames[0]);
-        Place { address, binary, function, innermost, frames: first..self.frames.len() }
+        Place { address, binary, kept: None, function, innermost, frames: first..self.frames.len() }
     }
 
     fn frame(&mut self, function: usize, source: Option<&binary::SourceFrame>) -> Frame {

@@ -11,11 +11,12 @@ use super::binary::Binary;
 use super::elf::DEBUG_FOLDER;
 use crate::os::files::path_of;
 use crate::os::qemu::kernel_of;
-use crate::trace::description::Description;
+use crate::trace::description::{CODE_MISMATCH, Description};
 
 const PATH: &str = "kernel-file";
 const IDENTITY: &str = "kernel-file-id";
 
+#[derive(Clone)]
 pub struct Remembered {
     pub path: PathBuf,
     /// Its build id or, if it has none, a checksum of its code.
@@ -35,7 +36,7 @@ pub fn kernel_file(given: Option<&Path>, command: &[OsString]) -> Result<Option<
 
 fn identity(binary: &Binary) -> Vec<u8> {
     match binary.build_id {
-        [] => format!("crc32:{:08x}", binary.code_checksum()).into(),
+        [] => binary.identity().into(),
         id => hex::encode(id).into(),
     }
 }
@@ -53,6 +54,19 @@ impl Remembered {
     pub fn attributes(&self) -> [Attribute<'_>; 2] {
         [(PATH, self.path.as_os_str().as_bytes()), (IDENTITY, &self.identity)]
             .map(|(key, text)| Attribute::new(key.as_bytes(), text))
+    }
+
+    /// As [`Binary::identity`] gives it.
+    pub fn identity(&self) -> Vec<u8> {
+        hex::decode(&self.identity).unwrap_or_else(|_| self.identity.clone())
+    }
+
+    /// Whether the trace keeps its names, and has nothing against it having run.
+    pub fn is_kept(&self, description: &Description) -> bool {
+        let (identity, recorded) = (self.identity(), &description.kernel_build_id);
+        description.kept.contains_key(&identity)
+            && (recorded.is_empty() || *recorded == identity)
+            && !description.attributes.contains_key(CODE_MISMATCH)
     }
 
     pub fn is(&self, binary: &Binary) -> bool {

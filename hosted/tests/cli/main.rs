@@ -13,6 +13,8 @@ mod hints;
 mod hostile_text;
 mod inputs;
 #[cfg(target_os = "linux")]
+mod kept_names;
+#[cfg(target_os = "linux")]
 mod linux;
 mod made_up;
 mod made_up_elf;

@@ -295,6 +295,48 @@ notes! {
         name: &'a [u8],
     }
 
+    /// A loadable part of a file whose names the trace keeps.
+    16 "kept-segment" KeptSegment<'a> {
+        /// The file's GNU build id or, if it has none, a checksum of its code as text.
+        build_id: &'a [u8],
+        /// The first address, as the file is linked.
+        start: u64,
+        /// The size in bytes.
+        len: u64,
+        /// Where it lies in the file, if it is code that the file holds.
+        file_offset: Option<u64>,
+    }
+
+    /// The name of some code of such a file. Code that functions share has one for each.
+    17 "kept-symbol" KeptSymbol<'a> {
+        /// As in [`KeptSegment::build_id`].
+        build_id: &'a [u8],
+        /// The first address, as the file is linked.
+        start: u64,
+        /// The size in bytes.
+        len: u64,
+        /// The symbol's own address. It is below `start` if another symbol lies between them.
+        link_address: u64,
+        /// The name, as it is stored.
+        name: &'a [u8],
+        /// The source file of a local symbol, or nothing.
+        source_file: &'a [u8],
+    }
+
+    /// Source lines of a function of such a file.
+    18 "kept-lines" KeptLines<'a> {
+        /// As in [`KeptSegment::build_id`].
+        build_id: &'a [u8],
+        /// How many functions it is inlined into.
+        depth: u32,
+        /// Its name, as it is stored.
+        name: &'a [u8],
+        /// The path of its source.
+        source_file: &'a [u8],
+        /// Three numbers for each row: its distance from the end of the last, its size and its line.
+        bytes: &'a [u8],
+    }
+
     /// Events since this event's last sample or count. It belongs to a timebase sample if it has
     /// that sample's CPU and time.
     32 "count" Count {

@@ -31,6 +31,12 @@ impl Sampled {
                 this.sum += tally;
             }
         }
+        let mut places = this.places.keys().map(|place| &symbolizer.places[*place]);
+        ensure!(
+            places.all(|place| place.kept.is_none() || place.binary.is_some()),
+            "today's source may not be that of `{wanted}`; give the build that was profiled with \
+             --elf, or use `report --by line`"
+        );
         ensure!(
             this.sum.samples != 0,
             "all the samples of `{wanted}` are in functions that it calls; `report --tree --focus` \

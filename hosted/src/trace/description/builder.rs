@@ -75,6 +75,13 @@ impl Builder {
                 len: symbol.len,
                 name: symbol.name.into(),
             }),
+            Data::KeptSegment(it) => {
+                known.kept.entry(it.build_id.into()).or_default().add_segment(&it)
+            }
+            Data::KeptSymbol(it) => {
+                known.kept.entry(it.build_id.into()).or_default().add_symbol(&it)
+            }
+            Data::KeptLines(it) => known.kept.entry(it.build_id.into()).or_default().add_lines(&it),
             Data::Attribute(attribute) => {
                 _ = known.attributes.insert(clean(attribute.key), attribute.text.into())
             }

@@ -3,6 +3,7 @@
 mod builder;
 mod epochs;
 mod gaps;
+pub mod kept;
 mod layouts;
 mod sources;
 mod spaces;
@@ -14,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use builder::Builder;
 use indexmap::IndexMap;
+use kept::KeptFile;
 pub use layouts::Mapping;
 use perfmon_core::record::{Arch, BufferMode, Sample, SourceKind};
 use perfmon_core::{EventId, Flags};
@@ -63,6 +65,8 @@ pub struct Description {
     pub kernel_bias: u64,
     pub kernel_build_id: Vec<u8>,
     pub kernel_symbols: Vec<KernelSymbol>,
+    /// By the file's identity.
+    pub kept: BTreeMap<Vec<u8>, KeptFile>,
     pub attributes: BTreeMap<String, Vec<u8>>,
     pub spaces: Spaces,
     pub tasks: Tasks,

@@ -80,6 +80,7 @@ impl Meaning {
                     "shares follow the emulator's time on its host, and not instructions or cycles",
                 ),
                 weighs_time: true,
+                has_local_paths: true,
                 none_masked: "no sample found interrupts masked",
                 out_of_bounds: "build the kernel with -g, and start its programs with a frame \
                                 pointer of 0",
@@ -89,6 +90,7 @@ impl Meaning {
             SourceKind::Plugin => Self {
                 name: "exact counts from a plugin in QEMU",
                 is_exact: true,
+                has_local_paths: true,
                 none_masked: "nothing ran with interrupts masked",
                 ..UNKNOWN
             },

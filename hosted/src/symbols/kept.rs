@@ -1,0 +1,73 @@
+//! Names from the trace itself, for code whose file is gone, rebuilt or stripped.
+
+use std::rc::Rc;
+
+use perfmon_core::record::Privilege;
+
+use super::binary::{Binary, SourceFrame};
+use super::files::Files;
+use super::functions::Symbol;
+use crate::trace::description::kept::KeptFile;
+use crate::trace::description::{Description, Mapping};
+
+/// An address in a file whose names the trace keeps.
+#[derive(Clone, Copy)]
+pub struct Kept<'a> {
+    file: &'a KeptFile,
+    pub linked: u64,
+}
+
+impl<'a> Kept<'a> {
+    pub fn symbol(self) -> Option<Symbol<'a>> {
+        let symbol = self.file.symbol_at(self.linked)?;
+        Some(Symbol {
+            start: Some(symbol.entry),
+            names: symbol.names.iter().map(|name| &name[..]).collect(),
+            file: Some(&symbol.source_file[..]).filter(|file| !file.is_empty()),
+        })
+    }
+
+    pub fn source(self) -> Vec<SourceFrame> {
+        let text =
+            |bytes: &[u8]| (!bytes.is_empty()).then(|| String::from_utf8_lossy(bytes).into());
+        let frames = self.file.source_at(self.linked).into_iter();
+        let frame = |([name, file], line): (&[Vec<u8>; 2], _)| SourceFrame {
+            name: text(name),
+            file: text(file),
+            line,
+        };
+        frames.map(frame).collect()
+    }
+
+    /// What the trace keeps of `address`, unless its `binary` has a name for it.
+    pub fn at(
+        files: &Files,
+        description: &'a Description,
+        mapping: Option<Mapping>,
+        privilege: Privilege,
+        address: u64,
+        binary: Option<&(Rc<Binary>, u64)>,
+    ) -> Option<Self> {
+        match (binary, mapping) {
+            _ if description.kept.is_empty() => None,
+            (Some((binary, linked)), _) => {
+                let kept = Self { file: description.kept.get(binary.identity())?, linked: *linked };
+                (binary.function_at(*linked).is_none() && kept.symbol().is_some()).then_some(kept)
+            }
+            (None, Some(mapping)) => {
+                let file =
+                    description.kept.get(&description.spaces.files[mapping.file].build_id)?;
+                Some(Self { file, linked: file.link_address(&mapping, address)? })
+            }
+            (None, None) if privilege == Privilege::User => None,
+            (None, None) => Self::in_kernel(files, description, address),
+        }
+    }
+
+    pub fn in_kernel(files: &Files, description: &'a Description, address: u64) -> Option<Self> {
+        let (kernel, bias) = files.kept_kernel.as_ref().filter(|_| files.kernel.is_none())?;
+        let (file, linked) =
+            (description.kept.get(&kernel.identity())?, address.wrapping_sub(*bias));
+        file.holds(linked).then_some(Self { file, linked })
+    }
+}
