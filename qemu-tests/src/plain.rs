@@ -45,12 +45,18 @@ pub const ALL: [Target; 4] = [AARCH64, X86_64, X86, RISCV64];
 impl Target {
     /// Compiles the kernel as `output`, with more `flags`.
     pub fn build(&self, output: &Path, flags: &str) -> Result<PathBuf> {
+        self.build_from("kernel.c", output, flags)
+    }
+
+    /// The same for any `source` of its folder. The `flags` may give another linker script.
+    pub fn build_from(&self, source: &str, output: &Path, flags: &str) -> Result<PathBuf> {
         const FLAGS: &str = "-O2 -g -fomit-frame-pointer -fno-toplevel-reorder -ffreestanding \
             -nostdlib -static -fno-pie -no-pie -fno-stack-protector -Wall -Wextra -Werror";
         let mut gcc = Command::new(self.compiler);
         gcc.current_dir(root().join("qemu-tests/programs/plain"));
         gcc.args([FLAGS, self.flags, flags].iter().flat_map(|flags| flags.split_whitespace()));
-        text(gcc.args(["-T", "link.ld", "start.S", "kernel.c", "-o"]).arg(output))?;
+        gcc.args((!flags.contains("-T ")).then_some("-Tlink.ld"));
+        text(gcc.args(["start.S", source, "-o"]).arg(output))?;
         Ok(output.into())
     }
 

@@ -6,7 +6,7 @@ use super::cpu::Cpu;
 #[cfg(feature = "cli")]
 use super::facts::{Abi, Code, Plt};
 use super::facts::{Architecture, Stub, Wiring};
-use super::instruction::{Effect, Instruction, StackEffect, bits, relative};
+use super::instruction::{Effect, Instruction, StackEffect, Transfer, bits, relative, signed};
 
 pub const AARCH64: Architecture = Architecture {
     arch: Arch::Aarch64,
@@ -28,7 +28,6 @@ pub const AARCH64: Architecture = Architecture {
             word_size: 8,
             has_link_register: true,
             record_below: 0,
-            frame_implies_record: true,
             stack_pointer: gimli::AArch64::SP,
             frame_pointer: gimli::AArch64::X29,
             // Pointer authentication has an instruction of its own in the tables.
@@ -104,25 +103,75 @@ fn effect(address: u64, word: u32) -> Effect {
     }
 }
 
+const FRAME_POINTER: u32 = 29;
+const LINK: u32 = 30;
+const STACK_POINTER: u32 = 31;
+
 fn stack_effect(word: u32) -> StackEffect {
-    const FRAME_POINTER: u32 = 29;
-    const LINK: u32 = 30;
-    // Each is a mask and what the masked bits are. All have the stack pointer as their base.
-    const ADD_TO_FRAME_POINTER: (u32, u32) = (0xff80_03ff, 0x9100_03fd);
-    const LDP_STP: (u32, u32) = (0xfe00_03e0, 0xa800_03e0);
-    const LDR_STR: (u32, u32) = (0xfe80_03e0, 0xf800_03e0);
+    // Each is a mask and what the masked bits are.
+    const ADD_SUB_IMMEDIATE: (u32, u32) = (0xbf80_0000, 0x9100_0000);
+    const ADD_SUB_EXTENDED: (u32, u32) = (0xbfe0_0000, 0x8b20_0000);
+    const AND_IMMEDIATE: (u32, u32) = (0xff80_0000, 0x9200_0000);
+    const ADDVL: (u32, u32) = (0xffa0_f800, 0x0420_5000);
+    const MSR_SPSEL: (u32, u32) = (0xffff_f0ff, 0xd500_40bf);
+    const MRS: (u32, u32) = (0xfff0_0000, 0xd530_0000);
+    const ON_IMMEDIATE: (u32, u32) = (0x1c00_0000, 0x1000_0000);
+    const ON_REGISTERS: (u32, u32) = (0x0e00_0000, 0x0a00_0000);
+    const LOAD_STORE: (u32, u32) = (0x0a00_0000, 0x0800_0000);
 
     let is = |(mask, value): (u32, u32)| word & mask == value;
-    let moves = |register| {
-        (is(LDP_STP) || is(LDR_STR)) && bits(word, 0, 5) == register
-            || is(LDP_STP) && bits(word, 10, 5) == register
+    let size = (bits(word, 10, 12) << (12 * bits(word, 22, 1))) as i32;
+    let added = if bits(word, 30, 1) == 0 { size } else { -size };
+    let sets_stack_pointer = [ADD_SUB_IMMEDIATE, ADD_SUB_EXTENDED, AND_IMMEDIATE, ADDVL, MSR_SPSEL];
+    match (bits(word, 0, 5), bits(word, 5, 5)) {
+        _ if is(LOAD_STORE) => access(word),
+        (STACK_POINTER, STACK_POINTER) if is(ADD_SUB_IMMEDIATE) => StackEffect::Grow(-added),
+        (STACK_POINTER, FRAME_POINTER) if is(ADD_SUB_IMMEDIATE) => {
+            StackEffect::StackFromFrame(added)
+        }
+        (FRAME_POINTER, STACK_POINTER) if is(ADD_SUB_IMMEDIATE) => {
+            StackEffect::SetFramePointer(added)
+        }
+        (STACK_POINTER, _) if sets_stack_pointer.into_iter().any(is) => {
+            StackEffect::SetStackPointer
+        }
+        (LINK, _) if is(ON_IMMEDIATE) || is(ON_REGISTERS) || is(MRS) => StackEffect::SetLink,
+        _ => StackEffect::None,
+    }
+}
+
+/// `word` is a load or a store.
+fn access(word: u32) -> StackEffect {
+    const PAIR: (u32, u32) = (0x3a00_0000, 0x2800_0000);
+    const SCALED: (u32, u32) = (0x3b00_0000, 0x3900_0000);
+    const UNSCALED: (u32, u32) = (0x3b20_0000, 0x3800_0000);
+    const POST_INDEX: u32 = 1;
+    const PRE_INDEX: u32 = 3;
+
+    let is = |(mask, value): (u32, u32)| word & mask == value;
+    let (size, is_vector, is_load) = (word >> 30, bits(word, 26, 1) == 1, bits(word, 22, 1) == 1);
+    let (offset, mode, is_of_addresses) = if is(PAIR) {
+        let bytes = 4 << if is_vector { size } else { size / 2 };
+        (signed(word >> 15, 7) * bytes, bits(word, 23, 2), size == 2)
+    } else if is(SCALED) {
+        ((bits(word, 10, 12) << size) as i32, 0, size == 3)
+    } else if is(UNSCALED) {
+        (signed(word >> 12, 9), bits(word, 10, 2), size == 3)
+    } else {
+        return StackEffect::None;
     };
-    let (frame_pointer, link, is_load) =
-        (moves(FRAME_POINTER), moves(LINK), bits(word, 22, 1) == 1);
-    match word {
-        _ if is(ADD_TO_FRAME_POINTER) => StackEffect::SetFramePointer,
-        _ if is_load && (frame_pointer || link) => StackEffect::Restore { frame_pointer, link },
-        _ if link => StackEffect::SaveLink,
+    let first = if mode == POST_INDEX { 0 } else { offset as i16 };
+    let place = |register| match is_of_addresses && !is_vector {
+        true if bits(word, 0, 5) == register => Some(first),
+        true if is(PAIR) && bits(word, 10, 5) == register => Some(first + 8),
+        _ => None,
+    };
+    let grows = if matches!(mode, POST_INDEX | PRE_INDEX) { -offset as i16 } else { 0 };
+    let transfer = Transfer { frame_pointer: place(FRAME_POINTER), link: place(LINK), grows };
+    match (bits(word, 5, 5), is_load) {
+        (STACK_POINTER, true) => StackEffect::Load(transfer),
+        (STACK_POINTER, false) => StackEffect::Save(transfer),
+        (_, true) if transfer.link.is_some() => StackEffect::SetLink,
         _ => StackEffect::None,
     }
 }

@@ -65,8 +65,6 @@ pub struct Abi {
     pub has_link_register: bool,
     /// How far below the frame pointer the caller's lies, with the return address after it.
     pub record_below: u64,
-    /// A function that sets its frame pointer has stored a whole record, whatever its CFI says.
-    pub frame_implies_record: bool,
     pub stack_pointer: gimli::Register,
     pub frame_pointer: gimli::Register,
     pub vendor: gimli::Vendor,
@@ -78,8 +76,11 @@ pub enum Plt {
     /// They follow a header, in the order of the slots that have these relocations.
     InOrder { header_bytes: u64, relocations: [object::elf::RelocationType; 2] },
     /// This gives the address and the slot of each jump in the code at an address.
-    ByJumps(fn(u64, &[u8]) -> Vec<(u64, u64)>),
+    ByJumps(FindJumps),
 }
+
+#[cfg(feature = "cli")]
+type FindJumps = fn(u64, &[u8]) -> Vec<(u64, u64)>;
 
 #[cfg(feature = "cli")]
 impl Code {

@@ -17,7 +17,7 @@ pub enum Effect {
     ReturnFromTrap,
 }
 
-/// The stack pointer is followed on x86 alone, where it leads to the return address.
+/// What an instruction does to the stack pointer, the frame pointer and the link register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StackEffect {
     None,
@@ -25,14 +25,31 @@ pub enum StackEffect {
     Grow(i32),
     /// Changes it by an amount that is not in the instruction.
     SetStackPointer,
-    /// From the stack pointer.
-    SetFramePointer,
-    SaveLink,
-    /// Loads these from the stack.
-    Restore {
-        frame_pointer: bool,
-        link: bool,
-    },
+    /// Sets it to the frame pointer plus so many bytes.
+    StackFromFrame(i32),
+    /// Sets it to the frame pointer, and pops that.
+    Leave,
+    /// To the stack pointer plus so many bytes.
+    SetFramePointer(i32),
+    /// To anything that does not come from the stack.
+    SetLink,
+    Save(Transfer),
+    Load(Transfer),
+}
+
+/// An access to the stack. Offsets are from the stack pointer as it is before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transfer {
+    pub frame_pointer: Option<i16>,
+    pub link: Option<i16>,
+    /// The bytes by which it lowers the stack pointer.
+    pub grows: i16,
+}
+
+impl Transfer {
+    pub fn of_frame_pointer(offset: i16, grows: i16) -> Self {
+        Self { frame_pointer: Some(offset), link: None, grows }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -47,7 +64,12 @@ pub(super) fn bits(word: u32, low: u32, width: u32) -> u32 {
     word >> low & ((1 << width) - 1)
 }
 
+/// The number that the low `width` bits of `value` are, with their sign.
+pub(super) fn signed(value: u32, width: u32) -> i32 {
+    (value << (32 - width)) as i32 >> (32 - width)
+}
+
 /// `address` plus an `offset` that is a signed number of `width` bits.
 pub(super) fn relative(address: u64, offset: u32, width: u32) -> u64 {
-    address.wrapping_add_signed(((offset << (32 - width)) as i32 >> (32 - width)).into())
+    address.wrapping_add_signed(signed(offset, width).into())
 }

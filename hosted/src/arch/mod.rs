@@ -14,7 +14,7 @@ use perfmon_core::record::Arch;
 pub use {
     cpu::{Cpu, Registers},
     facts::{Abi, Code, Plt, Stub, Wiring},
-    instruction::{Effect, Instruction, StackEffect},
+    instruction::{Effect, Instruction, StackEffect, Transfer},
 };
 
 pub static ALL: &[Architecture] =

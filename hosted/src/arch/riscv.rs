@@ -6,7 +6,7 @@ use super::cpu::Cpu;
 #[cfg(feature = "cli")]
 use super::facts::{Abi, Code, Plt};
 use super::facts::{Architecture, Stub, Wiring};
-use super::instruction::{Effect, Instruction, StackEffect, bits, relative};
+use super::instruction::{Effect, Instruction, StackEffect, Transfer, bits, relative, signed};
 
 pub const RV64: Architecture = riscv::<8>();
 pub const RV32: Architecture = riscv::<4>();
@@ -40,7 +40,6 @@ const fn riscv<const WORD: u8>() -> Architecture {
                 word_size: WORD,
                 has_link_register: true,
                 record_below: 2 * WORD as u64,
-                frame_implies_record: false,
                 stack_pointer: gimli::RiscV::SP,
                 frame_pointer: gimli::RiscV::S0,
                 vendor: gimli::Vendor::Default,
@@ -68,50 +67,113 @@ fn decode(start: u64, code: &[u8], is_64_bit: bool, out: &mut Vec<Instruction>) 
     while let Some(half) = rest.first_chunk().map(|half| u16::from_le_bytes(*half)) {
         let whole = rest.first_chunk().filter(|_| half & 3 == 3);
         let word = whole.map_or(half.into(), |word| u32::from_le_bytes(*word));
-        let (effect, len) = match whole {
-            Some(_) => (effect(address, word, previous), 4),
-            None => (compressed_effect(address, word), 2),
+        let (effect, operation, len) = match whole {
+            Some(_) => (effect(address, word, previous), operation(word, is_64_bit), 4),
+            None => (
+                compressed_effect(address, word, is_64_bit),
+                compressed_operation(word, is_64_bit),
+                2,
+            ),
         };
-        out.push(Instruction { address, effect, stack_effect: stack_effect(word, is_64_bit) });
+        out.push(Instruction { address, effect, stack_effect: stack_effect(operation) });
         (rest, address, previous) = (&rest[len..], address.wrapping_add(len as u64), word);
     }
 }
 
-/// `word` may be a compressed instruction.
-fn stack_effect(word: u32, is_64_bit: bool) -> StackEffect {
-    // Each is a mask and what the masked bits are. All have the stack pointer as their base.
-    const ADDI_S0: (u32, u32) = (0x000f_ffff, 0x0001_0413);
-    const C_ADDI4SPN_S0: (u32, u32) = (0xffff_e01f, 0x0000_0000);
-    const SW_RA: (u32, u32) = (0x01ff_f07f, 0x0011_2023);
-    const C_SWSP_RA: (u32, u32) = (0xffff_e07f, 0x0000_c006);
-    const LW: (u32, u32) = (0x000f_f07f, 0x0001_2003);
-    const C_LWSP: (u32, u32) = (0xffff_e003, 0x0000_4002);
-    const S0: u32 = 8;
+const RA: u32 = 1;
+const SP: u32 = 2;
+const S0: u32 = 8;
 
-    let is = |(mask, value): (u32, u32)| word & mask == value;
-    // One more bit makes a load or store of a word one of a doubleword.
-    let either = |(mask, value): (u32, u32), (short_mask, short_value): (u32, u32)| {
-        let wide = u32::from(is_64_bit);
-        is((mask, value | wide << 12)) || is((short_mask, short_value | wide << 13))
+/// What an instruction does with registers, however it is encoded.
+enum Operation {
+    Other,
+    /// Sets the first register to the second plus a number.
+    Add(u32, u32, i32),
+    /// Of a whole register, at an offset from the stack pointer.
+    Load(u32, i32),
+    Store(u32, i32),
+    Write(u32),
+}
+
+fn stack_effect(operation: Operation) -> StackEffect {
+    let transfer = |register, offset: i32| {
+        let place = |wanted| (register == wanted).then_some(offset as i16);
+        Transfer { frame_pointer: place(S0), link: place(RA), grows: 0 }
     };
-    let loaded = either(LW, C_LWSP).then_some(bits(word, 7, 5));
-    match loaded {
-        Some(S0) => StackEffect::Restore { frame_pointer: true, link: false },
-        Some(RA) => StackEffect::Restore { frame_pointer: false, link: true },
-        _ if either(SW_RA, C_SWSP_RA) => StackEffect::SaveLink,
-        _ if is(ADDI_S0) || is(C_ADDI4SPN_S0) && word != 0 => StackEffect::SetFramePointer,
+    match operation {
+        Operation::Add(SP, SP, bytes) => StackEffect::Grow(-bytes),
+        Operation::Add(SP, S0, bytes) => StackEffect::StackFromFrame(bytes),
+        Operation::Add(S0, SP, bytes) => StackEffect::SetFramePointer(bytes),
+        Operation::Load(register @ (RA | S0), at) => StackEffect::Load(transfer(register, at)),
+        Operation::Store(register @ (RA | S0), at) => StackEffect::Save(transfer(register, at)),
+        Operation::Add(SP, ..) | Operation::Load(SP, _) | Operation::Write(SP) => {
+            StackEffect::SetStackPointer
+        }
+        Operation::Add(RA, ..) | Operation::Write(RA) => StackEffect::SetLink,
         _ => StackEffect::None,
     }
 }
 
-/// RISC-V scatters an offset over an instruction. Each piece is its lowest bit there, its width,
-/// and its lowest bit in the offset. The first piece is the sign.
-fn scattered(address: u64, word: u32, pieces: &[(u32, u32, u32)]) -> u64 {
-    let offset = pieces.iter().map(|&(low, width, to)| bits(word, low, width) << to).sum();
-    relative(address, offset, pieces[0].2 + 1)
+fn operation(word: u32, is_64_bit: bool) -> Operation {
+    const LOAD: u32 = 0x03;
+    const ON_IMMEDIATE: u32 = 0x13;
+    const STORE: u32 = 0x23;
+    const OTHERS_WITH_RESULT: [u32; 7] = [0x17, 0x1b, 0x2f, 0x33, 0x37, 0x3b, 0x73];
+
+    let (destination, function, source) = (bits(word, 7, 5), bits(word, 12, 3), bits(word, 15, 5));
+    let is_on_stack = source == SP && function == 2 + u32::from(is_64_bit);
+    let immediate = signed(word >> 20, 12);
+    match bits(word, 0, 7) {
+        ON_IMMEDIATE if function == 0 => Operation::Add(destination, source, immediate),
+        LOAD if is_on_stack => Operation::Load(destination, immediate),
+        STORE if is_on_stack => {
+            Operation::Store(bits(word, 20, 5), immediate & !31 | destination as i32)
+        }
+        LOAD | ON_IMMEDIATE => Operation::Write(destination),
+        opcode if OTHERS_WITH_RESULT.contains(&opcode) => Operation::Write(destination),
+        _ => Operation::Other,
+    }
 }
 
-const RA: u32 = 1;
+fn compressed_operation(half: u32, is_64_bit: bool) -> Operation {
+    const ADDI4SPN: &Pieces = &[(7, 4, 6), (11, 2, 4), (5, 1, 3), (6, 1, 2)];
+    const ADDI: &Pieces = &[(12, 1, 5), (2, 5, 0)];
+    const ADDI16SP: &Pieces = &[(12, 1, 9), (3, 2, 7), (5, 1, 6), (2, 1, 5), (6, 1, 4)];
+    const LWSP: &Pieces = &[(2, 2, 6), (12, 1, 5), (4, 3, 2)];
+    const LDSP: &Pieces = &[(2, 3, 6), (12, 1, 5), (5, 2, 3)];
+    const SWSP: &Pieces = &[(7, 2, 6), (9, 4, 2)];
+    const SDSP: &Pieces = &[(7, 3, 6), (10, 3, 3)];
+
+    let (first, second) = (bits(half, 7, 5), bits(half, 2, 5));
+    let number = |pieces| gathered(half, pieces) as i32;
+    let signed_number = |pieces: &Pieces| signed(gathered(half, pieces), pieces[0].2 + 1);
+    // By the quadrant and the function.
+    match (half & 3, half >> 13, is_64_bit) {
+        (0, 0, _) if half != 0 => Operation::Add(S0 + bits(half, 2, 3), SP, number(ADDI4SPN)),
+        (1, 0, _) => Operation::Add(first, first, signed_number(ADDI)),
+        (1, 3, _) if first == SP => Operation::Add(SP, SP, signed_number(ADDI16SP)),
+        (2, 2, false) => Operation::Load(first, number(LWSP)),
+        (2, 3, true) => Operation::Load(first, number(LDSP)),
+        (2, 6, false) => Operation::Store(second, number(SWSP)),
+        (2, 7, true) => Operation::Store(second, number(SDSP)),
+        (2, 4, _) if second == 0 => Operation::Other,
+        (2, 4, _) if bits(half, 12, 1) == 0 => Operation::Add(first, second, 0),
+        (1, 1, true) | (1, 2 | 3, _) | (2, 0 | 2 | 4, _) => Operation::Write(first),
+        _ => Operation::Other,
+    }
+}
+
+/// RISC-V scatters a number over an instruction. Each piece is its lowest bit there, its width,
+/// and its lowest bit in the number. If that has a sign, it is the first piece.
+type Pieces = [(u32, u32, u32)];
+
+fn gathered(word: u32, pieces: &Pieces) -> u32 {
+    pieces.iter().map(|&(low, width, to)| bits(word, low, width) << to).sum()
+}
+
+fn scattered(address: u64, word: u32, pieces: &Pieces) -> u64 {
+    relative(address, gathered(word, pieces), pieces[0].2 + 1)
+}
 
 fn effect(address: u64, word: u32, previous: u32) -> Effect {
     const ECALL: u32 = 0x0000_0073;
@@ -127,8 +189,8 @@ fn effect(address: u64, word: u32, previous: u32) -> Effect {
     const MSTATUS: u32 = 0x300;
     const CSR_WRITE: u32 = 1;
     const CSR_SET: u32 = 2;
-    const B_OFFSET: &[(u32, u32, u32)] = &[(31, 1, 12), (7, 1, 11), (25, 6, 5), (8, 4, 1)];
-    const J_OFFSET: &[(u32, u32, u32)] = &[(31, 1, 20), (12, 8, 12), (20, 1, 11), (21, 10, 1)];
+    const B_OFFSET: &Pieces = &[(31, 1, 12), (7, 1, 11), (25, 6, 5), (8, 4, 1)];
+    const J_OFFSET: &Pieces = &[(31, 1, 20), (12, 8, 12), (20, 1, 11), (21, 10, 1)];
 
     let (destination, source, immediate) = (bits(word, 7, 5), bits(word, 15, 5), word >> 20);
     let go = |target| if destination == 0 { Effect::Jump(target) } else { Effect::Call(target) };
@@ -156,13 +218,14 @@ fn effect(address: u64, word: u32, previous: u32) -> Effect {
     }
 }
 
-fn compressed_effect(address: u64, half: u32) -> Effect {
+fn compressed_effect(address: u64, half: u32, is_64_bit: bool) -> Effect {
+    const C_JAL: (u32, u32) = (0xe003, 0x2001);
     const C_J: (u32, u32) = (0xe003, 0xa001);
     const C_BEQZ_BNEZ: (u32, u32) = (0xc003, 0xc001);
     const C_JR: (u32, u32) = (0xf07f, 0x8002);
     const C_JALR: (u32, u32) = (0xf07f, 0x9002);
-    const B_OFFSET: &[(u32, u32, u32)] = &[(12, 1, 8), (5, 2, 6), (2, 1, 5), (10, 2, 3), (3, 2, 1)];
-    const J_OFFSET: &[(u32, u32, u32)] = &[
+    const B_OFFSET: &Pieces = &[(12, 1, 8), (5, 2, 6), (2, 1, 5), (10, 2, 3), (3, 2, 1)];
+    const J_OFFSET: &Pieces = &[
         (12, 1, 11),
         (8, 1, 10),
         (9, 2, 8),
@@ -175,6 +238,7 @@ fn compressed_effect(address: u64, half: u32) -> Effect {
 
     let is = |(mask, value): (u32, u32)| half & mask == value;
     match bits(half, 7, 5) {
+        _ if is(C_JAL) && !is_64_bit => Effect::Call(Some(scattered(address, half, J_OFFSET))),
         _ if is(C_J) => Effect::Jump(Some(scattered(address, half, J_OFFSET))),
         _ if is(C_BEQZ_BNEZ) => Effect::Branch(scattered(address, half, B_OFFSET)),
         RA if is(C_JR) => Effect::Return,

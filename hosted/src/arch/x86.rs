@@ -9,7 +9,7 @@ use super::cpu::Cpu;
 use super::facts::{Abi, Code, Plt};
 use super::facts::{Architecture, Stub, Wiring};
 #[cfg(feature = "cli")]
-use super::instruction::{Effect, Instruction, StackEffect};
+use super::instruction::{Effect, Instruction, StackEffect, Transfer};
 
 pub const X86_64: Architecture = Architecture {
     arch: Arch::X86_64,
@@ -68,7 +68,6 @@ const fn abi(word_size: u8, stack_pointer: gimli::Register, frame_pointer: gimli
         word_size,
         has_link_register: false,
         record_below: 0,
-        frame_implies_record: false,
         stack_pointer,
         frame_pointer,
         vendor: gimli::Vendor::Default,
@@ -111,23 +110,41 @@ fn stack_effect(instruction: &iced_x86::Instruction) -> StackEffect {
         OpKind::Register => instruction.op_register(operand),
         _ => Register::None,
     };
-    let is_stack_pointer = |operand| matches!(register(operand), Register::RSP | Register::ESP);
-    let to_frame_pointer = matches!(register(0), Register::RBP | Register::EBP);
+    let is_stack = |register| matches!(register, Register::RSP | Register::ESP);
+    let is_frame = |register| matches!(register, Register::RBP | Register::EBP);
+    let (to_stack, to_frame) = (is_stack(register(0)), is_frame(register(0)));
     let immediate = instruction.try_immediate(1).ok().map(|bytes| bytes as i32);
-    let word_size = if instruction.code_size() == iced_x86::CodeSize::Code64 { 8 } else { 4 };
-    let restore = StackEffect::Restore { frame_pointer: true, link: false };
+    let word = if instruction.code_size() == iced_x86::CodeSize::Code64 { 8 } else { 4 };
+    let word_size = i32::from(word);
+    // What a move or an address gives, as a register and a number.
+    let (source, added) = match instruction.mnemonic() {
+        Mnemonic::Mov => (register(1), 0),
+        Mnemonic::Lea if instruction.memory_index() == Register::None => {
+            (instruction.memory_base(), instruction.memory_displacement32() as i32)
+        }
+        _ => (Register::None, 0),
+    };
     match (instruction.mnemonic(), immediate) {
-        (Mnemonic::Leave, _) => restore,
-        (Mnemonic::Pop, _) if to_frame_pointer => restore,
-        (Mnemonic::Mov, _) if to_frame_pointer && is_stack_pointer(1) => {
-            StackEffect::SetFramePointer
+        _ if to_frame && is_stack(source) => StackEffect::SetFramePointer(added),
+        _ if to_stack && is_frame(source) => StackEffect::StackFromFrame(added),
+        _ if to_stack && is_stack(source) => StackEffect::Grow(added.wrapping_neg()),
+        (Mnemonic::Leave, _) => StackEffect::Leave,
+        (Mnemonic::Enter, _) => StackEffect::SetStackPointer,
+        (Mnemonic::Push, _) if to_frame => {
+            StackEffect::Save(Transfer::of_frame_pointer(-word, word))
+        }
+        (Mnemonic::Pop, _) if to_frame => StackEffect::Load(Transfer::of_frame_pointer(0, -word)),
+        (Mnemonic::Pop, _) if to_stack => StackEffect::SetStackPointer,
+        // Code that may run anywhere learns its own address so.
+        (Mnemonic::Call, _) if instruction.near_branch_target() == instruction.next_ip() => {
+            StackEffect::Grow(word_size)
         }
         (Mnemonic::Push | Mnemonic::Pushfd | Mnemonic::Pushfq, _) => StackEffect::Grow(word_size),
         (Mnemonic::Pop | Mnemonic::Popfd | Mnemonic::Popfq, _) => StackEffect::Grow(-word_size),
         (Mnemonic::Pushad, _) => StackEffect::Grow(8 * word_size),
         (Mnemonic::Popad, _) => StackEffect::Grow(-8 * word_size),
         (Mnemonic::Cmp | Mnemonic::Test, _) => StackEffect::None,
-        _ if !is_stack_pointer(0) => StackEffect::None,
+        _ if !to_stack => StackEffect::None,
         (Mnemonic::Sub, Some(bytes)) => StackEffect::Grow(bytes),
         (Mnemonic::Add, Some(bytes)) => StackEffect::Grow(bytes.wrapping_neg()),
         _ => StackEffect::SetStackPointer,

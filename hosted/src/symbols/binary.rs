@@ -13,9 +13,8 @@ use super::call_sites::CallSites;
 use super::cfi::Cfi;
 use super::elf::{CRC, ElfFile};
 use super::elf_symbols::ElfSymbols;
-use super::frames::{Evidence, FrameLayout};
+use super::frames::{Evidence, FrameLayout, Frames};
 use super::functions::Symbol;
-use super::prologues::Flow;
 use crate::arch::{self, Code, Effect, Instruction};
 use crate::trace::description::Mapping;
 
@@ -68,9 +67,7 @@ pub struct Binary {
     call_targets: OnceCell<HashSet<u64>>,
     /// The answers of [`call_ending_at`](Self::call_ending_at).
     calls: RefCell<HashMap<u64, Option<Option<u64>>>>,
-    /// By the function's first address.
-    flows: RefCell<HashMap<u64, Flow>>,
-    frame_layouts: RefCell<HashMap<u64, Option<FrameLayout>>>,
+    frames: Frames,
     /// The places where it has names that were wanted and could not be read.
     unread: RefCell<Vec<String>>,
 }
@@ -105,6 +102,7 @@ impl Binary {
             build_id: file.build_id(),
             segments: segments.collect(),
             machine: arch::code_of(&file.elf),
+            frames: Frames::new(arch::code_of(&file.elf), file.elf.entry()),
             debug_file: debug_file.or_else(find),
             file,
             debug_folders: debug_folders.into(),
@@ -115,8 +113,6 @@ impl Binary {
             cfi: OnceCell::new(),
             call_targets: OnceCell::new(),
             calls: RefCell::default(),
-            flows: RefCell::default(),
-            frame_layouts: RefCell::default(),
             unread: RefCell::default(),
         }
     }
@@ -253,30 +249,25 @@ impl Binary {
 
     /// What the stack frame is like at `address`, if that can be told.
     pub fn frame_layout_at(&self, address: u64) -> Option<FrameLayout> {
-        let mut known = self.frame_layouts.borrow_mut();
-        known.entry(address).or_insert_with(|| self.find_frame_layout(address)).clone()
+        self.frames.layout_at(address, &|address| self.evidence_at(address))
     }
 
-    fn find_frame_layout(&self, address: u64) -> Option<FrameLayout> {
-        let abi = self.machine.abi?;
-        let (function, rows) = match self.cfi()?.function_at(address) {
-            Some((function, rows)) => (function, Some(rows)),
+    /// Whether the function at `address` may go on into another, as by a tail call.
+    pub fn may_jump_out(&self, address: u64) -> bool {
+        self.frames.may_jump_out(address, &|address| self.evidence_at(address))
+    }
+
+    fn evidence_at(&self, address: u64) -> Option<Evidence<'_>> {
+        let (range, rows) = match self.cfi()?.function_at(address) {
+            Some((range, rows)) => (range, Some(rows)),
             None => {
                 // GCC's cold part of a function starts in the middle of its frame.
                 let is_whole = |name| memchr::memmem::find(name, b".cold").is_none();
                 (self.symbols().find(address).filter(|(_, it)| is_whole(it.names[0]))?.0, None)
             }
         };
-        let code =
-            self.code(function.clone()).filter(|it| it.len() as u64 <= MAX_FUNCTION_BYTES)?;
-        let mut flows = self.flows.borrow_mut();
-        let flow = flows.entry(function.start).or_insert_with(|| {
-            let mut decoded = Vec::with_capacity(code.len() / 4);
-            (self.machine.decode)(function.start, code, &mut decoded);
-            Flow::new(&function, &decoded, abi.word_size)
-        });
-        let entry_point = self.file.elf.entry();
-        FrameLayout::new(Evidence { abi, function, rows, flow, entry_point }, address)
+        let code = self.code(range.clone()).filter(|it| it.len() as u64 <= MAX_FUNCTION_BYTES);
+        Some(Evidence { range, rows, code })
     }
 
     /// The instructions of every section of code, by address.

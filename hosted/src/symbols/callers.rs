@@ -5,7 +5,7 @@
 
 use perfmon_core::record::{Address, CutCause, Privilege, Stack};
 
-use super::frames::FrameLayout;
+use super::frames::{Entry, FrameLayout, Walk};
 use super::{Origin, Symbolizer};
 use crate::arch;
 
@@ -160,7 +160,7 @@ impl Symbolizer {
             return;
         }
         let sampled = self.call_at(part.origin, part.pc, part.pc);
-        let layout = self.layout_at(sampled).filter(|layout| !layout.has_record);
+        let layout = self.layout_at(sampled).filter(|layout| layout.walk != Walk::Finds);
         let caller = layout.and_then(|layout| self.recorded_caller(part, sampled, &layout));
         let address = caller.map_or(0, |caller| caller.address);
         let sifted = part.top.iter().map(|word| if word.get() == address { address } else { 0 });
@@ -199,12 +199,12 @@ impl Symbolizer {
         }
         let (walked, layout) = (calls.get(first + 1).copied(), self.layout_at(sampled));
         let found = match &layout {
-            Some(layout) if layout.has_record => None,
+            Some(layout) if layout.walk == Walk::Finds => None,
             Some(layout) => self.recorded_caller(part, sampled, layout),
             None => self.caller_by_names(part, sampled, walked),
         };
         if let Some(caller) = found {
-            let is_unfinished = layout.is_some_and(|layout| layout.has_unfinished_record);
+            let is_unfinished = layout.is_some_and(|layout| layout.walk == Walk::ReadsOldWord);
             if is_unfinished && self.starts_with_old_word(&calls[first + 1..], caller) {
                 calls[first + 1] = caller;
             } else if !self.repeats(caller, sampled, walked) {
@@ -233,24 +233,32 @@ impl Symbolizer {
             let Some(layout) = self.layout_at(call) else { continue };
             let is_settled = index == first && first_is_settled;
             let follows_settled = index == first + 1 && first_is_settled;
-            spoilt = layout.reuses_frame_pointer || (spoilt && follows_settled);
-            if layout.is_outermost && next.is_none_or(|it| self.places[it.place].binary.is_none()) {
+            spoilt = layout.walk == Walk::Strays || (spoilt && follows_settled);
+            let is_last = match layout.entry {
+                Entry::Outermost => next.is_none_or(|it| self.places[it.place].binary.is_none()),
+                // Only a kernel itself knows what a trap has interrupted.
+                Entry::Trap if !self.description.source.is_embedded => {
+                    next.is_none_or(|next| !self.calls_directly(next, call, &layout))
+                }
+                _ => false,
+            };
+            if is_last {
                 calls.truncate(index + 1);
                 return End::Outermost;
             }
             let Some(next) = next else {
-                return match (layout.returns, layout.has_record) {
-                    (true, false) => End::Frameless,
+                return match (layout.entry, layout.walk == Walk::Finds) {
+                    (Entry::Called, false) => End::Frameless,
                     (_, true) if spoilt => End::Frameless,
-                    (true, true) => End::Called,
-                    // Assembly that calls and never returns starts a CPU, a thread or a trap.
-                    (false, false) if index != first && !layout.has_cfi() => End::Outermost,
-                    (false, _) => End::Unknown,
+                    (Entry::Called, true) => End::Called,
+                    (Entry::Start | Entry::Trap, false) if index != first => End::Outermost,
+                    _ => End::Unknown,
                 };
             };
             // A kernel's own walker may know more than frame pointers tell.
-            calls[index].misses_caller =
-                !layout.has_record && !is_settled && !self.calls_directly(next, call, &layout);
+            calls[index].misses_caller = layout.walk != Walk::Finds
+                && !is_settled
+                && !self.calls_directly(next, call, &layout);
         }
         End::Unknown
     }
@@ -263,22 +271,24 @@ impl Symbolizer {
         layout: &FrameLayout,
     ) -> Option<Call> {
         let top = |index: usize| part.top.get(index).map(|word| word.get());
-        for address in layout.return_addresses(part.link, top).filter(|address| *address != 0) {
+        // The link register still has it for a while after it is saved.
+        let addresses = [layout.return_address(part.link, top), part.link];
+        for address in addresses.into_iter().flatten().filter(|address| *address != 0) {
             // Each address that is looked up is remembered, so data is turned away before that.
-            let is_trusted = Some(address) == part.link || layout.has_cfi() && layout.returns;
+            let is_trusted = Some(address) == part.link || layout.is_sure();
             if !is_trusted && !self.may_be_code(part.origin, address - 1) {
                 continue;
             }
             let caller = self.call_before(part, address);
             // After a call, the link register points into the function that made it.
             let is_stale = Some(address) == part.link
-                && layout.link_may_be_stale
+                && !layout.has_return_address_in_link()
                 && self.is_in(caller, sampled, layout);
             if !is_stale && self.may_call(caller, sampled, layout) {
                 return Some(caller);
             }
         }
-        if layout.has_cfi() && layout.returns {
+        if layout.is_sure() {
             return None;
         }
         // Its place is not known, so only a call of this very function will do.
@@ -327,23 +337,22 @@ impl Symbolizer {
             && self.layout_at(sampled).is_some_and(|layout| {
                 self.calls_directly(caller, sampled, &layout)
                     && !self.is_in(caller, sampled, &layout)
-                    && !layout.jumps_out
+                    && (self.places[sampled.place].binary.as_ref())
+                        .is_some_and(|(binary, linked)| !binary.may_jump_out(*linked))
             })
     }
 
     /// Whether the instruction at `caller` is a call that can lead to `callee`.
     fn may_call(&self, caller: Call, callee: Call, layout: &FrameLayout) -> bool {
         let Some((binary, linked)) = &self.places[caller.place].binary else {
-            return layout.has_cfi() && layout.returns;
+            return layout.is_sure();
         };
-        let was_called = layout.returns || layout.jumps_out || layout.has_cfi();
+        let was_called = matches!(layout.entry, Entry::Called | Entry::MaybeCalled);
         match binary.call_ending_at(*linked) {
             None => false,
             Some(_) if self.calls_directly(caller, callee, layout) => true,
             Some(None) => was_called,
-            Some(Some(target)) => {
-                was_called && binary.frame_layout_at(target).is_none_or(|target| target.jumps_out)
-            }
+            Some(Some(target)) => was_called && binary.may_jump_out(target),
         }
     }
 

@@ -8,17 +8,20 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry,
-    LittleEndian, Register, RegisterRule, UnwindContext, UnwindSection, UnwindTableRow,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameOffset, EndianSlice,
+    FrameDescriptionEntry, LittleEndian, Register, RegisterRule, UnwindContext, UnwindSection,
+    UnwindTableRow,
 };
 use hashbrown::HashMap;
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, SectionKind};
 
 use super::call_sites::section_bytes;
 use crate::arch::{Abi, Registers};
 
 /// The expression that linkers give for x86-64's PLT: a stub pushes a word at its 11th byte.
 const PLT_EXPRESSION: &[u8] = &[0x77, 8, 0x80, 0, 0x3f, 0x1a, 0x3b, 0x2a, 0x33, 0x24, 0x22];
+
+const MAX_SEARCHED_SECTIONS: usize = 64;
 
 type Bytes = EndianSlice<'static, LittleEndian>;
 
@@ -99,8 +102,6 @@ impl Row {
 #[derive(Default)]
 pub struct Rows {
     rows: Vec<(u64, Row)>,
-    /// Some row finds the CFA by the frame pointer.
-    pub uses_frame_pointer: bool,
 }
 
 impl Rows {
@@ -121,6 +122,8 @@ enum Frames {
 struct Section {
     frames: Frames,
     bases: BaseAddresses,
+    /// All of it, if it holds other things beside its entries.
+    mixed: Option<&'static [u8]>,
 }
 
 struct Function {
@@ -145,7 +148,7 @@ impl Cfi {
     pub fn new<'a>(abi: Abi, files: impl Iterator<Item = &'a object::File<'static>>) -> Self {
         let sections: Vec<_> = files.flat_map(|file| sections_of(file, abi)).collect();
         let mut functions = Vec::new();
-        for (section, Section { frames, bases }) in sections.iter().enumerate() {
+        for (section, Section { frames, bases, mixed }) in sections.iter().enumerate() {
             let mut add = |entry: FrameDescriptionEntry<Bytes>| {
                 let range = entry.initial_address()..entry.end_address();
                 // Linkers leave the entries of discarded functions, at address 0.
@@ -154,9 +157,12 @@ impl Cfi {
                     functions.push(Function { range, section, offset, rows });
                 }
             };
-            match frames {
-                Frames::Eh(frames) => for_each_entry(frames, bases, &mut add),
-                Frames::Debug(frames) => for_each_entry(frames, bases, &mut add),
+            match (frames, mixed) {
+                (Frames::Eh(frames), Some(bytes)) => {
+                    search_for_entries(frames, bases, bytes, &mut add)
+                }
+                (Frames::Eh(frames), None) => for_each_entry(frames, bases, &mut add),
+                (Frames::Debug(frames), _) => for_each_entry(frames, bases, &mut add),
             }
         }
         functions.sort_by_key(|function| function.range.start);
@@ -168,7 +174,7 @@ impl Cfi {
     pub fn function_at(&self, address: u64) -> Option<(Range<u64>, &Rows)> {
         let after = self.functions.partition_point(|function| function.range.start <= address);
         let function = self.functions[..after].last().filter(|it| it.range.contains(&address))?;
-        let Section { frames, bases } = &self.sections[function.section];
+        let Section { frames, bases, .. } = &self.sections[function.section];
         let rows = function.rows.get_or_init(|| match frames {
             Frames::Eh(frames) => rows_of(frames, bases, function.offset, self.abi).ok(),
             Frames::Debug(frames) => rows_of(frames, bases, function.offset, self.abi).ok(),
@@ -177,27 +183,71 @@ impl Cfi {
     }
 }
 
-fn sections_of(file: &object::File<'static>, abi: Abi) -> impl Iterator<Item = Section> {
-    let find = |name| {
-        let section = file.section_by_name(name).filter(|_| file.is_little_endian())?;
-        Some((section.address(), section_bytes(file, name)?))
-    };
-    let eh = find(".eh_frame").map(|(address, bytes)| {
+fn sections_of(file: &object::File<'static>, abi: Abi) -> Vec<Section> {
+    let eh = |address, bytes, mixed| {
         let mut frames = EhFrame::new(bytes, LittleEndian);
         frames.set_address_size(abi.word_size);
         frames.set_vendor(abi.vendor);
-        Section {
-            frames: Frames::Eh(frames),
-            bases: BaseAddresses::default().set_eh_frame(address),
+        let bases = BaseAddresses::default().set_eh_frame(address);
+        Section { frames: Frames::Eh(frames), bases, mixed }
+    };
+    let mut sections = Vec::new();
+    if !file.is_little_endian() {
+        return sections;
+    }
+    if let Some(section) = file.section_by_name(".eh_frame") {
+        let bytes = section_bytes(file, ".eh_frame");
+        sections.extend(bytes.map(|bytes| eh(section.address(), bytes, None)));
+    } else {
+        // A linker script may put it into any section, with no symbol or header to tell where.
+        use SectionKind::{Data, ReadOnlyData, Text};
+        let loaded = file.sections().filter(|it| matches!(it.kind(), Text | Data | ReadOnlyData));
+        for section in loaded.take(MAX_SEARCHED_SECTIONS) {
+            sections.extend(section.data().map(|bytes| eh(section.address(), bytes, Some(bytes))));
         }
-    });
-    let debug = find(".debug_frame").map(|(_, bytes)| {
+    }
+    sections.extend(section_bytes(file, ".debug_frame").map(|bytes| {
         let mut frames = DebugFrame::new(bytes, LittleEndian);
         frames.set_address_size(abi.word_size);
         frames.set_vendor(abi.vendor);
-        Section { frames: Frames::Debug(frames), bases: BaseAddresses::default() }
-    });
-    eh.into_iter().chain(debug)
+        Section { frames: Frames::Debug(frames), bases: BaseAddresses::default(), mixed: None }
+    }));
+    sections
+}
+
+/// Finds each run of entries among other `bytes` by the common entry that it starts with.
+///
+/// Only addresses that count from their entry are taken. Those of a program that the file holds as
+/// data then lie within that data.
+fn search_for_entries(
+    section: &EhFrame<Bytes>,
+    bases: &BaseAddresses,
+    bytes: &[u8],
+    each: &mut impl FnMut(FrameDescriptionEntry<Bytes>),
+) {
+    // After its length come an id of 0, the version, and the first letter of the augmentation.
+    let is_common =
+        |at: usize| matches!(bytes.get(at + 4..at + 10), Some([0, 0, 0, 0, 1 | 3, b'z']));
+    let (mut at, mut is_in_run) = (0, false);
+    while let Some(len) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+        let (len, offset) = (u32::from_le_bytes(*len) as usize, EhFrameOffset(at));
+        is_in_run = if is_common(at) {
+            section.cie_from_offset(bases, offset).is_ok()
+        } else if is_in_run && len == 0 {
+            true
+        } else if is_in_run
+            && let Ok(entry) = section.fde_from_offset(bases, offset, EhFrame::cie_from_offset)
+        {
+            let encoding = entry.cie().fde_address_encoding();
+            if encoding.is_some_and(|it| it.application() == gimli::DW_EH_PE_pcrel) {
+                each(entry);
+            }
+            true
+        } else {
+            false
+        };
+        at = at.saturating_add(4).saturating_add(if is_in_run { len } else { 0 });
+    }
 }
 
 /// Skips malformed entries, whose functions then count as having no CFI.
@@ -233,7 +283,6 @@ fn rows_of<S: UnwindSection<Bytes>>(
         {
             row.cfa = Cfa::Plt;
         }
-        found.uses_frame_pointer |= matches!(row.cfa, Cfa::FramePointer(_));
         if found.rows.last().is_none_or(|(_, last)| *last != row) {
             found.rows.push((next.start_address(), row));
         }

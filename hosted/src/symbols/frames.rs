@@ -1,88 +1,68 @@
-//! What a function's stack frame is like at one instruction, by its CFI and its code together.
+//! Where the caller is at one instruction, by its function's CFI and code together.
 
+use std::cell::RefCell;
 use std::ops::Range;
+use std::rc::Rc;
+
+use hashbrown::HashMap;
 
 use super::cfi::{Cfa, Row, Rows, Rule};
 use super::prologues::{Flow, State};
-use crate::arch::{Abi, Registers};
+use crate::arch::{Abi, Code, Registers};
+
+/// How many jumps from function to function are followed, to see how one ends.
+const MAX_JUMPS: usize = 16;
+
+/// How a function is come to, to judge by how it is left.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Entry {
+    /// It returns, perhaps by a tail call.
+    Called,
+    /// It is compiled and never returns, like a panic or the body of a thread.
+    MaybeCalled,
+    /// It is assembly that never returns, so it starts a CPU or a thread.
+    Start,
+    /// It ends a trap, so what it has for a return address belongs to the code that it interrupted.
+    Trap,
+    /// It is the program's entry point, or its CFI says that it has no caller.
+    Outermost,
+}
+
+/// What a walk of frame pointers does with the function's caller.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Walk {
+    Finds,
+    /// The function has no record just now.
+    Skips,
+    /// The frame pointer is set and the return address is not yet stored.
+    ReadsOldWord,
+    /// The function keeps other values in the frame pointer's register.
+    Strays,
+}
 
 #[derive(Clone)]
 pub struct FrameLayout {
     pub function: Range<u64>,
-    /// The frame pointer leads to this function's return address, so a walk finds its caller.
-    pub has_record: bool,
-    /// The frame pointer is set and the return address is not yet stored, so a walk reads an old word.
-    pub has_unfinished_record: bool,
-    /// The function keeps other values in the frame pointer's register.
-    pub reuses_frame_pointer: bool,
-    /// The link register may have changed since the function was called.
-    pub link_may_be_stale: bool,
-    /// It has an instruction that returns and none that ends a trap, so something called it.
-    pub returns: bool,
-    /// It may go on into another function, as by a tail call.
-    pub jumps_out: bool,
-    /// It is the program's entry point, or its CFI says that it has no caller.
-    pub is_outermost: bool,
+    pub entry: Entry,
+    pub walk: Walk,
+    /// The one rule that leads to the caller. With none, a record still may.
     row: Option<Row>,
-    state: Option<State>,
     abi: Abi,
 }
 
-/// What is known of one function.
-pub struct Evidence<'a> {
-    pub abi: Abi,
-    pub function: Range<u64>,
-    pub rows: Option<&'a Rows>,
-    pub flow: &'a Flow,
-    pub entry_point: u64,
-}
-
 impl FrameLayout {
-    /// `None` if the evidence does not tell.
-    pub fn new(evidence: Evidence<'_>, address: u64) -> Option<Self> {
-        let Evidence { abi, function, rows, flow, entry_point } = evidence;
-        let (row, state) = (rows.and_then(|rows| rows.at(address)), flow.state_at(address));
-        // A function that realigns its stack gives the frame pointer's place by an expression.
-        let by_cfi = row.map(|row| {
-            matches!(row.cfa, Cfa::FramePointer(_))
-                || (row.cfa, row.frame_pointer) == (Cfa::Other, Rule::Other)
-        });
-        // Without frame pointers, the same instruction takes the address of a local variable.
-        let makes_frame = flow.sets_frame_pointer
-            && (abi.frame_implies_record || rows.is_none_or(|rows| rows.uses_frame_pointer));
-        let has_record = match (by_cfi, state) {
-            (Some(exact), _) if !abi.has_link_register => exact,
-            // GCC's leaves on RISC-V have a frame with no return address in it.
-            (_, Some(state)) if makes_frame => {
-                state.has_frame
-                    && (state.link_in_frame || !abi.has_link_register || abi.frame_implies_record)
-            }
-            (Some(true), _) => true,
-            _ if makes_frame => return None,
-            _ => false,
-        };
-        let saves_frame_pointer = row.is_some_and(|row| row.frame_pointer != Rule::Unchanged);
-        Some(Self {
-            has_record,
-            has_unfinished_record: makes_frame
-                && flow.saves_link
-                && !has_record
-                && state.is_some_and(|state| state.has_frame),
-            reuses_frame_pointer: saves_frame_pointer && !makes_frame && !has_record,
-            link_may_be_stale: state.is_none_or(|state| state.link_saved) || !flow.returns,
-            returns: flow.returns && !flow.returns_from_trap,
-            jumps_out: flow.jumps_out,
-            is_outermost: function.contains(&entry_point)
-                || row.is_some_and(|row| row.return_address == Rule::Undefined),
-            function,
-            row,
-            state,
-            abi,
-        })
+    /// Of code that nothing is known of, in the hope that it has a frame record.
+    pub fn assumed(abi: Abi) -> Self {
+        Self { function: 0..0, entry: Entry::MaybeCalled, walk: Walk::Finds, row: None, abi }
     }
 
-    pub fn has_cfi(&self) -> bool {
-        self.row.is_some()
+    /// It has a caller, and it is known where.
+    pub fn is_sure(&self) -> bool {
+        self.entry == Entry::Called && self.row.is_some()
+    }
+
+    pub fn has_return_address_in_link(&self) -> bool {
+        self.row.is_some_and(|row| row.return_address == Rule::Unchanged)
     }
 
     /// Unwinds one frame: the return address, which may be signed, and the caller's registers.
@@ -91,55 +71,158 @@ impl FrameLayout {
         registers: Registers,
         mut read: impl FnMut(u64) -> Option<u64>,
     ) -> Option<(u64, Registers)> {
-        let word = u64::from(self.abi.word_size);
-        // CFI may lag behind an epilogue, but a link register that is not saved is right.
-        let link = registers.link.filter(|_| self.abi.has_link_register && !self.link_may_be_stale);
-        let by_cfi = self.row.and_then(|row| row.step(registers, &mut read));
-        if let Some((address, caller)) = by_cfi {
-            return Some((link.unwrap_or(address), caller));
-        }
-        let (address, stack_pointer, frame_pointer) = if self.has_record {
-            let record = registers.frame_pointer?.wrapping_sub(self.abi.record_below);
-            // On AArch64 the record may lie anywhere in its frame.
-            let is_at_top = !self.abi.has_link_register || self.abi.record_below != 0;
-            let above = is_at_top.then(|| record.wrapping_add(2 * word));
-            (read(record.wrapping_add(word))?, above, read(record))
-        } else if self.abi.record_below != 0 && self.state.is_some_and(|state| state.has_frame) {
-            // GCC's leaves on RISC-V save the frame pointer alone, where others have the return address.
-            let below = if self.has_unfinished_record { 2 * word } else { word };
-            (link?, registers.frame_pointer, read(registers.frame_pointer?.wrapping_sub(below)))
-        } else if self.abi.has_link_register {
-            (link?, registers.stack_pointer, registers.frame_pointer)
-        } else {
-            let depth = self.state.filter(|_| self.returns || self.has_cfi())?.depth?;
-            let at = registers.stack_pointer?.wrapping_add_signed(depth.into());
-            (read(at)?, Some(at.wrapping_add(word)), registers.frame_pointer)
-        };
-        Some((address, Registers { stack_pointer, frame_pointer, link: None }))
+        self.row.and_then(|row| row.step(registers, &mut read)).or_else(|| {
+            let frame = registers.frame_pointer.filter(|_| self.walk == Walk::Finds)?;
+            let record = frame.wrapping_sub(self.abi.record_below);
+            let address = read(record.wrapping_add(self.abi.word_size.into()))?;
+            // Only RISC-V's record is sure to lie at the top of its frame.
+            let stack_pointer = (record != frame).then_some(frame);
+            Some((address, Registers { stack_pointer, frame_pointer: read(record), link: None }))
+        })
     }
 
-    /// What should be the return address, the surest first. `top` gives the words from the stack
+    /// The return address, if it is `link` or among the words that `top` gives from the stack
     /// pointer up.
-    pub fn return_addresses(
+    pub fn return_address(
         &self,
         link: Option<u64>,
         top: impl Fn(usize) -> Option<u64>,
-    ) -> impl Iterator<Item = u64> {
-        let word_size = u64::from(self.abi.word_size);
-        let read = |offset: u64| {
-            top(usize::try_from(offset / word_size)
-                .ok()
-                .filter(|_| offset.is_multiple_of(word_size))?)
-        };
+    ) -> Option<u64> {
+        let word = u64::from(self.abi.word_size);
+        let read =
+            |at: u64| top((at / word).try_into().ok().filter(|_| at.is_multiple_of(word))?);
         // Samples do not record the stack pointer, so addresses count from it.
         let registers = Registers { stack_pointer: Some(0), frame_pointer: None, link };
-        let by_cfi = self.row.and_then(|row| row.step(registers, read)).map(|(address, _)| address);
-        let by_code = match self.abi.has_link_register {
-            true => link,
-            false => self.state.and_then(|state| read(state.depth?.try_into().ok()?)),
+        self.step(registers, read).map(|(address, _)| address)
+    }
+}
+
+/// What a file has on one function.
+pub struct Evidence<'a> {
+    pub range: Range<u64>,
+    pub rows: Option<&'a Rows>,
+    /// `None` if the file lacks it, or it is too long to read.
+    pub code: Option<&'a [u8]>,
+}
+
+/// The layouts of one file, as far as they have been asked for.
+pub struct Frames {
+    machine: &'static Code,
+    entry_point: u64,
+    /// By the function's first address.
+    flows: RefCell<HashMap<u64, Rc<Flow>>>,
+    layouts: RefCell<HashMap<u64, Option<FrameLayout>>>,
+}
+
+/// Gives the function that holds an address.
+type Find<'f, 'a> = &'f dyn Fn(u64) -> Option<Evidence<'a>>;
+
+impl Frames {
+    pub fn new(machine: &'static Code, entry_point: u64) -> Self {
+        Self { machine, entry_point, flows: RefCell::default(), layouts: RefCell::default() }
+    }
+
+    /// `None` if the evidence does not tell.
+    pub fn layout_at(&self, address: u64, find: Find<'_, '_>) -> Option<FrameLayout> {
+        let mut known = self.layouts.borrow_mut();
+        known.entry(address).or_insert_with(|| self.work_out(address, find)).clone()
+    }
+
+    /// Whether the function at `address` may go on into another, as by a tail call.
+    pub fn may_jump_out(&self, address: u64, find: Find<'_, '_>) -> bool {
+        find(address).and_then(|it| self.flow(&it)).is_none_or(|flow| !flow.jumps_out.is_empty())
+    }
+
+    fn flow(&self, function: &Evidence<'_>) -> Option<Rc<Flow>> {
+        let (abi, code) = (self.machine.abi?, function.code?);
+        let follow = || {
+            let mut decoded = Vec::with_capacity(code.len() / 4);
+            (self.machine.decode)(function.range.start, code, &mut decoded);
+            Rc::new(Flow::new(&function.range, &decoded, abi))
         };
-        // CFI may lag behind an epilogue, but a link register that is not saved is right.
-        let code_first = self.abi.has_link_register && !self.link_may_be_stale;
-        if code_first { [by_code, by_cfi] } else { [by_cfi, by_code] }.into_iter().flatten()
+        Some(Rc::clone(self.flows.borrow_mut().entry(function.range.start).or_insert_with(follow)))
+    }
+
+    fn work_out(&self, address: u64, find: Find<'_, '_>) -> Option<FrameLayout> {
+        let (abi, function) = (self.machine.abi?, find(address)?);
+        let (flow, by_cfi) = (self.flow(&function), function.rows.and_then(|it| it.at(address)));
+        let state = flow.as_ref().filter(|_| function.starts_with_no_frame(abi));
+        let state = state.and_then(|flow| flow.state_at(address));
+        let entry = match by_cfi.map(|row| row.return_address) {
+            Some(Rule::Undefined) => Entry::Outermost,
+            _ if function.range.contains(&self.entry_point) => Entry::Outermost,
+            _ => self.entry(&function, find, &mut { MAX_JUMPS }),
+        };
+        let may_have_frame = flow.as_ref().is_none_or(|flow| flow.makes_frame);
+        if state.is_none() && by_cfi.is_none() && may_have_frame && entry == Entry::Called {
+            return None;
+        }
+        let (by_code, sure) = (state.and_then(|it| it.row(abi)), state.filter(|it| !it.is_guess));
+        // CFI does not tell that a function which never returns has dropped its return address.
+        let is_dropped =
+            entry != Entry::Called && state.is_some_and(|it| it.has_lost_return_address());
+        let by_cfi = by_cfi.filter(|row| !is_dropped || row.return_address != Rule::Unchanged);
+        // At a call, CFI is right even where it is not kept up between calls.
+        let row = match sure.is_none() || self.ends_call(&function, address) {
+            true => by_cfi.or(by_code),
+            false => by_code.or(by_cfi),
+        };
+
+        // A function that realigns its stack gives the frame pointer's place by an expression.
+        let has_record_by_cfi = by_cfi.is_some_and(|row| match row.cfa {
+            Cfa::FramePointer(_) => row.return_address != Rule::Unchanged,
+            cfa => (cfa, row.frame_pointer) == (Cfa::Other, Rule::Other),
+        });
+        let saves_frame_pointer = row.is_some_and(|row| row.frame_pointer != Rule::Unchanged);
+        let walk = match state {
+            Some(state) if state.has_record(abi) => Walk::Finds,
+            Some(state) if state.has_unfinished_record(abi) => Walk::ReadsOldWord,
+            _ if sure.is_none() && has_record_by_cfi => Walk::Finds,
+            _ if saves_frame_pointer && !flow.is_some_and(|it| it.makes_frame) => Walk::Strays,
+            _ => Walk::Skips,
+        };
+        Some(FrameLayout { function: function.range, entry, walk, row, abi })
+    }
+
+    fn ends_call(&self, function: &Evidence<'_>, address: u64) -> bool {
+        let offset =
+            |address: u64| usize::try_from(address.checked_sub(function.range.start)?).ok();
+        let end = address.wrapping_add(1);
+        self.machine
+            .call_before(end, |start| function.code?.get(offset(start)?..offset(end)?))
+            .is_some()
+    }
+
+    fn entry(&self, function: &Evidence<'_>, find: Find<'_, '_>, jumps_left: &mut usize) -> Entry {
+        let (Some(abi), Some(flow)) = (self.machine.abi, self.flow(function)) else {
+            return Entry::Called;
+        };
+        if flow.returns_from_trap {
+            return Entry::Trap;
+        }
+        if flow.returns || !function.starts_with_no_frame(abi) {
+            return Entry::Called;
+        }
+        let mut entry = if function.rows.is_some() { Entry::MaybeCalled } else { Entry::Start };
+        for jump in &flow.jumps_out {
+            let next = jump.target.filter(|_| *jumps_left != 0).and_then(find);
+            *jumps_left -= usize::from(next.is_some());
+            match next.map_or(Entry::Called, |next| self.entry(&next, find, jumps_left)) {
+                Entry::Called if jump.is_tail_call => return Entry::Called,
+                Entry::Trap => entry = Entry::Trap,
+                _ => {}
+            }
+        }
+        entry
+    }
+}
+
+impl Evidence<'_> {
+    /// The cold part of a function has CFI of its own, and starts in the middle of its frame.
+    fn starts_with_no_frame(&self, abi: Abi) -> bool {
+        let first = self.rows.and_then(|rows| rows.at(self.range.start));
+        first.is_none_or(|first| {
+            first.return_address == Rule::Undefined || Some(first) == State::at_entry(abi).row(abi)
+        })
     }
 }

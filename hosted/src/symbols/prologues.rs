@@ -1,114 +1,377 @@
-//! Follows a function's code from its entry, to learn at which instructions it has a frame.
+//! Follows a function's code from its entry, to learn where it keeps its return address.
 //!
 //! CFI alone cannot tell. Assembly has none and many kernels discard it. GCC's for AArch64 never
-//! mentions the frame pointer's new value, and LLVM's lags behind the code or leaves epilogues out.
+//! mentions the frame pointer's new value, LLVM's lags behind the code or leaves epilogues out, and
+//! neither knows what inline assembly pushes.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::arch::{Effect, Instruction, StackEffect};
+use super::cfi::{Cfa, Row, Rule};
+use crate::arch::{Abi, Effect, Instruction, StackEffect, Transfer};
+
+/// A function is followed again for each call that turns out not to return, up to this many.
+const MAX_DEAD_ENDS: usize = 16;
+
+/// Where the caller's value of a register is. Offsets are from the CFA.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kept {
+    InRegister,
+    At(i32),
+    /// In its register again, and still at the offset.
+    Restored(i32),
+    SomewhereOnStack,
+    Lost,
+}
+
+impl Kept {
+    fn saved(self, at: Option<i32>) -> Self {
+        match self {
+            Self::InRegister | Self::Restored(_) => at.map_or(Self::SomewhereOnStack, Self::At),
+            other => other,
+        }
+    }
+
+    /// A compiler that is short of registers loads other values into these two as well.
+    fn loaded(self, from: Option<i32>) -> Self {
+        match self {
+            Self::At(at) | Self::Restored(at) if from == Some(at) => Self::Restored(at),
+            other => other.overwritten(),
+        }
+    }
+
+    fn overwritten(self) -> Self {
+        match self {
+            Self::InRegister => Self::Lost,
+            Self::Restored(at) => Self::At(at),
+            other => other,
+        }
+    }
+
+    fn rule(self) -> Option<Rule> {
+        match self {
+            Self::InRegister | Self::Restored(_) => Some(Rule::Unchanged),
+            Self::At(at) => Some(Rule::Saved(at.into())),
+            Self::SomewhereOnStack | Self::Lost => None,
+        }
+    }
+}
+
+/// Where the function has pointed the frame pointer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Frame {
+    None,
+    At(i32),
+    Somewhere,
+}
 
 /// What the function has done to the stack before an instruction runs.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct State {
-    /// The frame pointer points to this function's frame.
-    pub has_frame: bool,
-    /// The link register has been saved, so it may hold something else.
-    pub link_saved: bool,
-    /// The link register has been stored, and its copy is there even after it is loaded again.
-    pub link_in_frame: bool,
-    /// On x86, the bytes between the stack pointer and the return address.
-    pub depth: Option<i32>,
-    /// The depth without the frame.
-    outer_depth: Option<i32>,
+    /// How far the stack pointer is below the CFA.
+    depth: Option<i32>,
+    frame: Frame,
+    frame_pointer: Kept,
+    return_address: Kept,
+    /// No known way leads here, so it is taken for a case of a jump table.
+    pub is_guess: bool,
 }
 
 impl State {
-    fn after(mut self, effect: StackEffect, word_size: i32) -> Self {
-        let grown = |depth: Option<i32>, bytes| depth?.checked_add(bytes);
+    pub fn at_entry(abi: Abi) -> Self {
+        let pushed = if abi.has_link_register { 0 } else { abi.word_size.into() };
+        let return_address = if pushed == 0 { Kept::InRegister } else { Kept::At(-pushed) };
+        let (frame, frame_pointer) = (Frame::None, Kept::InRegister);
+        Self { depth: Some(pushed), frame, frame_pointer, return_address, is_guess: false }
+    }
+
+    fn offset(&self, from_stack_pointer: impl Into<i32>) -> Option<i32> {
+        from_stack_pointer.into().checked_sub(self.depth?)
+    }
+
+    fn grow(&mut self, bytes: impl Into<i32>) {
+        self.depth = self.depth.and_then(|depth| depth.checked_add(bytes.into()));
+        let is_popped = |at: i32| self.depth.is_some_and(|depth| at.saturating_add(depth) < 0);
+        if matches!(self.frame_pointer, Kept::At(at) | Kept::Restored(at) if is_popped(at)) {
+            self.frame_pointer = Kept::InRegister;
+        }
+        match self.return_address {
+            Kept::Restored(at) if is_popped(at) => self.return_address = Kept::InRegister,
+            Kept::At(at) if is_popped(at) => self.return_address = Kept::Lost,
+            _ => {}
+        }
+    }
+
+    fn after(mut self, effect: StackEffect, abi: Abi) -> Self {
         match effect {
             StackEffect::None => {}
-            StackEffect::Grow(bytes) => self.depth = grown(self.depth, bytes),
+            StackEffect::Grow(bytes) => self.grow(bytes),
             StackEffect::SetStackPointer => self.depth = None,
-            StackEffect::SetFramePointer => {
-                (self.has_frame, self.outer_depth) = (true, grown(self.depth, -word_size));
+            StackEffect::StackFromFrame(by) => {
+                let at = if let Frame::At(at) = self.frame { at.checked_add(by) } else { None };
+                self.depth = at.and_then(i32::checked_neg);
             }
-            StackEffect::SaveLink => (self.link_saved, self.link_in_frame) = (true, true),
-            StackEffect::Restore { frame_pointer, link } => {
-                self.link_saved &= !link;
-                if frame_pointer {
-                    self.depth = if self.has_frame {
-                        self.outer_depth
-                    } else {
-                        grown(self.depth, -word_size)
-                    };
-                    self.has_frame = false;
+            StackEffect::SetFramePointer(by) => {
+                self.frame = self.offset(by).map_or(Frame::Somewhere, Frame::At);
+                self.frame_pointer = self.frame_pointer.overwritten();
+            }
+            StackEffect::SetLink if abi.has_link_register => {
+                self.return_address = self.return_address.overwritten();
+            }
+            StackEffect::SetLink => {}
+            StackEffect::Leave => {
+                let pop =
+                    StackEffect::Load(Transfer::of_frame_pointer(0, -i16::from(abi.word_size)));
+                return self.after(StackEffect::StackFromFrame(0), abi).after(pop, abi);
+            }
+            StackEffect::Save(Transfer { frame_pointer, link, grows }) => {
+                if let Some(by) = frame_pointer {
+                    self.frame_pointer = self.frame_pointer.saved(self.offset(by));
                 }
+                if let Some(by) = link {
+                    self.return_address = self.return_address.saved(self.offset(by));
+                }
+                self.grow(grows);
             }
+            StackEffect::Load(transfer) => self.load(transfer, abi),
         }
         self
     }
+
+    fn load(&mut self, Transfer { frame_pointer, link, grows }: Transfer, abi: Abi) {
+        let ends_record = frame_pointer.is_some() && self.has_record(abi);
+        if let (true, None, Kept::At(at), Some(by)) =
+            (ends_record, self.depth, self.frame_pointer, frame_pointer)
+        {
+            self.depth = i32::from(by).checked_sub(at);
+        }
+        let loaded = |kept: Kept, by: Option<i16>| match (kept, by) {
+            (Kept::SomewhereOnStack, Some(_)) if ends_record => Kept::InRegister,
+            (_, Some(by)) => kept.loaded(self.offset(by)),
+            (_, None) => kept,
+        };
+        (self.frame_pointer, self.return_address) =
+            (loaded(self.frame_pointer, frame_pointer), loaded(self.return_address, link));
+        if frame_pointer.is_some() {
+            self.frame = Frame::None;
+        }
+        self.grow(grows);
+    }
+
+    /// Whether the stack is as it was at the entry, so that a jump is a tail call.
+    fn is_as_at_entry(&self, abi: Abi) -> bool {
+        let entry = Self::at_entry(abi);
+        self.depth == entry.depth && self.return_address.rule() == entry.return_address.rule()
+    }
+
+    /// Where the caller's frame pointer is, if the frame pointer leads there as it does in a record.
+    fn start_of_record(&self, abi: Abi) -> Option<i32> {
+        let (Frame::At(frame), Kept::At(at)) = (self.frame, self.frame_pointer) else {
+            return None;
+        };
+        (i64::from(frame) - abi.record_below as i64 == i64::from(at)).then_some(at)
+    }
+
+    /// The frame pointer leads to the caller's, and to the return address after that.
+    pub fn has_record(&self, abi: Abi) -> bool {
+        match (self.frame, self.frame_pointer, self.return_address) {
+            // A function that realigns its stack puts a copy of its return address there.
+            (Frame::Somewhere, Kept::SomewhereOnStack, Kept::SomewhereOnStack | Kept::At(_)) => {
+                true
+            }
+            (.., Kept::At(at) | Kept::Restored(at)) => self
+                .start_of_record(abi)
+                .is_some_and(|start| at.checked_sub(abi.word_size.into()) == Some(start)),
+            _ => false,
+        }
+    }
+
+    /// It has all of a record but the return address.
+    pub fn has_unfinished_record(&self, abi: Abi) -> bool {
+        self.start_of_record(abi).is_some() && self.return_address == Kept::InRegister
+    }
+
+    pub fn has_lost_return_address(&self) -> bool {
+        self.return_address == Kept::Lost
+    }
+
+    /// The row that CFI would have here, if the code tells that much.
+    pub fn row(&self, abi: Abi) -> Option<Row> {
+        let cfa = match (self.frame, self.depth) {
+            (Frame::At(at), _) if self.has_record(abi) => Cfa::FramePointer(-i64::from(at)),
+            (_, Some(depth)) => Cfa::StackPointer(depth.into()),
+            // GCC's leaves on RISC-V have a frame with no return address in it.
+            (Frame::At(0), None) => Cfa::FramePointer(0),
+            (_, None) => return None,
+        };
+        let frame_pointer = self.frame_pointer.rule().unwrap_or(Rule::Other);
+        Some(Row { cfa, return_address: self.return_address.rule()?, frame_pointer })
+    }
+}
+
+/// A way from one function into another, other than a call.
+#[derive(Clone, Copy)]
+pub struct Jump {
+    /// `None` if it is not in the instruction.
+    pub target: Option<u64>,
+    pub is_tail_call: bool,
 }
 
 #[derive(Default)]
 pub struct Flow {
     /// Each holds from its address to the next. `None` is code that the entry does not lead to.
     states: Vec<(u64, Option<State>)>,
-    pub sets_frame_pointer: bool,
-    pub saves_link: bool,
     pub returns: bool,
     pub returns_from_trap: bool,
-    /// It may go on into another function, as by a tail call.
-    pub jumps_out: bool,
+    pub jumps_out: Vec<Jump>,
+    /// At some instruction the frame pointer is this function's own.
+    pub makes_frame: bool,
 }
 
-impl Flow {
-    /// `code` is all of the function at `range`.
-    pub fn new(range: &Range<u64>, code: &[Instruction], word_size: u8) -> Self {
-        let (mut flow, mut states) = (Self::default(), vec![None; code.len()]);
-        let mut pending = VecDeque::from([(0, State { depth: Some(0), ..State::default() })]);
-        let (mut at_indirect_jump, mut unreached) = (None::<State>, 0..code.len());
-        let mut following = None;
+/// A way to an instruction.
+#[derive(Clone, Copy)]
+struct Arrival {
+    index: usize,
+    state: State,
+    /// The call that has to return for it, if the way from there is straight.
+    after_call: Option<usize>,
+}
+
+/// One attempt to follow a function.
+struct Walk<'a> {
+    range: &'a Range<u64>,
+    code: &'a [Instruction],
+    abi: Abi,
+    flow: Flow,
+    first_arrivals: Vec<Option<Arrival>>,
+    pending: VecDeque<Arrival>,
+    /// The state at the indirect jump that is likeliest to be by a table.
+    at_table: Option<State>,
+    /// The stack pointer moves in a way that is not seen, as when a callee pops its arguments.
+    is_depth_wrong: bool,
+}
+
+impl Walk<'_> {
+    /// The error is a call that does not return, as other ways to the code after it show.
+    fn run(&mut self, dead_ends: &[usize]) -> Result<(), usize> {
+        let mut unreached = 0..self.code.len();
         loop {
-            // What nothing else leads to is taken for the cases of a jump table.
-            let case = || at_indirect_jump.and_then(|state| Some((unreached.next()?, state)));
-            let next = following.take().or_else(|| pending.pop_front()).or_else(case);
-            let Some((index, state)) = next else { break };
-            flow.jumps_out |= index == code.len();
-            let Some(slot @ None) = states.get_mut(index) else { continue };
-            *slot = Some(state);
-            let Instruction { effect, stack_effect, .. } = code[index];
-            let state = state.after(stack_effect, word_size.into());
-            match effect {
-                Effect::Return => flow.returns = true,
-                Effect::ReturnFromTrap => flow.returns_from_trap = true,
-                // A call may never return, so any other way to the next instruction counts first.
-                Effect::Call(_) => pending.push_back((index + 1, state)),
-                Effect::Jump(None) => {
-                    flow.jumps_out = true;
-                    at_indirect_jump = (at_indirect_jump.into_iter().chain([state]))
-                        .max_by_key(|state| (state.has_frame, state.link_saved, state.depth));
-                }
-                Effect::Jump(Some(_)) => {}
-                Effect::Branch(_) => pending.push_front((index + 1, state)),
-                _ => following = Some((index + 1, state)),
-            }
-            if let Effect::Branch(target) | Effect::Jump(Some(target)) = effect {
-                flow.jumps_out |= !range.contains(&target);
-                if let Ok(index) = code.binary_search_by_key(&target, |it| it.address) {
-                    pending.push_front((index, state));
+            let case = |state| {
+                let state = State { is_guess: true, ..state };
+                Some(Arrival { index: unreached.next()?, state, after_call: None })
+            };
+            let Some(arrival) = self.pending.pop_front().or_else(|| self.at_table.and_then(case))
+            else {
+                return Ok(());
+            };
+            match self.first_arrivals.get(arrival.index) {
+                None if arrival.after_call.is_some() => {}
+                None => self.jump_out(Some(self.range.end), arrival.state),
+                Some(None) => self.visit(arrival, dead_ends),
+                Some(Some(first)) => {
+                    let depths = first.state.depth.zip(arrival.state.depth);
+                    let is_sure = !arrival.state.is_guess && arrival.after_call.is_none();
+                    if is_sure && depths.is_some_and(|(one, other)| one != other) {
+                        match first.after_call.filter(|_| dead_ends.len() < MAX_DEAD_ENDS) {
+                            Some(call) => return Err(call),
+                            None => self.is_depth_wrong = true,
+                        }
+                    }
                 }
             }
         }
-        let has = |effect| code.iter().any(|it| it.stack_effect == effect);
-        flow.sets_frame_pointer = has(StackEffect::SetFramePointer);
-        flow.saves_link = has(StackEffect::SaveLink);
-        for (instruction, state) in code.iter().zip(states) {
+    }
+
+    fn visit(&mut self, mut arrival: Arrival, dead_ends: &[usize]) {
+        let (index, abi) = (arrival.index, self.abi);
+        let Instruction { effect, stack_effect, .. } = self.code[index];
+        let state = arrival.state.after(stack_effect, abi);
+        let next = Arrival { index: index + 1, state, after_call: None };
+        match effect {
+            Effect::Return => {
+                let entry = State::at_entry(abi);
+                self.flow.returns = true;
+                self.is_depth_wrong |=
+                    !state.is_guess && state.depth.is_some() && state.depth != entry.depth;
+                arrival.state = entry;
+            }
+            Effect::ReturnFromTrap => self.flow.returns_from_trap = true,
+            Effect::Call(_) if dead_ends.contains(&index) => {}
+            // A call may never return, so any other way to the next instruction counts first.
+            Effect::Call(_) => {
+                let state = state.after(StackEffect::SetLink, abi);
+                self.pending.push_back(Arrival { state, after_call: Some(index), ..next });
+            }
+            Effect::Jump(None) => {
+                self.jump_out(None, state);
+                let all = self.at_table.into_iter().chain([state]);
+                self.at_table = all.max_by_key(|it| (it.frame != Frame::None, it.depth));
+            }
+            Effect::Jump(Some(_)) => {}
+            Effect::Branch(_) => self.pending.push_front(next),
+            _ => self.pending.push_front(Arrival { after_call: arrival.after_call, ..next }),
+        }
+        if let Effect::Branch(target) | Effect::Jump(Some(target)) = effect {
+            match self.code.binary_search_by_key(&target, |it| it.address) {
+                Ok(index) => self.pending.push_front(Arrival { index, ..next }),
+                Err(_) if self.range.contains(&target) => {}
+                Err(_) => self.jump_out(Some(target), state),
+            }
+        }
+        self.first_arrivals[index] = Some(arrival);
+    }
+
+    fn jump_out(&mut self, target: Option<u64>, state: State) {
+        self.flow.jumps_out.push(Jump { target, is_tail_call: state.is_as_at_entry(self.abi) });
+    }
+
+    fn finish(self) -> Flow {
+        let Self { mut flow, code, abi, first_arrivals, is_depth_wrong, .. } = self;
+        let states = || first_arrivals.iter().map(|it| it.map(|arrival| arrival.state));
+        // Its loop comes round with the link register that its last call left.
+        let loses_link = !flow.returns
+            && !flow.jumps_out.iter().any(|jump| jump.is_tail_call)
+            && states().flatten().any(|state| state.has_lost_return_address());
+        for (instruction, mut state) in code.iter().zip(states()) {
+            if let Some(state) = &mut state {
+                flow.makes_frame |=
+                    state.has_record(abi) || abi.record_below != 0 && state.frame == Frame::At(0);
+                if is_depth_wrong {
+                    (state.depth, state.is_guess) = (None, true);
+                }
+                if loses_link {
+                    state.return_address = state.return_address.overwritten();
+                }
+            }
             if flow.states.last().is_none_or(|(_, last)| *last != state) {
                 flow.states.push((instruction.address, state));
             }
         }
         flow
+    }
+}
+
+impl Flow {
+    /// `code` is all of the function at `range`.
+    pub fn new(range: &Range<u64>, code: &[Instruction], abi: Abi) -> Self {
+        let entry = Arrival { index: 0, state: State::at_entry(abi), after_call: None };
+        let mut dead_ends = Vec::new();
+        loop {
+            let mut walk = Walk {
+                range,
+                code,
+                abi,
+                flow: Self::default(),
+                first_arrivals: vec![None; code.len()],
+                pending: [entry].into(),
+                at_table: None,
+                is_depth_wrong: false,
+            };
+            match walk.run(&dead_ends) {
+                Ok(()) => return walk.finish(),
+                Err(call) => dead_ends.push(call),
+            }
+        }
     }
 
     pub fn state_at(&self, address: u64) -> Option<State> {

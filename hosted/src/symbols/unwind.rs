@@ -1,40 +1,76 @@
-//! Unwinds a stack from its registers and memory: by CFI, and by the code itself where there is none.
+//! Unwinds a stack from its registers and memory, with the file of each frame in turn.
 
 use std::rc::Rc;
 
 use perfmon_core::record::{Address, CutCause};
 
 use super::binary::Binary;
-use crate::arch::Registers;
+use super::frames::{Entry, FrameLayout};
+use crate::arch::{Code, Registers};
 
 const MAX_FRAMES: usize = 1024;
 
+/// A file, and an address as that file is linked.
+type Place = (Rc<Binary>, u64);
+
 /// What a stack is unwound in.
 pub trait Program {
+    /// A kernel makes up the first return address of a thread. In a process, one that follows no
+    /// call is that of a signal's handler, which has callers beyond it.
+    const IS_KERNEL: bool = false;
+
     /// The file that is mapped at `address`, and that address as the file is linked.
-    fn file_at(&mut self, address: u64) -> Option<(Rc<Binary>, u64)>;
+    fn file_at(&mut self, address: u64) -> Option<Place>;
+
     /// The word of the stack at `address`.
     fn word(&mut self, address: u64) -> Option<u64>;
+
+    /// Whether a call ends at `address`, which is in no file, if the memory there can tell.
+    fn follows_call(&mut self, _address: u64, _machine: &Code) -> Option<bool> {
+        None
+    }
+}
+
+/// What the code before a return address has to do with the function that is to return there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lead {
+    /// It calls that function.
+    Direct,
+    /// It calls through a pointer, or calls a function that makes tail calls.
+    Possible,
+    OtherFile,
+    /// By the file it calls another function, but a kernel may have patched it.
+    Elsewhere,
+    /// It is a call, in code that has no file.
+    FromUnknownCode,
+    /// It is no call, and in no file.
+    Nowhere,
+    None,
 }
 
 /// Adds the return addresses of the code at `pc` to `frames`, and says why they end early, if they do.
 ///
 /// A word is taken for a return address only if a call comes before the place that it points to.
-pub fn unwind(
-    program: &mut impl Program,
+/// The less sure it is that the function was called at all, the better that call has to fit.
+pub fn unwind<P: Program>(
+    program: &mut P,
     pc: u64,
     mut registers: Registers,
     frames: &mut Vec<Address>,
 ) -> Option<CutCause> {
     let mut place = program.file_at(pc);
-    for _ in 0..MAX_FRAMES {
-        let known = place.and_then(|(file, linked)| Some((file.frame_layout_at(linked)?, file)));
-        let Some((layout, file)) = known else {
-            return Some(CutCause::NoFramePointer);
-        };
-        if layout.is_outermost {
+    let Some(machine) = place.as_ref().map(|(file, _)| file.machine) else {
+        return Some(CutCause::NoFramePointer);
+    };
+    for depth in 0..MAX_FRAMES {
+        let known = place.as_ref().and_then(|(file, linked)| file.frame_layout_at(*linked));
+        let file = place.filter(|_| known.is_some()).map(|(file, _)| file);
+        let assumed = machine.abi.filter(|_| P::IS_KERNEL && depth != 0).map(FrameLayout::assumed);
+        let Some(layout) = known.or(assumed) else { return Some(CutCause::NoFramePointer) };
+        if layout.entry == Entry::Outermost && !P::IS_KERNEL {
             return None;
         }
+        let is_called = || file.as_ref().is_none_or(|file| file.is_called(layout.function.start));
         let mut is_unreadable = false;
         let stepped = layout.step(registers, |address| {
             program.word(address).or_else(|| {
@@ -42,24 +78,84 @@ pub fn unwind(
                 None
             })
         });
-        let Some((address, caller)) = stepped else {
+        let Some((signed, caller)) = stepped else {
+            // A compiler drops the return address of a thread's body, but that of a panic too.
+            let has_caller = match layout.entry {
+                Entry::Called => true,
+                Entry::MaybeCalled => is_unreadable || is_called(),
+                // It may be like `longjmp`, as it has not called anything.
+                Entry::Start => depth == 0 && is_called(),
+                Entry::Trap | Entry::Outermost => false,
+            };
             let cause = if is_unreadable { CutCause::Bounds } else { CutCause::NoFramePointer };
-            // What never returns starts a CPU, a thread or a trap, and has no caller. But a
-            // compiler also drops the return address of a panic, which something calls.
-            let has_caller = layout.returns
-                || layout.has_cfi() && (is_unreadable || file.is_called(layout.function.start));
             return has_caller.then_some(cause);
         };
-        let unsigned = file.machine.unsigned(address, pc);
-        let called = [address].into_iter().chain(unsigned).find_map(|address| {
-            let (file, linked) = program.file_at(address.wrapping_sub(1))?;
-            (!file.rules_out_call_at(linked)).then_some((address, (file, linked)))
-        });
-        let Some((address, call)) = called else {
-            return (layout.returns && address != 0).then_some(CutCause::NoFramePointer);
+        let (address, call, lead) = follow(program, signed, pc, machine, file.as_ref(), &layout);
+        let is_whole = match (layout.entry, lead) {
+            (_, Lead::Direct)
+            | (Entry::Called | Entry::MaybeCalled, Lead::Possible | Lead::OtherFile) => None,
+            // A kernel calls the entry point of a module.
+            (Entry::Outermost, Lead::OtherFile) => None,
+            (Entry::MaybeCalled, Lead::FromUnknownCode) if file.is_none() => None,
+            (Entry::MaybeCalled, _) => Some(!is_called()),
+            (Entry::Start, _) if depth == 0 => Some(!is_called()),
+            (Entry::Start | Entry::Trap | Entry::Outermost, _) => Some(true),
+            // A thread may start with the function that ends it for its return address.
+            (Entry::Called, _) if P::IS_KERNEL && starts_function(program, address) => Some(true),
+            (Entry::Called, _) if address == 0 => Some(true),
+            (Entry::Called, Lead::Elsewhere | Lead::FromUnknownCode) => None,
+            // A trap's entry may jump to a function that only looks as if it returned.
+            (Entry::Called, Lead::Nowhere) => Some(!is_called()),
+            (Entry::Called, Lead::None) => Some(false),
         };
+        if let Some(is_whole) = is_whole {
+            return (!is_whole).then_some(CutCause::NoFramePointer);
+        }
         frames.push(Address::new(address));
-        (place, registers) = (Some(call), caller);
+        (place, registers) = (call, caller);
     }
     Some(CutCause::Depth)
+}
+
+/// The return address `signed` without its signature, and the call before it. The function that
+/// returns there has the `layout` and is in `file`.
+fn follow(
+    program: &mut impl Program,
+    signed: u64,
+    pc: u64,
+    machine: &Code,
+    file: Option<&Rc<Binary>>,
+    layout: &FrameLayout,
+) -> (u64, Option<Place>, Lead) {
+    let mut is_in_a_file = false;
+    for address in [signed].into_iter().chain(machine.unsigned(signed, pc)) {
+        let Some((caller, linked)) = program.file_at(address.wrapping_sub(1)) else { continue };
+        let is_other_file = file.is_some_and(|file| file.path != caller.path);
+        let lead = match caller.call_ending_at(linked) {
+            None if caller.rules_out_call_at(linked) => {
+                is_in_a_file = true;
+                continue;
+            }
+            _ if is_other_file => Lead::OtherFile,
+            Some(Some(target)) => match target {
+                _ if layout.function.contains(&target) => Lead::Direct,
+                _ if caller.may_jump_out(target) => Lead::Possible,
+                _ => Lead::Elsewhere,
+            },
+            _ => Lead::Possible,
+        };
+        return (address, Some((caller, linked)), lead);
+    }
+    let lead = match (!is_in_a_file).then(|| program.follows_call(signed, machine)).flatten() {
+        Some(true) => Lead::FromUnknownCode,
+        Some(false) => Lead::Nowhere,
+        None => Lead::None,
+    };
+    (signed, None, lead)
+}
+
+fn starts_function(program: &mut impl Program, address: u64) -> bool {
+    program.file_at(address).is_some_and(|(file, linked)| {
+        file.function_at(linked).is_some_and(|function| function.start == linked)
+    })
 }

@@ -7,7 +7,7 @@ use super::finding::Finding;
 use crate::profile::{Profile, StackFaults};
 use crate::symbols::Symbolizer;
 use crate::text::percent;
-use crate::trace::description::Description;
+use crate::trace::description::{Description, FRAME_POINTERS};
 
 /// The share of samples, in percent, from which one fault gets the warning.
 const LARGE: f64 = 5.0;
@@ -20,12 +20,10 @@ pub struct StackFault {
     pub cure: &'static str,
 }
 
-const FRAME_POINTERS: &str =
-    "build all code with -fno-omit-frame-pointer or -C force-frame-pointers=yes";
-
 /// Those that occur, the most frequent first.
 pub fn stack_faults(faults: &StackFaults, description: &Description) -> Vec<StackFault> {
-    let bounds = description.source.out_of_bounds;
+    let (bounds, (no_way_on, its_cure)) =
+        (description.source.out_of_bounds, description.source.no_way_on);
     let cut = |cause, what, cure| StackFault { samples: faults.cut_by(cause), what, cure };
     let mut all = vec![
         cut(
@@ -34,7 +32,7 @@ pub fn stack_faults(faults: &StackFaults, description: &Description) -> Vec<Stac
             "raise the stack depth, if it is not at its most",
         ),
         cut(CutCause::Bounds, "cut where the walk left the stack's bounds", bounds),
-        cut(CutCause::NoFramePointer, "cut in code with no frame pointers", FRAME_POINTERS),
+        cut(CutCause::NoFramePointer, no_way_on, its_cure),
         cut(
             CutCause::Unknown,
             "cut for no recorded reason",

@@ -1,6 +1,5 @@
 //! `perfmon sample --method pause`, on kernels that have no perfmon in them.
 
-use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -11,25 +10,13 @@ use perfmon_qemu_tests::plain::{self, AARCH64, RISCV64, Target, X86_64};
 use perfmon_qemu_tests::qemu::{Arch, Clock, Machine};
 use perfmon_qemu_tests::report::{Report, perfmon, records};
 
+use crate::pause::support::{messages, report, until};
+
 /// With this many samples of equal weight, 3 points of a 75/25 split are four standard errors.
 const ENOUGH: f64 = 3400.0;
 
-fn report(folder: &Path, flags: &str) -> Result<Report> {
-    let mut report = perfmon()?;
-    report.current_dir(folder).args(["report", "--format", "json"]);
-    Report::parse(&text(report.args(flags.split_whitespace()))?)
-}
-
 fn weight(report: &Report, function: &str) -> f64 {
     report.find("functions", function).map_or(0.0, |row| row.number("total_weight") as f64)
-}
-
-/// Runs `sample`, which has to succeed, and returns what it says.
-fn messages(sample: &mut Command) -> Result<String> {
-    let output = output_within(sample, DEADLINE)?;
-    let messages = String::from_utf8(output.stderr)?;
-    assert!(output.status.success(), "{messages}");
-    Ok(messages)
 }
 
 /// A busy host makes samples fewer and less even, so it goes on until they are enough.
@@ -99,12 +86,6 @@ fn frame_pointers_serve_where_there_are_no_tables_or_no_file() -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Tries again while a busy host leaves the guest too little time.
-fn until<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    let found = (0..30).find_map(|_| attempt().transpose());
-    found.unwrap_or_else(|| anyhow::bail!("the guest never got far enough"))
 }
 
 #[test]

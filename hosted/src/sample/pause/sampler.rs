@@ -130,10 +130,8 @@ impl Sampler {
             if let Some(ram) = ram.as_mut().filter(|_| cpu.word_size != 0) {
                 let mut memory = Memory::new(stub, ram, cpu, index, thread);
                 let is_known = kernel.as_mut().is_some_and(|it| it.is_run_by(cpu, &mut memory));
-                stack = match kernel.as_ref().filter(|_| is_known) {
-                    Some(kernel) => words.unwind(cpu, kernel, &mut memory),
-                    None => words.walk(cpu, cpus.arch, &mut memory),
-                };
+                stack =
+                    words.take(cpu, cpus.arch, kernel.as_ref().filter(|_| is_known), &mut memory);
                 memory.finish()?;
             }
             let mut sample = Sample::default();

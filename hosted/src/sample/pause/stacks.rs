@@ -6,7 +6,7 @@ use perfmon_core::record::{Address, Arch, CutCause, Stack};
 
 use super::kernel::Kernel;
 use super::memory::Memory;
-use crate::arch::{self, Cpu};
+use crate::arch::{self, Code, Cpu};
 use crate::symbols::{Binary, Program, unwind};
 
 const MAX_FRAMES: usize = 128;
@@ -20,34 +20,57 @@ pub struct Words {
     top: Vec<Address>,
 }
 
+/// What one CPU sees.
 struct Guest<'a, 'm> {
-    kernel: &'a Kernel,
+    kernel: Option<&'a Kernel>,
     memory: &'a mut Memory<'m>,
 }
 
 impl Program for Guest<'_, '_> {
+    const IS_KERNEL: bool = true;
+
     fn file_at(&mut self, address: u64) -> Option<(Rc<Binary>, u64)> {
-        let linked = address.wrapping_sub(self.kernel.load_bias);
-        self.kernel.file.offset_of_address(linked).map(|_| (Rc::clone(&self.kernel.file), linked))
+        let Kernel { file, load_bias, .. } = self.kernel?;
+        let linked = address.wrapping_sub(*load_bias);
+        file.offset_of_address(linked).map(|_| (Rc::clone(file), linked))
     }
 
     fn word(&mut self, address: u64) -> Option<u64> {
         self.memory.word(address)
     }
+
+    fn follows_call(&mut self, address: u64, machine: &Code) -> Option<bool> {
+        const LONGEST_CALL: u64 = 8;
+        let before = (1..=LONGEST_CALL).map(|back| address.wrapping_sub(back));
+        let mut code: Vec<_> = before.map_while(|at| Some(self.memory.bytes(at, 1)?[0])).collect();
+        code.reverse();
+        let code_from = |start| code.get(code.len().checked_sub((address - start) as usize)?..);
+        Some(machine.call_before(address, code_from).is_some())
+    }
 }
 
 impl Words {
-    /// The stack by the unwind tables of `kernel`, whose code `cpu` is running.
-    pub fn unwind(&mut self, cpu: &Cpu, kernel: &Kernel, memory: &mut Memory<'_>) -> Stack<'_> {
+    /// `kernel` is given if `cpu` is running its code.
+    pub fn take(
+        &mut self,
+        cpu: &Cpu,
+        arch: Arch,
+        kernel: Option<&Kernel>,
+        memory: &mut Memory<'_>,
+    ) -> Stack<'_> {
+        let mut guest = Guest { kernel, memory };
+        if guest.file_at(cpu.pc).and_then(|(file, linked)| file.frame_layout_at(linked)).is_none() {
+            return self.walk(cpu, arch, memory);
+        }
         self.frames.clear();
-        let cut = unwind(&mut Guest { kernel, memory }, cpu.pc, cpu.registers, &mut self.frames);
+        let cut = unwind(&mut guest, cpu.pc, cpu.registers, &mut self.frames);
         let mut stack = self.stack(cpu, cut);
         stack.is_unwound = true;
         stack
     }
 
     /// The stack by frame pointers, with what a report needs to find the caller of a leaf.
-    pub fn walk(&mut self, cpu: &Cpu, arch: Arch, memory: &mut Memory<'_>) -> Stack<'_> {
+    fn walk(&mut self, cpu: &Cpu, arch: Arch, memory: &mut Memory<'_>) -> Stack<'_> {
         self.frames.clear();
         self.top.clear();
         let stack_pointer = cpu.registers.stack_pointer.unwrap_or(0);

@@ -19,7 +19,7 @@ use kept::KeptFile;
 pub use layouts::Mapping;
 use perfmon_core::record::{Arch, BufferMode, Sample, SourceKind};
 use perfmon_core::{EventId, Flags};
-pub use sources::Meaning;
+pub use sources::{FRAME_POINTERS, Meaning};
 pub use spaces::{Layout, MappedFile, Spaces};
 pub use tasks::{NameId, Task, Tasks};
 pub use timeline::Moment;

@@ -24,11 +24,16 @@ pub struct Meaning {
     pub none_masked: &'static str,
     /// The cure for walks that leave the stack's bounds.
     pub out_of_bounds: &'static str,
+    /// The fault and the cure of stacks that end where nothing tells the way on.
+    pub no_way_on: (&'static str, &'static str),
     /// The advice for a trace with no samples, with no stacks, and with few samples.
     pub no_samples: Option<&'static str>,
     pub no_stacks: Option<&'static str>,
     pub few_samples: Option<&'static str>,
 }
+
+pub const FRAME_POINTERS: &str =
+    "build all code with -fno-omit-frame-pointer or -C force-frame-pointers=yes";
 
 const UNKNOWN: Meaning = Meaning {
     name: "unknown",
@@ -41,6 +46,7 @@ const UNKNOWN: Meaning = Meaning {
     has_local_paths: false,
     none_masked: "no sample is marked as masked: only a kernel that embeds perfmon records that",
     out_of_bounds: "give StackBounds that hold every stack",
+    no_way_on: ("cut in code with no frame pointers", FRAME_POINTERS),
     no_samples: None,
     no_stacks: None,
     few_samples: None,
@@ -84,6 +90,11 @@ impl Meaning {
                 none_masked: "no sample found interrupts masked",
                 out_of_bounds: "build the kernel with -g, and start its programs with a frame \
                                 pointer of 0",
+                no_way_on: (
+                    "cut in code that cannot be unwound",
+                    "give `sample` that code's file with --elf, built with -g; assembly that \
+                     switches stacks needs .cfi directives",
+                ),
                 few_samples: EMBEDDED.few_samples,
                 ..UNKNOWN
             },
