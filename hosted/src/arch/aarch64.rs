@@ -37,6 +37,7 @@ pub const AARCH64: Architecture = Architecture {
             header_bytes: 32,
             relocations: [object::elf::R_AARCH64_JUMP_SLOT, object::elf::R_AARCH64_IRELATIVE],
         }),
+        fixup: Code::UNKNOWN.fixup,
         mode_bits: 0,
         signed_above: &[48, 39],
     },

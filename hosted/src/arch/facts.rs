@@ -50,10 +50,23 @@ pub struct Code {
     pub call_lengths: &'static [(u64, u64)],
     pub abi: Option<Abi>,
     pub plt: Option<Plt>,
+    /// What a type of relocation does, if `object` does not know that.
+    pub fixup: fn(object::elf::RelocationType) -> Option<Fixup>,
     /// The bits of a function's symbol that are no part of its address.
     pub mode_bits: u64,
     /// The usual widths of an address, where a return address may be signed in the bits above.
     pub signed_above: &'static [u32],
+}
+
+/// What a relocation does with its value, to a field of so many bits.
+#[cfg(feature = "cli")]
+pub enum Fixup {
+    Set(u8),
+    /// It sets the distance from the field to the value.
+    Distance(u8),
+    Add(u8),
+    Subtract(u8),
+    TwoInstructions,
 }
 
 /// What unwinding needs to know.
@@ -91,9 +104,15 @@ impl Code {
         call_lengths: &[],
         abi: None,
         plt: None,
+        fixup: |_| None,
         mode_bits: 0,
         signed_above: &[],
     };
+
+    /// 0 if it is not known.
+    pub fn word_size(&self) -> u8 {
+        self.abi.map_or(0, |abi| abi.word_size)
+    }
 
     /// The call that ends at `end`, with its target if it has one. `code_from` gives the bytes from
     /// an address up to `end`.

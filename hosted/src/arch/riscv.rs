@@ -4,7 +4,7 @@ use perfmon_core::record::Arch;
 
 use super::cpu::Cpu;
 #[cfg(feature = "cli")]
-use super::facts::{Abi, Code, Plt};
+use super::facts::{Abi, Code, Fixup, Plt};
 use super::facts::{Architecture, Stub, Wiring};
 use super::instruction::{Effect, Instruction, StackEffect, Transfer, bits, relative, signed};
 
@@ -48,9 +48,34 @@ const fn riscv<const WORD: u8>() -> Architecture {
                 header_bytes: 32,
                 relocations: [object::elf::R_RISCV_JUMP_SLOT, object::elf::R_RISCV_IRELATIVE],
             }),
+            fixup,
             ..Code::UNKNOWN
         },
     }
+}
+
+/// A linker may shorten the code, so even the distance between two labels is left to it.
+#[cfg(feature = "cli")]
+fn fixup(kind: object::elf::RelocationType) -> Option<Fixup> {
+    use object::elf::*;
+    Some(match kind {
+        R_RISCV_CALL | R_RISCV_CALL_PLT => Fixup::TwoInstructions,
+        R_RISCV_32_PCREL => Fixup::Distance(32),
+        R_RISCV_SET6 => Fixup::Set(6),
+        R_RISCV_SET8 => Fixup::Set(8),
+        R_RISCV_SET16 => Fixup::Set(16),
+        R_RISCV_SET32 => Fixup::Set(32),
+        R_RISCV_ADD8 => Fixup::Add(8),
+        R_RISCV_ADD16 => Fixup::Add(16),
+        R_RISCV_ADD32 => Fixup::Add(32),
+        R_RISCV_ADD64 => Fixup::Add(64),
+        R_RISCV_SUB6 => Fixup::Subtract(6),
+        R_RISCV_SUB8 => Fixup::Subtract(8),
+        R_RISCV_SUB16 => Fixup::Subtract(16),
+        R_RISCV_SUB32 => Fixup::Subtract(32),
+        R_RISCV_SUB64 => Fixup::Subtract(64),
+        _ => return None,
+    })
 }
 
 fn cpu([pc, stack, frame, link, mode, status, satp, _]: [u64; 8], word_size: u64) -> Cpu {

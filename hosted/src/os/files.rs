@@ -33,6 +33,13 @@ pub fn map(file: &File) -> Result<memmap2::Mmap> {
     Ok(unsafe { memmap2::Mmap::map(file) }?)
 }
 
+/// The same, as a copy that can be changed. Only the pages that are changed take memory.
+#[allow(unsafe_code)]
+pub fn map_copy(file: &File) -> Result<memmap2::MmapMut> {
+    // SAFETY: as for `map`.
+    Ok(unsafe { memmap2::MmapOptions::new().map_copy(file) }?)
+}
+
 /// All of `file`, unless that is more than `limit` bytes.
 pub fn read_limited(mut file: &File, limit: u64) -> Result<Vec<u8>> {
     ensure!(file.metadata()?.len() <= limit, "it is over the limit of {} MiB", limit >> 20);

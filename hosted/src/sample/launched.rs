@@ -142,7 +142,8 @@ impl Launched<'_> {
     /// It is read only now, as the launcher may just have built it.
     fn kernel(&self, qemu: &Invocation) -> Result<Option<Binary>> {
         match (&self.session.options.elf, qemu.kernel()) {
-            (Some(given), _) => kernel_file(Some(given), &[]),
+            (Some(given), booted) => Ok(kernel_file(Some(given), &[])?
+                .map(|file| booted.and_then(|path| file.with_program(&path)).unwrap_or(file))),
             (None, booted) => Ok(kernel_file(booted.as_deref(), &[]).unwrap_or(None)),
         }
     }

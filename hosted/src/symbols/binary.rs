@@ -6,50 +6,27 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hashbrown::{HashMap, HashSet};
-use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SectionKind};
+use object::{Architecture, Object, ObjectSection};
 use perfmon_core::record::Arch;
 
 use super::call_sites::CallSites;
 use super::cfi::Cfi;
+use super::dwarf::{Dwarf, SourceFrame};
 use super::elf::{CRC, ElfFile};
 use super::elf_symbols::ElfSymbols;
 use super::frames::{Evidence, FrameLayout, Frames};
 use super::functions::Symbol;
+use super::relocatable::{address_of, changed_bytes, is_executable, is_relocatable};
+use super::sections::{machine_of, may_hold_code, widened};
+use super::segments::{self, CodeSection, Segment};
 use crate::arch::{self, Code, Effect, Instruction};
 use crate::trace::description::Mapping;
 
 /// Of a longer function, the code is not read.
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+/// Assembly calls into the middle of functions, and data among code may read as calls.
+const CALLS_PER_STRAY: usize = 10;
 const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
-
-/// A loadable segment.
-#[derive(Clone, Copy)]
-pub struct Segment {
-    pub address: u64,
-    pub size: u64,
-    pub offset: u64,
-    pub file_size: u64,
-    pub executable: bool,
-}
-
-impl Segment {
-    fn offset_of_address(&self, address: u64) -> Option<u64> {
-        let distance = address.checked_sub(self.address).filter(|it| *it < self.file_size)?;
-        self.offset.checked_add(distance)
-    }
-
-    fn address_of_offset(&self, offset: u64) -> Option<u64> {
-        let distance = offset.checked_sub(self.offset).filter(|it| *it < self.file_size)?;
-        self.address.checked_add(distance)
-    }
-}
-
-/// A function at an address, by its debug information.
-pub struct SourceFrame {
-    pub name: Option<String>,
-    pub file: Option<String>,
-    pub line: u32,
-}
 
 pub struct Binary {
     pub path: PathBuf,
@@ -59,9 +36,11 @@ pub struct Binary {
     file: ElfFile,
     debug_file: Option<ElfFile>,
     debug_folders: Vec<PathBuf>,
+    code_sections: Vec<CodeSection>,
+    relocated: OnceCell<Vec<Range<u64>>>,
     checksum: OnceCell<String>,
     symbols: OnceCell<ElfSymbols>,
-    dwarf: OnceCell<Option<addr2line::Loader>>,
+    dwarf: OnceCell<Option<Dwarf>>,
     call_sites: OnceCell<Option<RefCell<CallSites>>>,
     cfi: OnceCell<Option<Cfi>>,
     call_targets: OnceCell<HashSet<u64>>,
@@ -85,25 +64,20 @@ impl Binary {
         debug_file: Option<ElfFile>,
         debug_folders: &[PathBuf],
     ) -> Self {
-        let segments = file.elf.segments().map(|segment| {
-            let (offset, file_size) = segment.file_range();
-            let executable = segment.permissions().executable();
-            Segment {
-                address: segment.address(),
-                size: segment.size(),
-                offset,
-                file_size,
-                executable,
-            }
-        });
         let find = || (!file.has_dwarf()).then(|| file.find_debug_file(path, debug_folders))?;
+        let debug_file = debug_file.or_else(find);
+        let machine =
+            machine_of(&debug_file.as_ref().filter(|it| it.has_dwarf()).unwrap_or(&file).elf);
+        let (segments, code_sections) = segments::of(&file, debug_file.as_ref(), machine);
         Self {
             path: path.into(),
             build_id: file.build_id(),
-            segments: segments.collect(),
-            machine: arch::code_of(&file.elf),
-            frames: Frames::new(arch::code_of(&file.elf), file.elf.entry()),
-            debug_file: debug_file.or_else(find),
+            frames: Frames::new(machine, file.entry_point(machine)),
+            segments,
+            code_sections,
+            relocated: OnceCell::new(),
+            machine,
+            debug_file,
             file,
             debug_folders: debug_folders.into(),
             checksum: OnceCell::new(),
@@ -119,10 +93,36 @@ impl Binary {
 
     /// If this is only a debug file, the program at `path` with it, provided that they belong together.
     pub fn with_program(&self, path: &Path) -> Option<Self> {
-        let program = self.file.is_debug_only().then(|| ElfFile::open(path).ok())??;
-        let debug_file = ElfFile::of_bytes(&self.file.path, self.file.bytes).ok()?;
-        (program.has_debug_file(&debug_file))
-            .then(|| Self::new(path, program, Some(debug_file), &self.debug_folders))
+        let program = self.file.is_debug_only.then(|| ElfFile::open(path).ok())??;
+        let is_sure = program.has_debug_file(&self.file);
+        let may_be = !program.is_debug_only && (is_sure || program.is_laid_out_like(&self.file));
+        let join = || Self::new(path, program, Some(self.file.clone()), &self.debug_folders);
+        may_be.then(join).filter(|joined| is_sure || joined.calls_its_symbols())
+    }
+
+    /// Whether its calls lead to the starts of its functions, as they do if the symbols are its own.
+    fn calls_its_symbols(&self) -> bool {
+        let starts = self
+            .call_targets()
+            .iter()
+            .filter_map(|target| Some(self.symbols().find(*target)?.1.start == Some(*target)));
+        let starts: Vec<_> = starts.collect();
+        starts.iter().filter(|is_start| !**is_start).count() * CALLS_PER_STRAY <= starts.len()
+    }
+
+    /// The path of its separate debug file.
+    pub fn debug_path(&self) -> Option<&Path> {
+        self.debug_file.as_ref().map(|file| &*file.path)
+    }
+
+    /// Whether it is an object file or a module of Linux. Each piece of its code may lie anywhere.
+    pub fn is_relocatable(&self) -> bool {
+        is_relocatable(&self.file.elf)
+    }
+
+    /// Whether it is a 64-bit kernel that has been converted to ELF32.
+    pub fn is_converted(&self) -> bool {
+        self.machine.word_size() == 8 && self.file.elf.architecture() == Architecture::I386
     }
 
     pub fn may_be_for(&self, arch: Arch) -> bool {
@@ -131,12 +131,12 @@ impl Binary {
     }
 
     pub fn is_64_bit(&self) -> bool {
-        self.file.elf.is_64()
+        self.file.elf.is_64() || self.is_converted()
     }
 
     /// What tells this build from others in a trace: its build id or else a checksum of its code.
     pub fn identity(&self) -> &[u8] {
-        let checksum = || format!("crc32:{:08x}", self.code_checksum());
+        let checksum = || self.checksum(false);
         if self.build_id.is_empty() {
             self.checksum.get_or_init(checksum).as_bytes()
         } else {
@@ -144,23 +144,64 @@ impl Binary {
         }
     }
 
-    /// It does not change when a file is stripped.
-    fn code_checksum(&self) -> u32 {
-        let mut digest = CRC.digest();
-        for section in
-            self.file.elf.sections().filter(|section| section.kind() == SectionKind::Text)
-        {
-            digest.update(&section.address().to_le_bytes());
-            digest.update(section.data().unwrap_or_default());
+    /// Whether `recorded` is its checksum as earlier releases took it, of the executable sections alone.
+    pub fn had_identity(&self, recorded: &[u8]) -> bool {
+        self.build_id.is_empty() && self.checksum(true).as_bytes() == recorded
+    }
+
+    /// It does not change when a file is stripped. A debug file has only its symbols to go by.
+    fn checksum(&self, needs_flag: bool) -> String {
+        let (mut digest, ElfFile { elf, is_debug_only, .. }) = (CRC.digest(), &self.file);
+        for section in elf.sections().filter(|section| section.file_range().is_some()) {
+            let counts = match (needs_flag, is_debug_only) {
+                (true, _) => is_executable(&section),
+                (false, true) => matches!(section.name(), Ok(".symtab" | ".strtab")),
+                (false, false) => may_hold_code(&section),
+            };
+            if counts {
+                let address =
+                    if self.is_relocatable() && needs_flag { 0 } else { section.address() };
+                digest.update(&address.to_le_bytes());
+                digest.update(section.data().unwrap_or_default());
+            }
         }
-        digest.finalize()
+        format!("crc32:{:08x}", digest.finalize())
     }
 
     /// The section of code that holds `address`.
-    pub fn code_section_at(&self, address: u64) -> Option<Range<u64>> {
-        let code = self.file.elf.sections().filter(|section| section.kind() == SectionKind::Text);
-        code.map(|section| section.address()..section.address().saturating_add(section.size()))
-            .find(|range| range.contains(&address))
+    pub fn code_section_at(&self, address: u64) -> Option<&CodeSection> {
+        self.code_sections.iter().find(|section| section.range.contains(&address))
+    }
+
+    /// Its code in pieces, each with its link address, in order. A debug file by itself has none.
+    pub fn code_pieces(&self) -> impl Iterator<Item = (u64, &'static [u8])> {
+        let pieces = self.code_sections.iter().map(|section| (section.range.start, section.bytes));
+        pieces.filter(|(_, bytes)| !bytes.is_empty())
+    }
+
+    /// The link addresses in its code whose bytes relocations change, in order and apart. It knows
+    /// nothing of what a kernel patches by tables of its own.
+    pub fn relocated_bytes(&self) -> &[Range<u64>] {
+        self.relocated.get_or_init(|| {
+            let mut all = changed_bytes(&self.file.elf, self.file.code_sections().iter().copied());
+            all.retain(|bytes| self.code_section_at(bytes.start).is_some());
+            all.sort_unstable_by_key(|bytes| bytes.start);
+            all.dedup_by(|next, kept| {
+                let touches = next.start <= kept.end;
+                kept.end = if touches { kept.end.max(next.end) } else { kept.end };
+                touches
+            });
+            all
+        })
+    }
+
+    /// Whether the byte at `address` is one that an object file leaves to the linker.
+    fn is_unlinked(&self, address: u64) -> bool {
+        let holds = |all: &[Range<u64>]| {
+            all.get(all.partition_point(|it| it.end <= address))
+                .is_some_and(|it| it.start <= address)
+        };
+        self.is_relocatable() && holds(self.relocated_bytes())
     }
 
     pub fn lowest_address(&self) -> u64 {
@@ -178,7 +219,11 @@ impl Binary {
         let Some(first) = mapping.file_offset else {
             return Some(self.lowest_address().wrapping_add(distance));
         };
-        if self.file.is_debug_only() {
+        // Linux gives a module's mapping no offset, and lays it out in a way of its own.
+        if first == 0 && self.is_relocatable() {
+            return None;
+        }
+        if self.file.is_debug_only {
             return self
                 .start_of_code(mapping.end - mapping.start, first)
                 .map(|start| start.wrapping_add(distance));
@@ -207,9 +252,10 @@ impl Binary {
     }
 
     pub fn address_of_symbol(&self, name: &[u8]) -> Option<u64> {
-        self.files()
-            .find_map(|file| file.elf.symbol_by_name_bytes(name))
-            .map(|symbol| symbol.address())
+        self.files().find_map(|ElfFile { elf, .. }| {
+            let address = address_of(elf, &elf.symbol_by_name_bytes(name)?);
+            Some(widened(elf, self.machine.word_size(), address))
+        })
     }
 
     pub fn code(&self, range: Range<u64>) -> Option<&'static [u8]> {
@@ -220,7 +266,10 @@ impl Binary {
     /// The call whose last byte is at `address`, with its target if that is in the instruction.
     pub fn call_ending_at(&self, address: u64) -> Option<Option<u64>> {
         let end = address.checked_add(1)?;
-        let decode = || self.machine.call_before(end, |start| self.code(start..end));
+        let decode = || {
+            let target = self.machine.call_before(end, |start| self.code(start..end))?;
+            Some(target.filter(|_| !self.is_unlinked(address)))
+        };
         *self.calls.borrow_mut().entry(address).or_insert_with(decode)
     }
 
@@ -233,17 +282,21 @@ impl Binary {
 
     /// Whether any instruction calls `address` directly.
     pub fn is_called(&self, address: u64) -> bool {
+        self.call_targets().contains(&address)
+    }
+
+    fn call_targets(&self) -> &HashSet<u64> {
         let target = |instruction: Instruction| match instruction.effect {
             Effect::Call(target) => target,
             _ => None,
         };
         let all = || self.instructions().into_iter().filter_map(target).collect();
-        self.call_targets.get_or_init(all).contains(&address)
+        self.call_targets.get_or_init(all)
     }
 
     /// The unwind tables, if the architecture is known.
     pub fn cfi(&self) -> Option<&Cfi> {
-        let files = self.files().map(|file| &file.elf);
+        let files = self.files().map(|file| &*file.elf);
         self.cfi.get_or_init(|| Some(Cfi::new(self.machine.abi?, files))).as_ref()
     }
 
@@ -273,16 +326,7 @@ impl Binary {
     /// The instructions of every section of code, by address.
     pub fn instructions(&self) -> Vec<Instruction> {
         let mut all = Vec::new();
-        // Sections may overlap in a malformed file, so no more is decoded than the file holds.
-        let mut budget = self.file.bytes.len();
-        for section in
-            self.file.elf.sections().filter(|section| section.kind() == SectionKind::Text)
-        {
-            let code = section.data().unwrap_or_default();
-            let Some(rest) = budget.checked_sub(code.len()) else { break };
-            budget = rest;
-            (self.machine.decode)(section.address(), code, &mut all);
-        }
+        self.code_pieces().for_each(|(start, code)| (self.machine.decode)(start, code, &mut all));
         all.sort_by_key(|instruction| instruction.address);
         all
     }
@@ -317,11 +361,7 @@ impl Binary {
                 (self.machine.decode)(range.start, code.unwrap_or_default(), &mut decoded);
                 decoded
             };
-            ElfSymbols::new(
-                &self.file.elf,
-                self.debug_file.iter().chain(&mini).map(|file| &file.elf),
-                decode,
-            )
+            ElfSymbols::new(&self.file, self.debug_file.iter().chain(&mini), self.machine, decode)
         })
     }
 
@@ -357,7 +397,7 @@ impl Binary {
         self.files().filter(|file| file.has_dwarf()).last()
     }
 
-    fn load_dwarf(&self) -> Option<addr2line::Loader> {
+    fn load_dwarf(&self) -> Option<Dwarf> {
         let file = self.dwarf_file()?;
         let missing = |name: PathBuf| {
             self.cannot_read(format!(
@@ -366,7 +406,7 @@ impl Binary {
             ))
         };
         let shared = file.find_shared_file(&self.debug_folders).map_err(missing).ok().flatten();
-        let loaded = addr2line::Loader::new_with_sup(&file.path, shared.map(|shared| shared.path));
+        let loaded = Dwarf::new(file, shared.as_ref());
         loaded.map_err(|error| self.cannot_read(format!("its debug information: {error}"))).ok()
     }
 
@@ -375,7 +415,7 @@ impl Binary {
         let sites = self.call_sites.get_or_init(|| {
             let file = self.dwarf_file()?;
             let shared = file.find_shared_file(&self.debug_folders).ok().flatten();
-            CallSites::new(&file.elf, shared.as_ref().map(|it| &it.elf)).ok().map(RefCell::new)
+            CallSites::new(&file.elf, shared.as_ref().map(|it| &*it.elf)).ok().map(RefCell::new)
         });
         sites.as_ref()?.borrow_mut().callee(return_address)
     }
@@ -386,43 +426,62 @@ impl Binary {
         entries.and_then(|it| it.compressed_file_range().ok()).map_or(0, |it| it.uncompressed_size)
     }
 
+    fn dwarf(&self) -> Option<&Dwarf> {
+        self.dwarf.get_or_init(|| self.load_dwarf()).as_ref()
+    }
+
     /// The parts of `code` that each have one source line, in order.
     pub fn rows_in(&self, code: Range<u64>) -> Vec<Range<u64>> {
-        let dwarf = self.dwarf.get_or_init(|| self.load_dwarf()).as_ref();
-        let rows = dwarf.and_then(|dwarf| dwarf.find_location_range(code.start, code.end).ok());
-        let ends = rows.into_iter().flatten().flat_map(|(at, len, _)| [at, at.saturating_add(len)]);
-        let mut ends: Vec<_> = ends.map(|end| end.clamp(code.start, code.end)).collect();
-        ends.sort_unstable();
-        ends.dedup();
-        ends.windows(2).map(|ends| ends[0]..ends[1]).collect()
+        self.dwarf().map(|dwarf| dwarf.rows_in(code)).unwrap_or_default()
     }
 
     /// The functions at `address`, the innermost inlined one first.
     pub fn source_at(&self, address: u64) -> Vec<SourceFrame> {
-        let dwarf = self.dwarf.get_or_init(|| self.load_dwarf());
-        let Some(Ok(mut frames)) = dwarf.as_ref().map(|dwarf| dwarf.find_frames(address)) else {
-            return Vec::new();
-        };
-        let frames = std::iter::from_fn(|| frames.next().ok()?).map(|frame| SourceFrame {
-            name: frame.function.and_then(|name| Some(name.raw_name().ok()?.into_owned())),
-            file: frame.location.as_ref().and_then(|location| location.file).map(Into::into),
-            line: frame.location.and_then(|location| location.line).unwrap_or(0),
-        });
-        frames.collect()
+        self.dwarf().map(|dwarf| dwarf.source_at(address)).unwrap_or_default()
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
 mod tests {
-    use super::Segment;
+    use super::*;
+
+    const SOURCE: &str = "extern long far(long), table[]; long count;
+        __attribute__((noipa)) long near(long n) { return table[n] + count++; }
+        long _start(long n) { while (n--) count += near(n) + far(n); return (long)&near; }";
+
+    /// The bytes that differ between each file and its code as linked elsewhere are all relocated.
+    fn check(tools: &str, flags: &str, files: &[&str]) {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("k.c"), SOURCE).unwrap();
+        let link = format!("{tools}ld k.o --defsym far=_start+8 --defsym table=count+64");
+        let script = format!(
+            "{tools}gcc -O1 -fno-pie {flags} -c k.c && {link} -Ttext=0x10000 --emit-relocs -o kept \
+             && {link} -Ttext=0x7654000 -o moved && {tools}objcopy -O binary -j .text moved text"
+        );
+        let mut shell = std::process::Command::new("sh");
+        assert!(shell.args(["-c", &script]).current_dir(&folder).status().unwrap().success());
+        let moved = std::fs::read(folder.path().join("text")).unwrap();
+        for file in files {
+            let binary = Binary::open(&folder.path().join(file), &[]).unwrap();
+            let [(start, code)] = Vec::from_iter(binary.code_pieces())[..] else { panic!() };
+            let relocated = Vec::from_iter(binary.relocated_bytes().iter().cloned().flatten());
+            let pairs = (start..).zip(code.iter().zip(&moved));
+            let changed = Vec::from_iter(pairs.filter(|(_, (one, other))| one != other));
+            assert!(changed.iter().all(|(at, _)| relocated.contains(at)), "{tools}{file}");
+            assert!(code.len() == moved.len() && !changed.is_empty());
+            assert!(relocated.len() < code.len() / 2, "{tools}{file}");
+        }
+    }
 
     #[test]
-    fn a_segment_does_not_wrap_around() {
-        let (address, offset) = (u64::MAX - 3, u64::MAX - 7);
-        let segment = Segment { address, offset, size: 16, file_size: 16, executable: true };
-        let offsets = [address + 1, 0].map(|it| segment.offset_of_address(it));
-        assert_eq!(offsets, [Some(offset + 1), None]);
-        let addresses = [offset + 1, offset + 4, 0].map(|it| segment.address_of_offset(it));
-        assert_eq!(addresses, [Some(address + 1), None, None]);
+    fn only_relocated_bytes_depend_on_the_address() {
+        check("", "", &["k.o", "kept"]);
+    }
+
+    #[test]
+    #[ignore = "needs GCC for the guests"]
+    fn so_it_is_on_other_architectures() {
+        check("aarch64-linux-gnu-", "", &["k.o"]);
+        check("riscv64-linux-gnu-", "-mno-relax -mcmodel=medany -march=rv64g", &["k.o"]);
     }
 }

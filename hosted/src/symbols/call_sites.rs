@@ -1,11 +1,11 @@
 //! Which function the source calls at each place, as DWARF's call sites say.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use gimli::{AttributeValue, Dwarf, EndianSlice, LittleEndian, Unit, UnitHeader, UnitOffset};
 use hashbrown::HashMap;
-use object::{Object, ObjectSection};
+
+use super::sections::section_bytes;
 
 type Bytes = EndianSlice<'static, LittleEndian>;
 
@@ -18,14 +18,6 @@ pub struct CallSites {
     unread: Vec<(Range<u64>, UnitHeader<Bytes>)>,
     /// The stored name of the callee, by the return address.
     callees: HashMap<u64, &'static [u8]>,
-}
-
-/// A section's bytes, which are kept until the command ends, like the file's mapping.
-pub fn section_bytes(elf: &object::File<'static>, name: &str) -> Option<&'static [u8]> {
-    Some(match elf.section_by_name(name)?.uncompressed_data().ok()? {
-        Cow::Borrowed(bytes) => bytes,
-        Cow::Owned(bytes) => bytes.leak(),
-    })
 }
 
 fn load(elf: &object::File<'static>) -> gimli::Result<Dwarf<Bytes>> {

@@ -15,7 +15,7 @@ use gimli::{
 use hashbrown::HashMap;
 use object::{Object, ObjectSection, SectionKind};
 
-use super::call_sites::section_bytes;
+use super::sections::{section_bytes, widened};
 use crate::arch::{Abi, Registers};
 
 /// The expression that linkers give for x86-64's PLT: a stub pushes a word at its 11th byte.
@@ -188,7 +188,7 @@ fn sections_of(file: &object::File<'static>, abi: Abi) -> Vec<Section> {
         let mut frames = EhFrame::new(bytes, LittleEndian);
         frames.set_address_size(abi.word_size);
         frames.set_vendor(abi.vendor);
-        let bases = BaseAddresses::default().set_eh_frame(address);
+        let bases = BaseAddresses::default().set_eh_frame(widened(file, abi.word_size, address));
         Section { frames: Frames::Eh(frames), bases, mixed }
     };
     let mut sections = Vec::new();

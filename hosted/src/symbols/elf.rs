@@ -1,13 +1,17 @@
 //! An ELF file as it is, and the other files that hold its debug information.
 
+use std::cell::OnceCell;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
-use object::{Object, ObjectSection, SectionKind};
+use object::{Object, ObjectSection, SectionIndex};
 
-use super::call_sites::section_bytes;
-use crate::os::files::{folder_of, map, path_of};
+use super::relocatable::{is_loaded, is_relocatable, place_sections};
+use super::sections::{self, section_bytes, widened};
+use crate::arch::Code;
+use crate::os::files::{folder_of, map, map_copy, path_of};
 use crate::os::inputs::{open_candidate, protect};
 
 /// Where a system keeps separate debug files.
@@ -18,16 +22,25 @@ pub static CRC: crc::Crc<u32, crc::Table<16>> =
     crc::Crc::<u32, crc::Table<16>>::new(&crc::CRC_32_ISO_HDLC);
 
 /// Names borrow from its bytes, so they are kept until the command ends.
+#[derive(Clone)]
 pub struct ElfFile {
     /// Where it can be read.
     pub path: PathBuf,
     pub bytes: &'static [u8],
-    pub elf: object::File<'static>,
+    pub elf: Rc<object::File<'static>>,
+    pub is_debug_only: bool,
+    code_sections: OnceCell<Vec<SectionIndex>>,
 }
 
 impl ElfFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = Self::of_bytes(path, Box::leak(Box::new(map(&open_candidate(path)?)?)))?;
+        let opened = open_candidate(path)?;
+        let mut file = Self::of_bytes(path, Box::leak(Box::new(map(&opened)?)))?;
+        if is_relocatable(&file.elf) {
+            let mut copy = map_copy(&opened)?;
+            place_sections(&file.elf, &mut copy).context("it is a malformed ELF file")?;
+            file = Self::of_bytes(path, Box::leak(Box::new(copy)))?;
+        }
         protect(path);
         Ok(file)
     }
@@ -35,22 +48,27 @@ impl ElfFile {
     pub fn of_bytes(path: &Path, bytes: &'static [u8]) -> Result<Self> {
         ensure!(bytes.starts_with(b"\x7fELF"), "it is not an ELF file");
         let elf = object::File::parse(bytes).context("it is a malformed ELF file")?;
-        Ok(Self { path: path.into(), bytes, elf })
+        let (is_debug_only, code_sections) = (sections::is_debug_only(&elf), OnceCell::new());
+        Ok(Self { path: path.into(), bytes, elf: Rc::new(elf), is_debug_only, code_sections })
+    }
+
+    /// In order.
+    pub fn code_sections(&self) -> &[SectionIndex] {
+        self.code_sections.get_or_init(|| sections::of_code(&self.elf))
     }
 
     pub fn build_id(&self) -> &'static [u8] {
         self.elf.build_id().ok().flatten().unwrap_or_default()
     }
 
-    pub fn has_dwarf(&self) -> bool {
-        self.elf.section_by_name(".debug_info").is_some()
+    /// An object file has none, so it gets an address that is no code.
+    pub fn entry_point(&self, machine: &Code) -> u64 {
+        let entry = widened(&self.elf, machine.word_size(), self.elf.entry());
+        if is_relocatable(&self.elf) { u64::MAX } else { entry }
     }
 
-    /// Whether it is a separate debug file, which has the program's sections without their bytes.
-    pub fn is_debug_only(&self) -> bool {
-        self.elf
-            .section_by_name(".text")
-            .is_some_and(|text| text.kind() == SectionKind::UninitializedData)
+    pub fn has_dwarf(&self) -> bool {
+        self.elf.section_by_name(".debug_info").is_some()
     }
 
     /// The name that it gives its separate debug file.
@@ -64,6 +82,16 @@ impl ElfFile {
             Ok(Some((_, expected))) => CRC.checksum(other.bytes) == expected,
             _ => false,
         }
+    }
+
+    /// Whether neither says which files it belongs with, and their sections lie alike.
+    pub fn is_laid_out_like(&self, other: &Self) -> bool {
+        let layout = |file: &Self| {
+            let sections = file.elf.sections().filter(|it| is_loaded(it) && it.size() != 0);
+            (file.elf.entry(), Vec::from_iter(sections.map(|it| (it.address(), it.size()))))
+        };
+        [self, other].iter().all(|file| file.build_id().is_empty() && file.debug_link().is_none())
+            && layout(self) == layout(other)
     }
 
     /// Looks where gdb does. `known_as` is the path by which the user or the trace knows it.

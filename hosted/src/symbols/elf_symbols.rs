@@ -3,15 +3,15 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use object::elf::SHF_EXECINSTR;
-use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolKind};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
+use super::elf::ElfFile;
 use super::functions::Symbol;
+use super::relocatable::address_of;
+use super::sections::widened;
 use super::table::{Candidate, Table};
 use super::{labels, plt};
-use crate::arch::{self, Instruction};
-
-type Elf = object::File<'static>;
+use crate::arch::{Code, Instruction};
 
 /// What libraries put before a function's name, to make a second one for their own use.
 const ALIAS_PREFIXES: [&[u8]; 7] = [b"_", b"GI_", b"libc_", b"IO_", b"new_", b"vdso_", b"kernel_"];
@@ -37,18 +37,19 @@ pub struct ElfSymbols {
 impl ElfSymbols {
     /// `others` hold more symbols of `program`. `decode` gives the instructions at some addresses.
     pub fn new<'a>(
-        program: &'a Elf,
-        others: impl Iterator<Item = &'a Elf>,
+        program: &'a ElfFile,
+        others: impl Iterator<Item = &'a ElfFile>,
+        machine: &Code,
         decode: impl Fn(Range<u64>) -> Vec<Instruction>,
     ) -> Self {
         let mut entries = Vec::new();
-        for elf in [program].into_iter().chain(others) {
-            let mut file = None;
+        for holder in [program].into_iter().chain(others) {
+            let (elf, mut file) = (&holder.elf, None);
             for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
                 if symbol.kind() == SymbolKind::File {
                     file = symbol.name_bytes().ok().filter(|name| !name.is_empty());
                 }
-                entries.extend(entry(elf, &symbol, file.filter(|_| symbol.is_local())));
+                entries.extend(entry(holder, machine, &symbol, file.filter(|_| symbol.is_local())));
             }
         }
         entries.sort_by_cached_key(|entry| (entry.start, entry.len == 0, entry.rank));
@@ -56,7 +57,7 @@ impl ElfSymbols {
             let found = entries.get(entries.partition_point(|entry| entry.start < address))?;
             (found.start == address).then_some(&*found.name)
         };
-        let stubs = plt::stubs(program, name_at);
+        let stubs = plt::stubs(&program.elf, name_at);
         entries.extend(stubs.into_iter().map(|(code, name)| Entry {
             start: code.start,
             len: code.end - code.start,
@@ -109,28 +110,29 @@ fn without_decoration(mut name: &[u8]) -> &[u8] {
 }
 
 fn entry(
-    elf: &Elf,
+    holder: &ElfFile,
+    machine: &Code,
     symbol: &object::Symbol<'static, '_>,
     file: Option<&'static [u8]>,
 ) -> Option<Entry> {
-    let function = symbol.kind() == SymbolKind::Text;
+    let (elf, function) = (&*holder.elf, symbol.kind() == SymbolKind::Text);
     if !function && !matches!(symbol.kind(), SymbolKind::Unknown | SymbolKind::Label) {
         return None;
     }
     let (section, name) =
         (elf.section_by_index(symbol.section_index()?).ok()?, symbol.name_bytes().ok()?);
-    let SectionFlags::Elf { sh_flags, .. } = section.flags() else { return None };
+    let is_in_code =
+        || holder.code_sections().binary_search_by_key(&section.index().0, |it| it.0).is_ok();
     // `$x` and `$d` only mark code and data.
-    if !function
-        && (!sh_flags.contains(SHF_EXECINSTR) || matches!(name, [] | [b'$', ..] | [b'.', b'L', ..]))
-    {
+    if !function && (matches!(name, [] | [b'$', ..] | [b'.', b'L', ..]) || !is_in_code()) {
         return None;
     }
-    let mode_bits = if function { arch::code_of(elf).mode_bits } else { 0 };
+    let mode_bits = if function { machine.mode_bits } else { 0 };
+    let widened = |address| widened(elf, machine.word_size(), address);
     Some(Entry {
-        start: symbol.address() & !mode_bits,
+        start: widened(address_of(elf, symbol)) & !mode_bits,
         len: symbol.size(),
-        limit: section.address().saturating_add(section.size()),
+        limit: widened(section.address()).saturating_add(section.size()),
         rank: UNTYPED * u8::from(!function)
             + 2 * u8::from(symbol.is_weak())
             + LOCAL * u8::from(symbol.is_local()),

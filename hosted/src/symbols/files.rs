@@ -15,7 +15,7 @@ use super::elf::{DEBUG_FOLDER, ElfFile};
 use super::given::{Given, GivenFile, How, split_argument};
 use super::jit::JitMap;
 use super::kallsyms::KernelSymbols;
-use super::remembered::Remembered;
+use super::remembered::{Remembered, open_recorded};
 use crate::formats::perf::LINUX_KERNEL;
 use crate::formats::vdso::{self, VDSO};
 use crate::formats::{build_id, kallsyms};
@@ -43,7 +43,7 @@ pub struct Options {
         allow_hyphen_values = true,
     )]
     pub load_bias: Option<u64>,
-    /// A copy of /proc/kallsyms, or a System.map, to name kernel addresses with
+    /// A copy of /proc/kallsyms, a System.map or the output of nm, to name kernel addresses with
     #[arg(long, value_name = "FILE")]
     pub kallsyms: Option<PathBuf>,
     /// A folder of separate debug files, beside /usr/lib/debug; may be repeated
@@ -120,12 +120,17 @@ impl Files {
     ) -> Result<Self> {
         let debug_folders = [&options.debug_dir[..], &[DEBUG_FOLDER.into()]].concat();
         let remembered = Remembered::in_trace(description);
-        let opened = remembered.as_ref().map(|kernel| Binary::open(&kernel.path, &debug_folders));
+        let opened = remembered
+            .as_ref()
+            .map(|kernel| open_recorded(&kernel.path, description, &debug_folders));
         let (opened, failure) = opened.map_or((None, None), |it| {
             it.map_or_else(|error| (None, Some(error)), |binary| (Some(binary), None))
         });
         let given = Given::open(&options.elf, opened, &debug_folders, description.arch)?;
-        let given_symbols = options.kallsyms.as_deref().map(read_kallsyms).transpose()?;
+        // Beside an ELF file, a list is of the kernel as it ran.
+        let shift = options.load_bias.filter(|_| given.files.is_empty()).unwrap_or(0);
+        let given_symbols =
+            options.kallsyms.as_deref().map(|path| read_kallsyms(path, shift)).transpose()?;
         let images: HashSet<_> = (description.spaces.files.iter())
             .filter(|image| !image.name.starts_with(LINUX_KERNEL))
             .filter_map(|image| given.of_image(image))
@@ -166,7 +171,9 @@ impl Files {
                 matches!(file.how, How::Alone | How::AsImage(_))
                     || matched.contains(&file.binary.path)
             })
-            .filter(|file| !file.binary.has_symbols())
+            .filter(|file| {
+                !file.binary.has_symbols() && !description.kept.contains_key(file.binary.identity())
+            })
             .map(|file| format!("{} has no symbols; is it stripped?", file.binary.path.display()))
             .map(|text| (Notice::Stripped, text));
         let mut files = Self {
@@ -349,7 +356,7 @@ impl Files {
     /// The file at the path of an image whose names the trace keeps, if it is still that build.
     fn unless_changed(&mut self, image: &MappedFile) -> Option<Binary> {
         let path = path_of(&image.name);
-        match Binary::open(path, &self.debug_folders) {
+        match open_recorded(path, &self.description, &self.debug_folders) {
             Ok(binary) if is_build(&binary, &image.build_id) => return Some(binary),
             opened => self.use_kept_names(path, opened.is_ok()),
         }
@@ -461,14 +468,14 @@ fn of_running_kernel(description: &Description) -> Option<KernelSymbols> {
     Some(KernelSymbols::from_text(&text, recorded.wrapping_sub(now)))
 }
 
-fn read_kallsyms(path: &Path) -> Result<KernelSymbols> {
+fn read_kallsyms(path: &Path, shift: u64) -> Result<KernelSymbols> {
     let read = || {
         let mut text = Vec::new();
         decoded(&open_regular(&reopenable(path)?)?)?
             .take(MAX_KALLSYMS + 1)
             .read_to_end(&mut text)?;
         ensure!(text.len() as u64 <= MAX_KALLSYMS, "it is over the limit of 256 MiB");
-        let symbols = KernelSymbols::from_text(&text, 0);
+        let symbols = KernelSymbols::from_text(&text, shift);
         ensure!(
             !symbols.is_empty(),
             "it has no line `ADDRESS TYPE NAME` with an address; copy it as root"

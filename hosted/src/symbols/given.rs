@@ -103,17 +103,32 @@ fn open_all(arguments: &[PathBuf]) -> Result<(Vec<Opened>, Vec<PathBuf>)> {
 /// Joins each separate debug file to its program, if that is given too.
 fn with_debug_files(opened: Vec<Opened>) -> Vec<Opened> {
     let (debug_files, mut programs): (Vec<_>, Vec<_>) =
-        opened.into_iter().partition(|it| it.file.is_debug_only());
+        opened.into_iter().partition(|it| it.file.is_debug_only);
     for debug in debug_files {
         match programs
             .iter_mut()
-            .find(|it| !it.file.is_debug_only() && it.file.has_debug_file(&debug.file))
+            .find(|it| !it.file.is_debug_only && it.file.has_debug_file(&debug.file))
         {
             Some(program) => program.debug_file = Some(debug.file),
             None => programs.push(debug),
         }
     }
     programs
+}
+
+/// The same for those that were given by themselves, where no build id or link tells their program.
+fn join_unlinked_debug_files(files: &mut Vec<GivenFile>) {
+    let is_single = |file: &GivenFile| matches!(file.how, How::Alone | How::Remembered);
+    for index in (0..files.len()).rev() {
+        let Some(debug) = files.get(index).filter(|file| file.how == How::Alone) else { continue };
+        let mut programs = files.iter().enumerate().filter(|(_, file)| is_single(file));
+        let joined =
+            programs.find_map(|(at, it)| Some((at, debug.binary.with_program(&it.binary.path)?)));
+        if let Some((program, joined)) = joined {
+            files[program].binary = Rc::new(joined);
+            files.remove(index);
+        }
+    }
 }
 
 impl Given {
@@ -129,7 +144,7 @@ impl Given {
             let binary = Binary::new(&path, file, debug_file, debug_folders);
             let is_in_folder = matches!(how, How::InFolder(_));
             // A build's folder also holds object files and the host's tools.
-            if binary.may_be_for(arch) && !(is_in_folder && binary.segments.is_empty()) {
+            if binary.may_be_for(arch) && !(is_in_folder && binary.is_relocatable()) {
                 files.push(GivenFile { binary: Rc::new(binary), how });
             } else if !is_in_folder {
                 let (path, arch) = (path.display(), arch.name());
@@ -138,6 +153,7 @@ impl Given {
         }
         let remembered = remembered.filter(|binary| binary.may_be_for(arch));
         files.extend(remembered.map(|it| GivenFile { binary: Rc::new(it), how: How::Remembered }));
+        join_unlinked_debug_files(&mut files);
 
         let mut by_clue = HashMap::new();
         for (index, GivenFile { binary, how }) in files.iter().enumerate() {

@@ -62,6 +62,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_name_keeps_its_spaces_and_loses_its_module() {
+        for (line, name) in [
+            ("10 W operator new[](unsigned long)", "operator new[](unsigned long)"),
+            ("10 t find(int) [clone .cold]\tk.cc:7", "find(int) [clone .cold]"),
+            ("00000010 0000002a T <u8 as Show>::show ", "<u8 as Show>::show"),
+            ("10 t lo_open    [loop]", "lo_open"),
+        ] {
+            let symbols = KernelSymbols::from_text(line.as_bytes(), 0);
+            assert_eq!(symbols.find(0x10).unwrap().names, [name.as_bytes()]);
+        }
+    }
+
+    #[test]
     fn any_line_end_and_a_banner_give_the_same_symbols() {
         for end in ["\n", "\r\n", "\r"] {
             let lines = ["$ cat /proc/kallsyms", "10 T one", "", "2A t two\t[module]", "30 D data"];

@@ -5,14 +5,16 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
 use anyhow::Result;
 use hashbrown::HashSet;
 use indexmap::IndexMap;
-use perfmon_core::record::{Data, KeptLines, KeptSegment, KeptSymbol};
+use perfmon_core::record::{Attribute, Data, KeptLines, KeptSegment, KeptSymbol};
 
 use super::binary::Binary;
+use super::remembered::debug_file_key;
 use crate::trace::description::kept::pack_row;
 
 /// With more debug information than this, to find lines would hold up the recording.
@@ -63,7 +65,7 @@ impl File {
         let binary = &*self.binary;
         for address in self.new.drain(..).filter(|address| binary.holds(*address)) {
             if !std::mem::replace(&mut self.is_described, true) {
-                write_segments(binary, write)?;
+                describe(binary, write)?;
             }
             let code = binary.function_at(address).unwrap_or(address..address.saturating_add(1));
             if self.kept.insert(code.start) {
@@ -81,7 +83,11 @@ fn limited(text: &[u8]) -> &[u8] {
     text.get(..MAX_PART_BYTES).unwrap_or(text)
 }
 
-fn write_segments(binary: &Binary, write: Write<'_>) -> Result<()> {
+fn describe(binary: &Binary, write: Write<'_>) -> Result<()> {
+    if let Some(path) = binary.debug_path() {
+        let (key, path) = (debug_file_key(binary), std::path::absolute(path)?);
+        write(Attribute::new(key.as_bytes(), path.as_os_str().as_bytes()).into())?;
+    }
     binary.segments.iter().try_for_each(|segment| {
         let offset = (segment.file_size != 0 && segment.executable).then_some(segment.offset);
         write(KeptSegment::new(binary.identity(), segment.address, segment.size, offset).into())

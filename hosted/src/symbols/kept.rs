@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use perfmon_core::record::Privilege;
 
-use super::binary::{Binary, SourceFrame};
+use super::binary::Binary;
+use super::dwarf::SourceFrame;
 use super::files::Files;
 use super::functions::Symbol;
 use crate::trace::description::kept::KeptFile;

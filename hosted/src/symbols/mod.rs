@@ -5,6 +5,7 @@ mod call_sites;
 mod callers;
 mod cfi;
 mod counted;
+mod dwarf;
 mod elf;
 mod elf_symbols;
 mod files;
@@ -20,7 +21,10 @@ mod labels;
 mod live;
 mod plt;
 mod prologues;
+mod relocatable;
 mod remembered;
+mod sections;
+mod segments;
 mod table;
 mod unwind;
 mod user_stacks;
@@ -371,7 +375,7 @@ impl Symbolizer {
         Place { address, binary, kept: None, function, innermost, frames: first..self.frames.len() }
     }
 
-    fn frame(&mut self, function: usize, source: Option<&binary::SourceFrame>) -> Frame {
+    fn frame(&mut self, function: usize, source: Option<&dwarf::SourceFrame>) -> Frame {
         let source = source.and_then(|frame| {
             Some((self.source_files.insert_full(clean(frame.file.as_ref()?)).0, frame.line))
         });

@@ -24,14 +24,33 @@ pub struct Remembered {
 }
 
 /// The file that `--elf` has `given`, or else the one that QEMU's `command` boots, if that is an ELF file.
+/// A debug file is joined to the one that is booted.
 pub fn kernel_file(given: Option<&Path>, command: &[OsString]) -> Result<Option<Binary>> {
     let open = |path| Binary::open(path, &[DEBUG_FOLDER.into()]);
-    match given {
-        Some(path) => {
-            open(path).map(Some).with_context(|| format!("cannot read {}", path.display()))
-        }
-        None => Ok(kernel_of(command).and_then(|path| open(path).ok())),
-    }
+    let booted = kernel_of(command);
+    let Some(path) = given else { return Ok(booted.and_then(|path| open(path).ok())) };
+    let file = open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(Some(booted.and_then(|path| file.with_program(path)).unwrap_or(file)))
+}
+
+/// The key of the attribute that has the path of a file's separate debug file.
+pub fn debug_file_key(binary: &Binary) -> String {
+    format!("debug-file:{}", String::from_utf8_lossy(&identity(binary)))
+}
+
+/// Opens a file that a trace gives the path of, with the debug file that it had then.
+pub fn open_recorded(
+    path: &Path,
+    description: &Description,
+    debug_folders: &[PathBuf],
+) -> Result<Binary> {
+    let binary = Binary::open(path, debug_folders)?;
+    let debug_path = description
+        .attributes
+        .get(&debug_file_key(&binary))
+        .filter(|_| binary.debug_path().is_none());
+    let debug_file = debug_path.and_then(|path| Binary::open(path_of(path), debug_folders).ok());
+    Ok(debug_file.and_then(|file| file.with_program(path)).unwrap_or(binary))
 }
 
 fn identity(binary: &Binary) -> Vec<u8> {
@@ -70,7 +89,7 @@ impl Remembered {
     }
 
     pub fn is(&self, binary: &Binary) -> bool {
-        identity(binary) == self.identity
+        identity(binary) == self.identity || binary.had_identity(&self.identity)
     }
 
     /// Whether `binary` is another build in the remembered file's place.

@@ -14,6 +14,8 @@ mod hostile_text;
 mod inputs;
 #[cfg(target_os = "linux")]
 mod kept_names;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod kernel_files;
 #[cfg(target_os = "linux")]
 mod linux;
 mod made_up;

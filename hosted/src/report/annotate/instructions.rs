@@ -5,14 +5,16 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
 use std::process::Command;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Serialize, Serializer};
 
 use super::sampled::Sampled;
+use crate::os::files::path_of;
 use crate::profile::Tally;
 use crate::report::table::{Table, share};
-use crate::symbols::{Origin, Symbolizer, demangled};
+use crate::symbols::{Binary, Origin, Symbolizer, demangled};
 use crate::text::{clean, grouped, names, percent};
 
 #[derive(Serialize)]
@@ -33,6 +35,7 @@ fn hexadecimal<S: Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::
 
 /// One symbol's code, which holds a chosen function or is one.
 struct Code {
+    binary: Rc<Binary>,
     end: u64,
     /// How far above its link addresses it ran, and where.
     bias: u64,
@@ -49,11 +52,27 @@ fn readable(word: &str) -> Option<String> {
     }
 }
 
-fn disassemble(objdump: &Path, file: &Path, range: Range<u64>) -> Result<BTreeMap<u64, String>> {
-    let mut command = Command::new(objdump);
+fn disassemble(
+    objdump: &Path,
+    binary: &Binary,
+    range: Range<u64>,
+) -> Result<BTreeMap<u64, String>> {
+    let (mut command, file) = (Command::new(objdump), &binary.path);
     command.args(["--disassemble", "--disassemble-zeroes", "--no-show-raw-insn"]);
-    command.arg(format!("--start-address={:#x}", range.start));
-    command.arg(format!("--stop-address={:#x}", range.end)).arg(std::path::absolute(file)?);
+    // How far our addresses lie above those that the file has.
+    let mut shift = 0;
+    if let Some(section) = binary.code_section_at(range.start).filter(|it| !it.name.is_empty()) {
+        command.arg("-j").arg(path_of(section.name));
+        shift = if binary.is_relocatable() { section.range.start } else { 0 };
+    }
+    if binary.is_converted() {
+        let is_llvm =
+            objdump.file_name().is_some_and(|name| name.to_string_lossy().contains("llvm"));
+        command.arg(if is_llvm { "--triple=x86_64" } else { "-Mx86-64" });
+        shift = range.start & !u64::from(u32::MAX);
+    }
+    command.arg(format!("--start-address={:#x}", range.start - shift));
+    command.arg(format!("--stop-address={:#x}", range.end - shift)).arg(std::path::absolute(file)?);
     let objdump = objdump.display();
     let output = command
         .output()
@@ -63,7 +82,7 @@ fn disassemble(objdump: &Path, file: &Path, range: Range<u64>) -> Result<BTreeMa
         let (address, text) = line.split_once(':')?;
         let text =
             clean(text.split_whitespace().filter_map(readable).collect::<Vec<_>>().join(" "));
-        Some((u64::from_str_radix(address.trim(), 16).ok()?, text))
+        Some((u64::from_str_radix(address.trim(), 16).ok()?.checked_add(shift)?, text))
     });
     let instructions: BTreeMap<_, _> = instructions.filter(|(at, _)| range.contains(at)).collect();
     ensure!(
@@ -86,13 +105,19 @@ pub fn list(
         let (binary, linked) = place.binary.as_ref().context("give the program with --elf")?;
         let range = binary.function_at(*linked).context("the code has no symbol")?;
         let (end, bias) = (range.end, place.address.wrapping_sub(*linked));
-        let new = || Code { end, bias, origin: *origin, tallies: BTreeMap::new() };
+        let new = || Code {
+            binary: Rc::clone(binary),
+            end,
+            bias,
+            origin: *origin,
+            tallies: BTreeMap::new(),
+        };
         let code = symbols.entry((binary.path.clone(), range.start)).or_insert_with(new);
         *code.tallies.entry(*linked).or_default() += *tally;
     }
     let mut found = Vec::new();
-    for ((file, start), code) in symbols {
-        let mut texts = disassemble(objdump, &file, start..code.end)?;
+    for ((_, start), code) in symbols {
+        let mut texts = disassemble(objdump, &code.binary, start..code.end)?;
         // No sample may go missing where the disassembler is out of step with the code.
         code.tallies.keys().for_each(|at| _ = texts.entry(*at).or_insert("[not decoded]".into()));
         for (address, text) in texts {

@@ -51,7 +51,7 @@ impl Kernel {
             return Some(true);
         }
         let linked = pc.wrapping_sub(self.load_bias);
-        let section = self.file.code_section_at(linked)?;
+        let section = &self.file.code_section_at(linked)?.range;
         let before = (pc - piece).min(linked - section.start);
         let len = before + (PIECE_BYTES - (pc - piece)).min(section.end - linked);
         let ours = self.file.code(linked - before..linked - before + len)?;

@@ -1,0 +1,94 @@
+//! Source lines and inlined functions, from a file's debug information.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use gimli::{DwarfPackage, EndianSlice, RunTimeEndian};
+use object::Object;
+
+use super::elf::ElfFile;
+use super::sections::section_bytes;
+use crate::os::files::{path_of, with_suffix};
+
+type Bytes = EndianSlice<'static, RunTimeEndian>;
+
+/// A function at an address, by its debug information.
+pub struct SourceFrame {
+    pub name: Option<String>,
+    pub file: Option<String>,
+    pub line: u32,
+}
+
+pub struct Dwarf {
+    context: Context<Bytes>,
+    /// The split units that `dwp` has gathered beside the file.
+    package: Option<DwarfPackage<Bytes>>,
+}
+
+fn section(file: &ElfFile, name: Option<&str>) -> gimli::Result<Bytes> {
+    let bytes = name.and_then(|name| section_bytes(&file.elf, name)).unwrap_or_default();
+    let endian =
+        if file.elf.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
+    Ok(Bytes::new(bytes, endian))
+}
+
+impl Dwarf {
+    /// `shared` is the file that dwz has moved common parts to.
+    pub fn new(file: &ElfFile, shared: Option<&ElfFile>) -> gimli::Result<Self> {
+        let mut dwarf = gimli::Dwarf::load(|id| section(file, Some(id.name())))?;
+        if let Some(shared) = shared {
+            dwarf.load_sup(|id| section(shared, Some(id.name())))?;
+        }
+        dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
+        let package = ElfFile::open(&with_suffix(&file.path, ".dwp")).ok().and_then(|file| {
+            DwarfPackage::load(|id| section(&file, id.dwo_name()), section(&file, None).ok()?).ok()
+        });
+        Ok(Self { context: Context::from_dwarf(dwarf)?, package })
+    }
+
+    /// A unit of `-gsplit-dwarf`.
+    fn split_unit(&self, load: &SplitDwarfLoad<Bytes>) -> Option<gimli::Dwarf<Bytes>> {
+        let packed =
+            self.package.as_ref().and_then(|it| it.find_cu(load.dwo_id, &load.parent).ok());
+        packed.flatten().or_else(|| {
+            let folder = load.comp_dir.map_or(Path::new(""), |folder| path_of(folder.slice()));
+            let file = ElfFile::open(&folder.join(path_of(load.path?.slice()))).ok()?;
+            let mut dwarf = gimli::Dwarf::load(|id| section(&file, id.dwo_name())).ok()?;
+            let id = dwarf.unit(dwarf.units().next().ok()??).ok()?.dwo_id;
+            dwarf.make_dwo(&load.parent);
+            (id == Some(load.dwo_id)).then_some(dwarf)
+        })
+    }
+
+    /// The functions at `address`, the innermost inlined one first.
+    pub fn source_at(&self, address: u64) -> Vec<SourceFrame> {
+        let mut lookup = self.context.find_frames(address);
+        let mut frames = loop {
+            match lookup {
+                LookupResult::Output(Ok(frames)) => break frames,
+                LookupResult::Output(Err(_)) => return Vec::new(),
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.split_unit(&load).map(Arc::new))
+                }
+            }
+        };
+        let frames = std::iter::from_fn(|| frames.next().ok()?).map(|frame| SourceFrame {
+            name: frame.function.and_then(|name| Some(name.raw_name().ok()?.into_owned())),
+            file: frame.location.as_ref().and_then(|location| location.file).map(Into::into),
+            line: frame.location.and_then(|location| location.line).unwrap_or(0),
+        });
+        frames.collect()
+    }
+
+    /// The parts of `code` that each have one source line, in order.
+    pub fn rows_in(&self, code: Range<u64>) -> Vec<Range<u64>> {
+        let rows = self.context.find_location_range(code.start, code.end).into_iter().flatten();
+        let ends = rows.flat_map(|(start, len, _)| [start, start.saturating_add(len)]);
+        let mut ends: Vec<_> = ends.map(|end| end.clamp(code.start, code.end)).collect();
+        ends.sort_unstable();
+        ends.dedup();
+        ends.windows(2).map(|ends| ends[0]..ends[1]).collect()
+    }
+}
