@@ -48,16 +48,25 @@ impl Names {
         let calls = frames.chain(stack.link).map(|address| address.wrapping_sub(1));
         let branches = branches.iter().flat_map(|branch| [branch.from(), branch.to()]);
         calls.chain(*pc).chain(branches).for_each(|address| self.see(address));
+        // Most of these words are data.
+        for call in stack.top.iter().map(|word| word.get().wrapping_sub(1)) {
+            if self.kernel.code_section_at(self.link_address(call)).is_some() {
+                self.see(call);
+            }
+        }
     }
 
     fn see(&mut self, address: u64) {
         if self.addresses.insert(address) {
-            let alias = self.aliases.range(..=address).next_back().map(|(_, alias)| alias);
-            let linked = match alias.filter(|alias| address - alias.start < alias.len) {
-                Some(alias) => alias.link_address.wrapping_add(address - alias.start),
-                None => address.wrapping_sub(self.load_bias),
-            };
-            self.kept.see(&self.kernel, linked);
+            self.kept.see_walked(&self.kernel, self.link_address(address));
+        }
+    }
+
+    fn link_address(&self, address: u64) -> u64 {
+        let alias = self.aliases.range(..=address).next_back().map(|(_, alias)| alias);
+        match alias.filter(|alias| address - alias.start < alias.len) {
+            Some(alias) => alias.link_address.wrapping_add(address - alias.start),
+            None => address.wrapping_sub(self.load_bias),
         }
     }
 

@@ -6,7 +6,9 @@
 use perfmon_core::record::{Address, CutCause, Privilege, Stack};
 
 use super::frames::{Entry, FrameLayout, Walk};
-use super::{Origin, Symbolizer};
+use super::kept::Kept;
+use super::sites::Sites;
+use super::{Origin, Place, Symbolizer};
 use crate::arch;
 
 /// What the root of an interrupt handler's stacks is called.
@@ -235,7 +237,7 @@ impl Symbolizer {
             let follows_settled = index == first + 1 && first_is_settled;
             spoilt = layout.walk == Walk::Strays || (spoilt && follows_settled);
             let is_last = match layout.entry {
-                Entry::Outermost => next.is_none_or(|it| self.places[it.place].binary.is_none()),
+                Entry::Outermost => next.is_none_or(|it| self.sites_of(it).is_none()),
                 // Only a kernel itself knows what a trap has interrupted.
                 Entry::Trap if !self.description.source.is_embedded => {
                     next.is_none_or(|next| !self.calls_directly(next, call, &layout))
@@ -308,6 +310,7 @@ impl Symbolizer {
         let mut files = kernel.chain(self.files.unplaced.iter().map(|binary| (binary, 0)));
         spaces.part_at(origin.layout, address).is_some()
             || spaces.unalias(address).is_some()
+            || Kept::in_kernel(&self.files, &self.description, address).is_some()
             || files
                 .any(|(file, bias)| file.offset_of_address(address.wrapping_sub(bias)).is_some())
     }
@@ -321,8 +324,8 @@ impl Symbolizer {
     ) -> Option<Call> {
         let caller = self.call_before(part, part.link?);
         let [outer, inner] = [caller, sampled].map(|call| self.places[call.place].function);
-        let follows_no_call = (self.places[caller.place].binary.as_ref())
-            .is_some_and(|(binary, linked)| binary.rules_out_call_at(*linked));
+        let follows_no_call =
+            self.sites_of(caller).is_some_and(|(sites, linked)| sites.rules_out_call_at(linked));
         let is_caller = walked.is_none_or(|walked| walked.address != caller.address)
             && outer != inner
             && self.functions[outer].named
@@ -337,28 +340,29 @@ impl Symbolizer {
             && self.layout_at(sampled).is_some_and(|layout| {
                 self.calls_directly(caller, sampled, &layout)
                     && !self.is_in(caller, sampled, &layout)
-                    && (self.places[sampled.place].binary.as_ref())
-                        .is_some_and(|(binary, linked)| !binary.may_jump_out(*linked))
+                    && self
+                        .sites_of(sampled)
+                        .is_some_and(|(sites, linked)| !sites.may_jump_out(linked))
             })
     }
 
     /// Whether the instruction at `caller` is a call that can lead to `callee`.
     fn may_call(&self, caller: Call, callee: Call, layout: &FrameLayout) -> bool {
-        let Some((binary, linked)) = &self.places[caller.place].binary else {
+        let Some((sites, linked)) = self.sites_of(caller) else {
             return layout.is_sure();
         };
         let was_called = matches!(layout.entry, Entry::Called | Entry::MaybeCalled);
-        match binary.call_ending_at(*linked) {
+        match sites.call_ending_at(linked) {
             None => false,
             Some(_) if self.calls_directly(caller, callee, layout) => true,
             Some(None) => was_called,
-            Some(Some(target)) => was_called && binary.may_jump_out(target),
+            Some(Some(target)) => was_called && sites.may_jump_out(target),
         }
     }
 
     fn calls_directly(&self, caller: Call, callee: Call, layout: &FrameLayout) -> bool {
-        let target = (self.places[caller.place].binary.as_ref())
-            .and_then(|(binary, linked)| binary.call_ending_at(*linked)?);
+        let target =
+            self.sites_of(caller).and_then(|(sites, linked)| sites.call_ending_at(linked)?);
         self.share_a_file(caller, callee) && target.is_some_and(|it| layout.function.contains(&it))
     }
 
@@ -369,13 +373,22 @@ impl Symbolizer {
     }
 
     fn share_a_file(&self, one: Call, other: Call) -> bool {
-        let file = |call: Call| Some(self.places[call.place].binary.as_ref()?.0.path.as_os_str());
-        file(one) == file(other)
+        let files = self.sites_of(one).zip(self.sites_of(other));
+        files.is_some_and(|((one, _), (other, _))| one.is(other))
     }
 
     fn layout_at(&self, call: Call) -> Option<FrameLayout> {
-        let (binary, linked) = self.places[call.place].binary.as_ref()?;
-        binary.frame_layout_at(*linked)
+        let (sites, linked) = self.sites_of(call)?;
+        sites.frame_layout_at(linked)
+    }
+
+    /// What knows the code of `call`, with its link address.
+    fn sites_of(&self, call: Call) -> Option<(Sites<'_>, u64)> {
+        let (Place { binary, kept, .. }, description) =
+            (&self.places[call.place], &self.description);
+        let abi = || arch::of(description.arch)?.code.abi;
+        let kept = || kept.map(|(file, at)| (Sites::Kept(&description.kept[file], abi()), at));
+        binary.as_ref().map(|(binary, linked)| (Sites::File(binary), *linked)).or_else(kept)
     }
 
     pub(super) fn call_at(&mut self, origin: Origin, address: u64, instruction: u64) -> Call {
@@ -386,14 +399,14 @@ impl Symbolizer {
     /// A return address lies after its call, perhaps in the next function.
     fn call_before(&mut self, part: &Part<'_>, address: u64) -> Call {
         let plain = self.call_at(part.origin, address, address.wrapping_sub(1));
-        if self.places[plain.place].binary.is_some() {
+        if self.sites_of(plain).is_some() {
             return plain;
         }
         let Some(architecture) = arch::of(self.description.arch) else { return plain };
         let stripped = architecture.code.unsigned(address, part.pc).find_map(|address| {
             let call = self.call_at(part.origin, address, address.wrapping_sub(1));
-            let (binary, linked) = self.places[call.place].binary.as_ref()?;
-            binary.call_ending_at(*linked).map(|_| call)
+            let (sites, linked) = self.sites_of(call)?;
+            sites.call_ending_at(linked).map(|_| call)
         });
         stripped.unwrap_or(plain)
     }

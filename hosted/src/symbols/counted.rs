@@ -3,7 +3,6 @@
 use perfmon_core::record::{Address, Privilege, Stack};
 
 use super::callers::Callers;
-use super::kept::Kept;
 use super::{Origin, Place, Symbolizer};
 
 impl Symbolizer {
@@ -34,9 +33,12 @@ impl Symbolizer {
 
     /// How many bytes from `place` on are sure to have its symbol.
     pub fn bytes_left_in_symbol(&self, place: usize) -> u64 {
-        let Place { address, binary, function, .. } = &self.places[place];
+        let Place { address, binary, kept, function, .. } = &self.places[place];
         let left = match binary {
             _ if !self.functions[*function].named => None,
+            _ if let Some((file, linked)) = *kept => {
+                self.description.kept[file].symbol_at(linked).map(|symbol| symbol.end - linked)
+            }
             Some((binary, linked)) => binary.function_at(*linked).map(|range| range.end - linked),
             None => self.files.kernel_symbols().end_of(*address).map(|end| end - address),
         };
@@ -53,9 +55,6 @@ impl Symbolizer {
 
     /// Whether `address` is worth looking up, which takes memory.
     pub fn may_have_name(&self, origin: Origin, address: u64) -> bool {
-        let kept_kernel = Kept::in_kernel(&self.files, &self.description, address);
-        self.may_be_code(origin, address)
-            || kept_kernel.is_some()
-            || self.files.kernel_symbols().end_of(address).is_some()
+        self.may_be_code(origin, address) || self.files.kernel_symbols().end_of(address).is_some()
     }
 }

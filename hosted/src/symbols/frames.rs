@@ -40,6 +40,16 @@ pub enum Walk {
     Strays,
 }
 
+/// Where it is, as far as a sample's link register and top of the stack can have it.
+#[derive(Clone, Copy)]
+pub enum ReturnAddress {
+    Unknown,
+    Elsewhere,
+    InLink,
+    /// So many bytes above the stack pointer.
+    OnStack(u32),
+}
+
 #[derive(Clone)]
 pub struct FrameLayout {
     pub function: Range<u64>,
@@ -54,6 +64,40 @@ impl FrameLayout {
     /// Of code that nothing is known of, in the hope that it has a frame record.
     pub fn assumed(abi: Abi) -> Self {
         Self { function: 0..0, entry: Entry::MaybeCalled, walk: Walk::Finds, row: None, abi }
+    }
+
+    /// One that serves to settle a walked stack, and not to unwind.
+    pub fn of_walked(
+        function: Range<u64>,
+        entry: Entry,
+        walk: Walk,
+        place: ReturnAddress,
+        abi: Abi,
+    ) -> Self {
+        let return_address = match place {
+            ReturnAddress::Unknown => None,
+            ReturnAddress::Elsewhere => Some(Rule::Other),
+            ReturnAddress::InLink => Some(Rule::Unchanged),
+            ReturnAddress::OnStack(offset) => Some(Rule::Saved(offset.into())),
+        };
+        let row = |return_address| Row {
+            cfa: Cfa::StackPointer(0),
+            return_address,
+            frame_pointer: Rule::Other,
+        };
+        Self { function, entry, walk, row: return_address.map(row), abi }
+    }
+
+    pub fn place_of_return_address(&self) -> ReturnAddress {
+        match self.row.map(|row| (row.cfa, row.return_address)) {
+            None => ReturnAddress::Unknown,
+            Some((_, Rule::Unchanged)) => ReturnAddress::InLink,
+            Some((Cfa::StackPointer(cfa), Rule::Saved(offset))) => {
+                let offset = cfa.wrapping_add(offset).try_into();
+                offset.map_or(ReturnAddress::Elsewhere, ReturnAddress::OnStack)
+            }
+            Some(_) => ReturnAddress::Elsewhere,
+        }
     }
 
     /// It has a caller, and it is known where.

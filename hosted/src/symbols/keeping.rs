@@ -11,10 +11,11 @@ use std::rc::Rc;
 use anyhow::Result;
 use hashbrown::HashSet;
 use indexmap::IndexMap;
-use perfmon_core::record::{Attribute, Data, KeptLines, KeptSegment, KeptSymbol};
+use perfmon_core::record::{Attribute, Data, KeptLines, KeptSegment, KeptSites, KeptSymbol};
 
 use super::binary::Binary;
 use super::remembered::debug_file_key;
+use super::sites::site_at;
 use crate::trace::description::kept::pack_row;
 
 /// With more debug information than this, to find lines would hold up the recording.
@@ -38,6 +39,9 @@ struct File {
     new: Vec<u64>,
     /// The first addresses of the code that has its notes.
     kept: HashSet<u64>,
+    /// The same as `seen` and `new`, for walked stacks.
+    walked: HashSet<u64>,
+    newly_walked: Vec<u64>,
 }
 
 impl KeptNames {
@@ -45,13 +49,26 @@ impl KeptNames {
     /// less 1. It is cheap to ask again.
     #[inline]
     pub fn see(&mut self, binary: &Rc<Binary>, link_address: u64) {
-        let file = self.files.entry(Rc::as_ptr(binary)).or_insert_with(|| {
-            let (is_described, seen, new, kept) = Default::default();
-            File { binary: Rc::clone(binary), is_described, seen, new, kept }
-        });
-        if file.seen.insert(link_address) {
-            file.new.push(link_address);
-        }
+        let file = self.file(binary);
+        file.new.extend(file.seen.insert(link_address).then_some(link_address));
+    }
+
+    /// The same for an address in a stack that is neither counted nor unwound. It also keeps what
+    /// tells the callers that the walk has skipped.
+    pub fn see_walked(&mut self, binary: &Rc<Binary>, link_address: u64) {
+        self.see(binary, link_address);
+        let file = self.file(binary);
+        let target = binary.call_ending_at(link_address).flatten();
+        let addresses = [link_address].into_iter().chain(target).filter(|it| binary.holds(*it));
+        file.newly_walked.extend(addresses.filter(|address| file.walked.insert(*address)));
+    }
+
+    #[inline]
+    fn file(&mut self, binary: &Rc<Binary>) -> &mut File {
+        self.files.entry(Rc::as_ptr(binary)).or_insert_with(|| {
+            let (is_described, seen, new, kept, walked, newly_walked) = Default::default();
+            File { binary: Rc::clone(binary), is_described, seen, new, kept, walked, newly_walked }
+        })
     }
 
     /// Passes on the notes for what has been seen since the last call.
@@ -74,6 +91,12 @@ impl File {
                     write_lines(binary, code, write)?;
                 }
             }
+        }
+        // A site has nine numbers of up to 10 bytes.
+        for addresses in std::mem::take(&mut self.newly_walked).chunks(MAX_PART_BYTES / 90) {
+            let mut packed = Vec::new();
+            addresses.iter().for_each(|address| site_at(binary, *address).pack(&mut packed));
+            write(KeptSites::new(binary.identity(), &packed).into())?;
         }
         Ok(())
     }

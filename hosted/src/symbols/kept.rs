@@ -15,6 +15,8 @@ use crate::trace::description::{Description, Mapping};
 #[derive(Clone, Copy)]
 pub struct Kept<'a> {
     file: &'a KeptFile,
+    /// Of the file, in [`Description::kept`].
+    pub index: usize,
     pub linked: u64,
 }
 
@@ -52,13 +54,14 @@ impl<'a> Kept<'a> {
         match (binary, mapping) {
             _ if description.kept.is_empty() => None,
             (Some((binary, linked)), _) => {
-                let kept = Self { file: description.kept.get(binary.identity())?, linked: *linked };
+                let (index, _, file) = description.kept.get_full(binary.identity())?;
+                let kept = Self { file, index, linked: *linked };
                 (binary.function_at(*linked).is_none() && kept.symbol().is_some()).then_some(kept)
             }
             (None, Some(mapping)) => {
-                let file =
-                    description.kept.get(&description.spaces.files[mapping.file].build_id)?;
-                Some(Self { file, linked: file.link_address(&mapping, address)? })
+                let identity = &description.spaces.files[mapping.file].build_id;
+                let (index, _, file) = description.kept.get_full(identity)?;
+                Some(Self { file, index, linked: file.link_address(&mapping, address)? })
             }
             (None, None) if privilege == Privilege::User => None,
             (None, None) => Self::in_kernel(files, description, address),
@@ -67,8 +70,8 @@ impl<'a> Kept<'a> {
 
     pub fn in_kernel(files: &Files, description: &'a Description, address: u64) -> Option<Self> {
         let (kernel, bias) = files.kept_kernel.as_ref().filter(|_| files.kernel.is_none())?;
-        let (file, linked) =
-            (description.kept.get(&kernel.identity())?, address.wrapping_sub(*bias));
-        file.holds(linked).then_some(Self { file, linked })
+        let (index, _, file) = description.kept.get_full(&kernel.identity())?;
+        let linked = address.wrapping_sub(*bias);
+        file.holds(linked).then_some(Self { file, index, linked })
     }
 }

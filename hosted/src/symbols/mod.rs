@@ -25,6 +25,7 @@ mod relocatable;
 mod remembered;
 mod sections;
 mod segments;
+mod sites;
 mod table;
 mod unwind;
 mod user_stacks;
@@ -73,8 +74,8 @@ pub struct Place {
     pub address: u64,
     /// The file, and the address as that is linked.
     pub binary: Option<(Rc<Binary>, u64)>,
-    /// The link address, if its names are those that the trace keeps.
-    pub kept: Option<u64>,
+    /// The same with an index into [`Description::kept`], if its names are from there.
+    pub kept: Option<(usize, u64)>,
     /// The function of its symbol.
     pub function: usize,
     /// The line that ran, in inlined code too, if lines were asked for.
@@ -85,7 +86,8 @@ pub struct Place {
 impl Place {
     /// The address as its file is linked or, with no file, as it ran.
     pub fn link_address(&self) -> u64 {
-        self.binary.as_ref().map(|(_, linked)| *linked).or(self.kept).unwrap_or(self.address)
+        let kept = self.kept.map_or(self.address, |(_, linked)| linked);
+        self.binary.as_ref().map_or(kept, |(_, linked)| *linked)
     }
 }
 
@@ -359,7 +361,10 @@ impl Symbolizer {
             frames.push(self.frame(function, Some(inlined)));
         }
         frames.push(self.frame(function, outermost.as_ref()));
-        Place { kept: kept.map(|kept| kept.linked), ..self.new_place(address, binary, &frames) }
+        Place {
+            kept: kept.map(|kept| (kept.index, kept.linked)),
+            ..self.new_place(address, binary, &frames)
+        }
     }
 
     /// `frames` are innermost first, and there is at least one.

@@ -39,8 +39,9 @@ impl Kernel {
         };
         let after_call = "objdump -d k | grep -A1 'call.*<heavy>' | tail -1 | cut -d: -f1";
         let top = u64::from_str_radix(folder.run(after_call).out.trim(), 16).map(Address::new);
+        let arch = if tools.is_empty() { Arch::X86_64 } else { Arch::Unknown };
         let (mut trace, mut sample) = (MadeUp::empty(), Sample::default());
-        trace.add(0, Properties::new(Arch::Unknown, SourceKind::Pmu, 1, 1, 64, 6, 32, 0));
+        trace.add(0, Properties::new(arch, SourceKind::Pmu, 1, 1, 64, 6, 32, 0));
         (sample.event, sample.weight, sample.privilege) = (CYCLES, 1, Privilege::Kernel);
         let top = Vec::from_iter(top);
         for (name, top) in [(" light", &[][..]), (" heavy", &top)] {
@@ -133,6 +134,14 @@ fn a_debug_file_alone_and_with_a_stripped_kernel_that_has_no_link_to_it() {
     kernel.0.run("perfmon capture --elf k.sym -o alone -- cat trace.perfmon").ok();
     kernel.0.run("objcopy --redefine-sym heavy=later k.sym").ok();
     assert!(kernel.0.run("perfmon report alone").ends(0, "has changed").out.contains("heavy"));
+}
+
+#[test]
+fn with_no_file_at_all_a_capture_still_finds_the_caller_that_a_walk_skips() {
+    let kernel = Kernel::new("", "", 0x10_0000);
+    let stacks = kernel.stacks("--elf k");
+    kernel.0.run("perfmon capture --elf k -o kept -- cat trace.perfmon && rm k").ok();
+    assert_eq!(kernel.stacks("kept"), stacks);
 }
 
 #[test]

@@ -337,6 +337,14 @@ notes! {
         bytes: &'a [u8],
     }
 
+    /// How the stack frame lies at some instructions of such a file, which tells what a walk skips.
+    19 "kept-sites" KeptSites<'a> {
+        /// As in [`KeptSegment::build_id`].
+        build_id: &'a [u8],
+        /// Nine numbers for each instruction.
+        bytes: &'a [u8],
+    }
+
     /// Events since this event's last sample or count. It belongs to a timebase sample if it has
     /// that sample's CPU and time.
     32 "count" Count {

@@ -75,13 +75,10 @@ impl Builder {
                 len: symbol.len,
                 name: symbol.name.into(),
             }),
-            Data::KeptSegment(it) => {
-                known.kept.entry(it.build_id.into()).or_default().add_segment(&it)
-            }
-            Data::KeptSymbol(it) => {
-                known.kept.entry(it.build_id.into()).or_default().add_symbol(&it)
-            }
-            Data::KeptLines(it) => known.kept.entry(it.build_id.into()).or_default().add_lines(&it),
+            Data::KeptSegment(note) => known.kept_file(note.build_id).add_segment(&note),
+            Data::KeptSymbol(note) => known.kept_file(note.build_id).add_symbol(&note),
+            Data::KeptLines(note) => known.kept_file(note.build_id).add_lines(&note),
+            Data::KeptSites(note) => known.kept_file(note.build_id).add_sites(&note),
             Data::Attribute(attribute) => {
                 _ = known.attributes.insert(clean(attribute.key), attribute.text.into())
             }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use hashbrown::HashMap;
 use indexmap::IndexSet;
-use perfmon_core::record::{KeptLines, KeptSegment, KeptSymbol};
+use perfmon_core::record::{KeptLines, KeptSegment, KeptSites, KeptSymbol};
 
 use super::layouts::Mapping;
 
@@ -16,6 +17,7 @@ pub struct KeptFile {
     symbols: BTreeMap<u64, Symbol>,
     /// By the first address.
     rows: BTreeMap<u64, Row>,
+    sites: HashMap<u64, Site>,
     /// Each is a function's stored name and a source file's path.
     sources: IndexSet<[Vec<u8>; 2]>,
 }
@@ -40,10 +42,49 @@ struct Row {
     frames: Vec<(u32, usize, u32)>,
 }
 
+/// One instruction of a [`KeptSites`]. docs/formats.md says what the numbers mean.
+#[derive(Clone, Copy, Default)]
+pub struct Site {
+    pub address: u64,
+    pub call: u64,
+    pub target: u64,
+    pub jumps_out: u64,
+    /// The bytes of its function on either side. Both are 0 if its frame is not known.
+    pub before: u64,
+    pub after: u64,
+    pub entry: u64,
+    pub walk: u64,
+    pub return_address: u64,
+}
+
+impl Site {
+    fn numbers(&mut self) -> [&mut u64; 9] {
+        let Self { address, call, target, jumps_out, before, after, entry, walk, return_address } =
+            self;
+        [address, call, target, jumps_out, before, after, entry, walk, return_address]
+    }
+
+    pub fn pack(mut self, bytes: &mut Vec<u8>) {
+        self.numbers().into_iter().for_each(|number| pack(*number, bytes));
+    }
+
+    fn unpack(bytes: &mut &[u8]) -> Option<Self> {
+        let mut site = Self::default();
+        for number in site.numbers() {
+            *number = leb128::read::unsigned(bytes).ok()?;
+        }
+        Some(site)
+    }
+}
+
+fn pack(number: u64, bytes: &mut Vec<u8>) {
+    leb128::write::unsigned(bytes, number).expect("a vector takes any bytes");
+}
+
 /// Appends to the rows of a [`KeptLines`] whose last one has ended at `end`.
 pub fn pack_row(end: u64, code: &Range<u64>, line: u32, rows: &mut Vec<u8>) {
     for number in [code.start - end, code.end - code.start, line.into()] {
-        leb128::write::unsigned(rows, number).expect("a vector takes any bytes");
+        pack(number, rows);
     }
 }
 
@@ -78,6 +119,16 @@ impl KeptFile {
             row.frames.push((note.depth, source, line));
             end = code.end;
         }
+    }
+
+    pub(super) fn add_sites(&mut self, note: &KeptSites<'_>) {
+        let mut bytes = note.bytes;
+        let sites = std::iter::from_fn(|| Site::unpack(&mut bytes));
+        self.sites.extend(sites.map(|site| (site.address, site)));
+    }
+
+    pub fn site_at(&self, address: u64) -> Option<&Site> {
+        self.sites.get(&address)
     }
 
     pub fn holds(&self, address: u64) -> bool {

@@ -66,13 +66,17 @@ pub struct Description {
     pub kernel_build_id: Vec<u8>,
     pub kernel_symbols: Vec<KernelSymbol>,
     /// By the file's identity.
-    pub kept: BTreeMap<Vec<u8>, KeptFile>,
+    pub kept: IndexMap<Vec<u8>, KeptFile>,
     pub attributes: BTreeMap<String, Vec<u8>>,
     pub spaces: Spaces,
     pub tasks: Tasks,
 }
 
 impl Description {
+    fn kept_file(&mut self, identity: &[u8]) -> &mut KeptFile {
+        self.kept.entry(identity.into()).or_default()
+    }
+
     /// An event that the trace does not describe is named by its id.
     pub fn event(&self, id: EventId) -> Cow<'_, Event> {
         let name = || if id == EventId::OFF_CPU { OFF_CPU.into() } else { format!("{:#x}", id.0) };
