@@ -173,7 +173,7 @@ impl Profile {
                     let add = || profile.add_sample(record, sample, task, description, symbolizer);
                     let stack = accepted.then(add).flatten();
                     if let (Some(stack), Some(piece)) = (stack, piece) {
-                        profile.add_piece(stack, piece, symbolizer);
+                        profile.add_piece(stack, piece);
                     }
                     if is_timed && !is_asked_for(sample.event) {
                         profile.timing.add_sample(record, sample, stack, description);
@@ -253,14 +253,11 @@ impl Profile {
     }
 
     #[inline]
-    fn add_piece(&mut self, stack: usize, piece: Piece<'_>, symbolizer: &mut Symbolizer) {
+    fn add_piece(&mut self, stack: usize, piece: Piece<'_>) {
         let entry = &mut self.stacks.entries[stack];
         entry.calls = entry.calls.saturating_add(piece.run.calls);
         if let Some(pieces) = &mut self.pieces {
-            let place = symbolizer.place(entry.origin(), entry.key.pc);
-            let is_shared =
-                !symbolizer.functions[symbolizer.places[place].function].shared_by.is_empty();
-            pieces.add(entry.key.event, entry.origin(), piece, is_shared.then_some(stack));
+            pieces.add(entry.key.event, entry.origin(), piece, stack);
         }
     }
 

@@ -38,8 +38,8 @@ impl Profile {
             }
             return places;
         };
-        for ((_, _, entry), ran) in
-            pieces.0.iter().filter(|(key, ran)| Some(key.0) == self.event && ran.times != 0)
+        for (ran, entry) in
+            pieces.iter().filter(|(ran, _)| Some(ran.event) == self.event && ran.times != 0)
         {
             let stack = entry.map(|it| self.stack_of(&self.stacks.entries[it])).unwrap_or_default();
             let tally = Tally { samples: ran.times, weight: ran.times };

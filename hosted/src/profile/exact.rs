@@ -28,6 +28,7 @@ impl Slices {
 
 /// How often a piece ran.
 pub struct Ran {
+    pub event: EventId,
     pub origin: Origin,
     pc: u64,
     sizes: Box<[u8]>,
@@ -40,14 +41,32 @@ impl Ran {
     }
 }
 
-/// By event and piece. Code that functions share is also kept by its stack, which tells them apart.
 #[derive(Default)]
-pub struct Pieces(pub HashMap<(EventId, usize, Option<usize>), Ran>);
+pub struct Pieces {
+    /// By the piece's number.
+    plain: Vec<Option<Ran>>,
+    /// Code that functions share, by its number and the entry of its stack.
+    shared: HashMap<(usize, usize), Ran>,
+}
 
 impl Pieces {
-    pub fn add(&mut self, event: EventId, origin: Origin, piece: Piece<'_>, stack: Option<usize>) {
-        let new = || Ran { origin, pc: piece.pc, sizes: piece.run.sizes.into(), times: 0 };
-        self.0.entry((event, piece.number, stack)).or_insert_with(new).times += piece.times;
+    #[inline]
+    pub fn add(&mut self, event: EventId, origin: Origin, piece: Piece<'_>, stack: usize) {
+        let new = || Ran { event, origin, pc: piece.pc, sizes: piece.run.sizes.into(), times: 0 };
+        if self.plain.len() <= piece.number {
+            self.plain.resize_with(piece.number + 1, || None);
+        }
+        let ran = match piece.is_shared {
+            true => self.shared.entry((piece.number, stack)).or_insert_with(new),
+            false => self.plain[piece.number].get_or_insert_with(new),
+        };
+        ran.times += piece.times;
+    }
+
+    /// Each with the entry of its stack, if that matters.
+    pub fn iter(&self) -> impl Iterator<Item = (&Ran, Option<usize>)> {
+        let shared = self.shared.iter().map(|((_, stack), ran)| (ran, Some(*stack)));
+        self.plain.iter().flatten().map(|ran| (ran, None)).chain(shared)
     }
 }
 

@@ -4,6 +4,7 @@
 //! address, so that a stack has one entry for each function and not one for each run.
 
 use hashbrown::HashMap;
+use perfmon_core::EventId;
 use perfmon_core::record::Sample;
 use smallvec::SmallVec;
 
@@ -23,8 +24,10 @@ pub enum Detail {
 /// A part of a run, in one function or on one line.
 #[derive(Clone, Copy)]
 pub struct Piece<'a> {
-    /// No other distinct piece has it.
+    /// No other distinct piece has it, of any event. They count from 0.
     pub number: usize,
+    /// Several functions have this code, and only a stack tells them apart.
+    pub is_shared: bool,
     pub pc: u64,
     pub run: Run<'a>,
     /// How often it ran.
@@ -33,18 +36,20 @@ pub struct Piece<'a> {
 
 struct Part {
     number: usize,
-    instructions: usize,
+    is_shared: bool,
+    instructions: u32,
     pc: u64,
     stand_in: u64,
 }
 
+/// A run's event, address and sizes.
+type Key = (EventId, Origin, u64, SmallVec<[u8; 16]>);
 type Frames = SmallVec<[Frame; 1]>;
 type Parts = SmallVec<[Part; 1]>;
 
 pub struct Runs {
     by_line: bool,
-    /// By the run's address and sizes.
-    known: HashMap<(Origin, u64, SmallVec<[u8; 16]>), Parts>,
+    known: HashMap<Key, Parts>,
     stand_ins: HashMap<(Origin, Frames), u64>,
     parts: usize,
 }
@@ -76,21 +81,31 @@ impl Runs {
             times * instructions == weight,
             "the trace is malformed: a run of {instructions} instructions at {pc:#x} weighs {weight}"
         );
-        let parts = self.known.entry((origin, pc, sizes.into())).or_insert_with(|| {
-            let starts =
-                starts(origin, Run { calls, sizes }.addresses(pc), self.by_line, symbolizer);
-            let parts = starts.into_iter().map(|(pc, frames, instructions)| {
-                self.parts += 1;
-                let stand_in = *self.stand_ins.entry((origin, frames)).or_insert(pc);
-                Part { number: self.parts, instructions, pc, stand_in }
+        let parts =
+            self.known.entry((sample.event, origin, pc, sizes.into())).or_insert_with(|| {
+                let starts =
+                    starts(origin, Run { calls, sizes }.addresses(pc), self.by_line, symbolizer);
+                let parts = starts.into_iter().map(|(pc, frames, instructions)| {
+                    self.parts += 1;
+                    let is_shared = frames
+                        .iter()
+                        .any(|it| !symbolizer.functions[it.function].shared_by.is_empty());
+                    let stand_in = *self.stand_ins.entry((origin, frames)).or_insert(pc);
+                    Part {
+                        number: self.parts - 1,
+                        is_shared,
+                        instructions: instructions as u32,
+                        pc,
+                        stand_in,
+                    }
+                });
+                parts.collect()
             });
-            parts.collect()
-        });
-        Ok(parts.iter().map(move |&Part { number, instructions, pc, stand_in }| {
+        Ok(parts.iter().map(move |&Part { number, is_shared, instructions, pc, stand_in }| {
             let own;
-            (own, sizes) = sizes.split_at(instructions);
+            (own, sizes) = sizes.split_at(instructions as usize);
             let run = Run { calls: std::mem::take(&mut calls), sizes: own };
-            (stand_in, Piece { number, pc, run, times })
+            (stand_in, Piece { number, is_shared, pc, run, times })
         }))
     }
 }

@@ -117,7 +117,12 @@ impl Report<'_> {
         by: By,
         format: TextOrJson,
     ) -> Vec<Row> {
-        let places = self.profile.places(symbolizer);
+        // A name takes long to make, so it is made once for all the places that have it.
+        let mut alike = HashMap::<_, (usize, Tally)>::new();
+        for (place, (tally, _)) in self.profile.places(symbolizer) {
+            let key = (symbolizer.places[place].innermost, (by == By::Address).then_some(place));
+            alike.entry(key).or_insert((place, Tally::default())).1 += tally;
+        }
         let mut named = HashMap::<(String, Option<usize>), Tally>::new();
         let (functions, paths) = match format {
             TextOrJson::Text => (symbolizer.shown_names(), symbolizer.shown_paths()),
@@ -128,7 +133,7 @@ impl Report<'_> {
                 symbolizer.source_files.iter().cloned().collect(),
             ),
         };
-        for (place, (tally, _)) in places {
+        for (place, tally) in alike.into_values() {
             let frame = symbolizer.places[place].innermost;
             let function = &symbolizer.functions[frame.function];
             let line = || match frame.source {

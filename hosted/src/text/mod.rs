@@ -8,6 +8,11 @@ use std::fmt::Display;
 /// `bytes` as one line of harmless text: what a terminal, XML or a reader of lines would act on is
 /// escaped, and what is not UTF-8 is replaced.
 pub fn clean(bytes: impl AsRef<[u8]>) -> String {
+    if let Ok(plain) = str::from_utf8(bytes.as_ref())
+        && plain.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+    {
+        return plain.into();
+    }
     let mut text = String::with_capacity(bytes.as_ref().len());
     for character in String::from_utf8_lossy(bytes.as_ref()).chars() {
         let reorders_or_breaks =
