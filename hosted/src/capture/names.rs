@@ -46,8 +46,10 @@ impl Names {
     fn add_sample(&mut self, Sample { pc, stack, branches, .. }: &Sample<'_>) {
         let frames = stack.frames.iter().map(|frame| frame.get());
         let calls = frames.chain(stack.link).map(|address| address.wrapping_sub(1));
-        let branches = branches.iter().flat_map(|branch| [branch.from(), branch.to()]);
-        calls.chain(*pc).chain(branches).for_each(|address| self.see(address));
+        calls.chain(*pc).for_each(|address| self.see(address));
+        for address in branches.iter().flat_map(|branch| [branch.from(), branch.to()]) {
+            self.kept.see(&self.kernel, self.link_address(address));
+        }
         // Most of these words are data.
         for call in stack.top.iter().map(|word| word.get().wrapping_sub(1)) {
             if self.kernel.code_section_at(self.link_address(call)).is_some() {

@@ -331,6 +331,14 @@ impl Binary {
         all
     }
 
+    /// The instructions of one function.
+    fn decode(&self, range: Range<u64>) -> Vec<Instruction> {
+        let code = self.code(range.clone()).filter(|it| it.len() as u64 <= MAX_FUNCTION_BYTES);
+        let mut decoded = Vec::new();
+        (self.machine.decode)(range.start, code.unwrap_or_default(), &mut decoded);
+        decoded
+    }
+
     fn files(&self) -> impl Iterator<Item = &ElfFile> {
         [&self.file].into_iter().chain(&self.debug_file)
     }
@@ -354,13 +362,7 @@ impl Binary {
         self.symbols.get_or_init(|| {
             let failed = |error| self.cannot_read(format!("its .gnu_debugdata: {error}"));
             let mini = self.file.mini_debug_file().and_then(|file| file.map_err(failed).ok());
-            let decode = |range: Range<u64>| {
-                let code =
-                    self.code(range.clone()).filter(|it| it.len() as u64 <= MAX_FUNCTION_BYTES);
-                let mut decoded = Vec::new();
-                (self.machine.decode)(range.start, code.unwrap_or_default(), &mut decoded);
-                decoded
-            };
+            let decode = |range| self.decode(range);
             ElfSymbols::new(&self.file, self.debug_file.iter().chain(&mini), self.machine, decode)
         })
     }
@@ -430,9 +432,15 @@ impl Binary {
         self.dwarf.get_or_init(|| self.load_dwarf()).as_ref()
     }
 
-    /// The parts of `code` that each have one source line, in order.
+    /// `code` in parts that each have one source, in order. Inlined code may begin within a line.
     pub fn rows_in(&self, code: Range<u64>) -> Vec<Range<u64>> {
-        self.dwarf().map(|dwarf| dwarf.rows_in(code)).unwrap_or_default()
+        let instructions = self.decode(code.clone()).into_iter().map(|it| it.address);
+        let lines = self.dwarf().into_iter().flat_map(|dwarf| dwarf.lines_in(&code));
+        let starts = instructions.chain(lines).filter(|start| code.contains(start));
+        let mut ends: Vec<_> = starts.chain([code.start, code.end]).collect();
+        ends.sort_unstable();
+        ends.dedup();
+        ends.windows(2).map(|ends| ends[0]..ends[1]).collect()
     }
 
     /// The functions at `address`, the innermost inlined one first.

@@ -82,13 +82,9 @@ impl Dwarf {
         frames.collect()
     }
 
-    /// The parts of `code` that each have one source line, in order.
-    pub fn rows_in(&self, code: Range<u64>) -> Vec<Range<u64>> {
+    /// Where the rows of the table of lines that lie in `code` begin.
+    pub fn lines_in(&self, code: &Range<u64>) -> impl Iterator<Item = u64> {
         let rows = self.context.find_location_range(code.start, code.end).into_iter().flatten();
-        let ends = rows.flat_map(|(start, len, _)| [start, start.saturating_add(len)]);
-        let mut ends: Vec<_> = ends.map(|end| end.clamp(code.start, code.end)).collect();
-        ends.sort_unstable();
-        ends.dedup();
-        ends.windows(2).map(|ends| ends[0]..ends[1]).collect()
+        rows.map(|(start, ..)| start)
     }
 }

@@ -31,15 +31,13 @@ impl<'a> Kept<'a> {
     }
 
     pub fn source(self) -> Vec<SourceFrame> {
-        let text =
-            |bytes: &[u8]| (!bytes.is_empty()).then(|| String::from_utf8_lossy(bytes).into());
-        let frames = self.file.source_at(self.linked).into_iter();
-        let frame = |([name, file], line): (&[Vec<u8>; 2], _)| SourceFrame {
+        let text = |number| Some(String::from_utf8_lossy(self.file.text(number)?).into());
+        let frame = |&[name, file, line]: &[u64; 3]| SourceFrame {
             name: text(name),
             file: text(file),
-            line,
+            line: line as u32,
         };
-        frames.map(frame).collect()
+        self.file.frames_at(self.linked).iter().map(frame).collect()
     }
 
     /// What the trace keeps of `address`, unless its `binary` has a name for it.

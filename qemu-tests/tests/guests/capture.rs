@@ -147,3 +147,25 @@ fn after_capture_or_sample_a_report_and_annotate_need_no_argument() -> Result<()
     }
     Ok(())
 }
+
+#[test]
+fn a_capture_has_the_same_stacks_and_lines_when_its_kernel_is_gone() -> Result<()> {
+    for arch in Arch::ALL {
+        let (machine, folder) = (Machine::new(arch, "demo", "")?, tempfile::tempdir()?);
+        let [kernel, trace] = ["kernel", "trace.perfmon"].map(|name| folder.path().join(name));
+        std::fs::copy(&machine.kernel, &kernel)?;
+        let captured = capture(&machine, &trace, &["--elf", kernel.to_str().unwrap()])?;
+        assert_eq!(captured.status.code(), Some(arch.pass_status()));
+        let views = || -> Result<[String; 2]> {
+            let run = |line: &str| text(perfmon()?.current_dir(&folder).args(line.split(' ')));
+            let lines =
+                Report::parse(&run("report --by line --format json")?)?.0["lines"].to_string();
+            Ok([run("export --to folded --inline -o -")?, lines])
+        };
+        let with_file = views()?;
+        assert!(with_file[0].contains("work::sort"), "{arch:?}");
+        std::fs::remove_file(kernel)?;
+        assert_eq!(views()?, with_file, "{arch:?}");
+    }
+    Ok(())
+}

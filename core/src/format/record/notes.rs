@@ -323,17 +323,11 @@ notes! {
         source_file: &'a [u8],
     }
 
-    /// Source lines of a function of such a file.
+    /// The source lines and inlined functions of some instructions of such a file.
     18 "kept-lines" KeptLines<'a> {
         /// As in [`KeptSegment::build_id`].
         build_id: &'a [u8],
-        /// How many functions it is inlined into.
-        depth: u32,
-        /// Its name, as it is stored.
-        name: &'a [u8],
-        /// The path of its source.
-        source_file: &'a [u8],
-        /// Three numbers for each row: its distance from the end of the last, its size and its line.
+        /// Rows of numbers, which refer to [`KeptText`]s.
         bytes: &'a [u8],
     }
 
@@ -343,6 +337,16 @@ notes! {
         build_id: &'a [u8],
         /// Nine numbers for each instruction.
         bytes: &'a [u8],
+    }
+
+    /// A function's name or a source file's path, for [`KeptLines`].
+    20 "kept-text" KeptText<'a> {
+        /// As in [`KeptSegment::build_id`].
+        build_id: &'a [u8],
+        /// The number that the file's lines know it by, which is not 0.
+        number: u64,
+        /// The text.
+        text: &'a [u8],
     }
 
     /// Events since this event's last sample or count. It belongs to a timebase sample if it has

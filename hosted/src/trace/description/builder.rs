@@ -78,6 +78,7 @@ impl Builder {
             Data::KeptSegment(note) => known.kept_file(note.build_id).add_segment(&note),
             Data::KeptSymbol(note) => known.kept_file(note.build_id).add_symbol(&note),
             Data::KeptLines(note) => known.kept_file(note.build_id).add_lines(&note),
+            Data::KeptText(note) => known.kept_file(note.build_id).add_text(&note),
             Data::KeptSites(note) => known.kept_file(note.build_id).add_sites(&note),
             Data::Attribute(attribute) => {
                 _ = known.attributes.insert(clean(attribute.key), attribute.text.into())

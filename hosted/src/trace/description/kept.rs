@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use hashbrown::HashMap;
 use indexmap::IndexSet;
-use perfmon_core::record::{KeptLines, KeptSegment, KeptSites, KeptSymbol};
+use perfmon_core::record::{KeptLines, KeptSegment, KeptSites, KeptSymbol, KeptText};
 
 use super::layouts::Mapping;
 
@@ -18,8 +18,7 @@ pub struct KeptFile {
     /// By the first address.
     rows: BTreeMap<u64, Row>,
     sites: HashMap<u64, Site>,
-    /// Each is a function's stored name and a source file's path.
-    sources: IndexSet<[Vec<u8>; 2]>,
+    texts: HashMap<u64, Vec<u8>>,
 }
 
 struct Segment {
@@ -31,15 +30,32 @@ struct Segment {
 pub struct Symbol {
     pub end: u64,
     pub entry: u64,
-    pub names: Vec<Vec<u8>>,
+    pub names: IndexSet<Vec<u8>>,
     pub source_file: Vec<u8>,
 }
 
-#[derive(Default)]
-struct Row {
-    len: u64,
-    /// Each frame's depth, index in [`KeptFile::sources`] and line.
-    frames: Vec<(u32, usize, u32)>,
+/// Code that has one source.
+pub struct Row {
+    pub code: Range<u64>,
+    /// The numbers of each frame's function and source file, and its line. The innermost is first.
+    pub frames: Vec<[u64; 3]>,
+}
+
+impl Row {
+    /// Appends it to the rows of a [`KeptLines`], of which the last has ended at `end`.
+    pub fn pack(&self, end: u64, bytes: &mut Vec<u8>) {
+        let Range { start, end: own_end } = self.code;
+        let head = [start.wrapping_sub(end), own_end - start, self.frames.len() as u64];
+        head.iter().chain(self.frames.as_flattened()).for_each(|number| pack(*number, bytes));
+    }
+
+    fn unpack(end: u64, bytes: &mut &[u8]) -> Option<Self> {
+        let mut number = || leb128::read::unsigned(bytes).ok();
+        let start = end.wrapping_add(number()?);
+        let code = start..start.checked_add(number()?)?;
+        let frames = (0..number()?).map(|_| Some([number()?, number()?, number()?]));
+        Some(Self { code, frames: frames.collect::<Option<_>>()? })
+    }
 }
 
 /// One instruction of a [`KeptSites`]. docs/formats.md says what the numbers mean.
@@ -81,19 +97,6 @@ fn pack(number: u64, bytes: &mut Vec<u8>) {
     leb128::write::unsigned(bytes, number).expect("a vector takes any bytes");
 }
 
-/// Appends to the rows of a [`KeptLines`] whose last one has ended at `end`.
-pub fn pack_row(end: u64, code: &Range<u64>, line: u32, rows: &mut Vec<u8>) {
-    for number in [code.start - end, code.end - code.start, line.into()] {
-        pack(number, rows);
-    }
-}
-
-fn unpack_row(end: u64, rows: &mut &[u8]) -> Option<(Range<u64>, u32)> {
-    let mut number = || leb128::read::unsigned(rows).ok();
-    let start = end.checked_add(number()?)?;
-    Some((start..start.checked_add(number()?)?, number()?.try_into().ok()?))
-}
-
 impl KeptFile {
     pub(super) fn add_segment(&mut self, note: &KeptSegment<'_>) {
         let KeptSegment { start: address, len, file_offset, .. } = *note;
@@ -104,21 +107,22 @@ impl KeptFile {
         let new = || Symbol {
             end: note.start.saturating_add(note.len),
             entry: note.link_address,
-            names: Vec::new(),
+            names: IndexSet::new(),
             source_file: note.source_file.into(),
         };
-        self.symbols.entry(note.start).or_insert_with(new).names.push(note.name.into());
+        self.symbols.entry(note.start).or_insert_with(new).names.insert(note.name.into());
     }
 
     pub(super) fn add_lines(&mut self, note: &KeptLines<'_>) {
-        let (source, _) = self.sources.insert_full([note.name.into(), note.source_file.into()]);
-        let (mut end, mut rows) = (0, note.bytes);
-        while let Some((code, line)) = unpack_row(end, &mut rows) {
-            let row = self.rows.entry(code.start).or_default();
-            row.len = code.end - code.start;
-            row.frames.push((note.depth, source, line));
-            end = code.end;
+        let (mut end, mut bytes) = (0, note.bytes);
+        while let Some(row) = Row::unpack(end, &mut bytes) {
+            end = row.code.end;
+            self.rows.insert(row.code.start, row);
         }
+    }
+
+    pub(super) fn add_text(&mut self, note: &KeptText<'_>) {
+        self.texts.insert(note.number, note.text.into());
     }
 
     pub(super) fn add_sites(&mut self, note: &KeptSites<'_>) {
@@ -152,17 +156,13 @@ impl KeptFile {
         (address < symbol.end).then_some(symbol)
     }
 
-    /// The function, source file and line of each frame, the innermost inlined one first. There are
-    /// none if damage has taken one from between the others.
-    pub fn source_at(&self, address: u64) -> Vec<(&[Vec<u8>; 2], u32)> {
-        let found = self.rows.range(..=address).next_back();
-        let found = found.filter(|(start, row)| address - **start < row.len);
-        let mut frames = found.map(|(_, row)| row.frames.clone()).unwrap_or_default();
-        frames.sort_unstable();
-        frames.dedup();
-        if !frames.iter().zip(0..).all(|((depth, ..), expected)| *depth == expected) {
-            return Vec::new();
-        }
-        frames.iter().rev().map(|(_, source, line)| (&self.sources[*source], *line)).collect()
+    /// As in [`Row::frames`].
+    pub fn frames_at(&self, address: u64) -> &[[u64; 3]] {
+        let row = self.rows.range(..=address).next_back().map(|(_, row)| row);
+        row.filter(|row| address < row.code.end).map_or(&[], |row| &row.frames)
+    }
+
+    pub fn text(&self, number: u64) -> Option<&[u8]> {
+        self.texts.get(&number).map(|text| &text[..])
     }
 }
