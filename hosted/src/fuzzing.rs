@@ -29,9 +29,12 @@ pub fn stub(socket: OwnedFd) -> Result<()> {
 pub fn elf(bytes: &'static [u8]) -> Result<()> {
     let path = Path::new("");
     let binary = Binary::new(path, ElfFile::of_bytes(path, bytes)?, None, &[]);
+    binary.identity();
+    binary.relocated_bytes();
     for instruction in binary.instructions().iter().take(200) {
         let address = instruction.address;
         binary.symbol_at(address);
+        binary.source_at(address);
         binary.call_ending_at(address);
         binary.callee_before(address);
         if let Some(layout) = binary.frame_layout_at(address) {

@@ -120,7 +120,9 @@ pub fn report(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> 
         event: profile.event,
         counts: Counts::new(&profile, description),
         functions: Functions::new(&profile, symbolizer, profile.event),
-        has_elf: !options.arguments.symbols.elf.is_empty() || symbolizer.kernel().is_some(),
+        has_elf: !options.arguments.symbols.elf.is_empty()
+            || symbolizer.kernel().is_some()
+            || !description.kept.is_empty(),
         warnings: warnings::find(&profile, symbolizer),
     };
     let top = row_limit(options.top, options.format);

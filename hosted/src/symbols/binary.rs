@@ -170,7 +170,8 @@ impl Binary {
 
     /// The section of code that holds `address`.
     pub fn code_section_at(&self, address: u64) -> Option<&CodeSection> {
-        self.code_sections.iter().find(|section| section.range.contains(&address))
+        let after = self.code_sections.partition_point(|section| section.range.start <= address);
+        self.code_sections[..after].last().filter(|section| section.range.contains(&address))
     }
 
     /// Its code in pieces, each with its link address, in order. A debug file by itself has none.

@@ -54,7 +54,7 @@ impl ElfFile {
 
     /// In order.
     pub fn code_sections(&self) -> &[SectionIndex] {
-        self.code_sections.get_or_init(|| sections::of_code(&self.elf))
+        self.code_sections.get_or_init(|| sections::of_code(&self.elf, self.is_debug_only))
     }
 
     pub fn build_id(&self) -> &'static [u8] {

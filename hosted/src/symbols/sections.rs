@@ -60,7 +60,7 @@ enum Holds {
 
 /// The sections of `elf` that hold code. An assembler gives one with a name of its own no execute
 /// flag, so it also counts if it has the entry point, a function, or labels and no variable.
-pub fn of_code(elf: &Elf) -> Vec<SectionIndex> {
+pub fn of_code(elf: &Elf, is_debug_only: bool) -> Vec<SectionIndex> {
     let mut holds = HashMap::new();
     for symbol in elf.symbols() {
         let kind = match symbol.kind() {
@@ -75,7 +75,7 @@ pub fn of_code(elf: &Elf) -> Vec<SectionIndex> {
     let is_code = |section: &Section<'_>| {
         let has_entry =
             elf.entry() != 0 && elf.entry().wrapping_sub(section.address()) < section.size();
-        let has_bytes = section.file_range().is_some() || is_debug_only(elf);
+        let has_bytes = section.file_range().is_some() || is_debug_only;
         match holds.get(&Some(section.index())) {
             _ if is_executable(section) => true,
             _ if !is_loaded(section) || !has_bytes => false,
