@@ -4,21 +4,21 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::arch::Registers;
-use crate::formats::gdb::Connection;
-use crate::sample::{Cpus, Memory, RamPages};
+use crate::formats::gdb::Remote;
+use crate::sample::{Cpus, Memory, Ram};
 use crate::symbols::{Binary, ElfFile, JitMap, demangled};
 use crate::text::names::{self, Described};
 
 /// Holds the talk of one sample with the GDB stub at `socket`.
 pub fn stub(socket: OwnedFd) -> Result<()> {
-    let mut stub = Connection::new(socket);
-    let cpus = Cpus::new(&mut stub)?;
-    let mut pages = RamPages::new(&mut stub)?.context("it has no monitor")?;
-    for (index, (cpu, thread)) in cpus.read(&mut stub)?.iter().zip(&cpus.threads).enumerate() {
-        let mut memory = Memory::new(&mut stub, &mut pages, cpu, index, thread);
+    let (mut remote, mut ram) = (Remote::new(socket)?, Ram::by_monitor());
+    let cpus = Cpus::new(&mut remote)?;
+    for (cpu, core) in cpus.read(&mut remote.line)?.iter().zip(&cpus.cores) {
+        let Some(cpu) = cpu else { continue };
+        let mut memory = Memory::new(&mut remote.line, &mut ram, cpu, core);
         memory.word(cpu.pc);
         memory.finish()?;
     }

@@ -16,7 +16,7 @@ pub const AARCH64: Architecture = Architecture {
     wiring: Wiring { interrupt: "an FIQ or by priority", page: "docs/interrupts-aarch64.md" },
     stub: Some(Stub {
         architecture: "aarch64",
-        registers: ["pc", "sp", "x29", "x30", "cpsr", "TTBR0_EL1", "", ""],
+        registers: ["pc", "sp", "x29 fp", "x30 lr", "cpsr pstate", "ttbr0_el1", "", ""],
         decode: cpu,
     }),
     #[cfg(feature = "cli")]
@@ -43,10 +43,12 @@ pub const AARCH64: Architecture = Architecture {
     },
 };
 
-fn cpu([pc, stack, frame, link, state, table, ..]: [u64; 8]) -> Cpu {
+fn cpu([pc, stack, frame, link, state, table, ..]: [Option<u64>; 8]) -> Cpu {
     const AARCH32: u64 = 1 << 4;
     const IRQ_MASK: u64 = 1 << 7;
     const TABLE_ADDRESS: u64 = 0xffff_ffff_fffe;
+    const EL1: u64 = 1 << 2;
+    let (state, table) = (state.unwrap_or(EL1), table.unwrap_or(0));
     let level = state >> 2 & 3;
     let (is_user, word_size) =
         if state & AARCH32 != 0 { (state & 0xf == 0, 0) } else { (level == 0, 8) };
@@ -56,7 +58,7 @@ fn cpu([pc, stack, frame, link, state, table, ..]: [u64; 8]) -> Cpu {
         space: table & TABLE_ADDRESS,
         level,
         word_size,
-        ..Cpu::at(pc, stack, frame, Some(link))
+        ..Cpu::at(pc, [stack, frame, link])
     }
 }
 

@@ -26,8 +26,11 @@ pub struct Cpu {
 
 impl Cpu {
     /// One of which only the registers of its stack are known so far.
-    pub(super) fn at(pc: u64, stack: u64, frame: u64, link: Option<u64>) -> Self {
-        let registers = Registers { stack_pointer: Some(stack), frame_pointer: Some(frame), link };
+    pub(super) fn at(
+        pc: Option<u64>,
+        [stack_pointer, frame_pointer, link]: [Option<u64>; 3],
+    ) -> Self {
+        let (pc, registers) = (pc.unwrap_or(0), Registers { stack_pointer, frame_pointer, link });
         Self { pc, registers, ..Self::default() }
     }
 }

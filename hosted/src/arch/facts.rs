@@ -35,9 +35,10 @@ impl Wiring {
 /// How a GDB stub describes a CPU.
 pub struct Stub {
     pub architecture: &'static str,
-    /// In the order in which `decode` takes them. The first two are needed.
+    /// Each has the names that stubs give it, in lower case. The first two are needed.
     pub registers: [&'static str; 8],
-    pub decode: fn([u64; 8]) -> Cpu,
+    /// Takes their values in that order. Only QEMU gives them all.
+    pub decode: fn([Option<u64>; 8]) -> Cpu,
 }
 
 /// How to read its programs.

@@ -23,7 +23,7 @@ const fn riscv<const WORD: u8>() -> Architecture {
         },
         stub: Some(Stub {
             architecture: if WORD == 8 { "riscv:rv64" } else { "riscv:rv32" },
-            registers: ["pc", "sp", "fp", "ra", "priv", "mstatus", "satp", ""],
+            registers: ["pc", "sp x2", "fp s0 x8", "ra x1", "priv", "mstatus", "satp", ""],
             decode: |values| cpu(values, WORD.into()),
         }),
         #[cfg(feature = "cli")]
@@ -78,12 +78,14 @@ fn fixup(kind: object::elf::RelocationType) -> Option<Fixup> {
     })
 }
 
-fn cpu([pc, stack, frame, link, mode, status, satp, _]: [u64; 8], word_size: u64) -> Cpu {
+fn cpu([pc, stack, frame, link, mode, status, satp, _]: [Option<u64>; 8], word_size: u64) -> Cpu {
+    const MACHINE: u64 = 3;
+    let satp = satp.unwrap_or(0);
     let page = if word_size == 8 { satp & ((1 << 44) - 1) } else { satp & ((1 << 22) - 1) };
     // A mode's enable bit has the mode's number.
-    let level = mode & 3;
-    let is_masked = level != 0 && status >> level & 1 == 0;
-    let cpu = Cpu::at(pc, stack, frame, Some(link));
+    let level = mode.unwrap_or(MACHINE) & 3;
+    let is_masked = level != 0 && mode.and(status).is_some_and(|status| status >> level & 1 == 0);
+    let cpu = Cpu::at(pc, [stack, frame, link]);
     Cpu { is_user: level == 0, is_masked, space: page << 12, level, word_size, ..cpu }
 }
 

@@ -20,7 +20,7 @@ pub const X86_64: Architecture = Architecture {
     stub: Some(Stub {
         architecture: "i386:x86-64",
         registers: ["rip", "rsp", "rbp", "eflags", "cs", "cr0", "cr3", "efer"],
-        decode: cpu,
+        decode: |values| cpu(values, LONG_MODE),
     }),
     #[cfg(feature = "cli")]
     code: Code {
@@ -46,7 +46,7 @@ pub const X86: Architecture = Architecture {
     stub: Some(Stub {
         architecture: "i386",
         registers: ["eip", "esp", "ebp", "eflags", "cs", "cr0", "cr3", ""],
-        decode: cpu,
+        decode: |values| cpu(values, 0),
     }),
     #[cfg(feature = "cli")]
     code: Code {
@@ -74,12 +74,18 @@ const fn abi(word_size: u8, stack_pointer: gimli::Register, frame_pointer: gimli
     }
 }
 
-fn cpu([pc, stack, frame, flags, code_segment, cr0, cr3, efer]: [u64; 8]) -> Cpu {
+const LONG_MODE: u64 = 1 << 10;
+
+fn cpu(
+    [pc, stack, frame, flags, code_segment, cr0, cr3, efer]: [Option<u64>; 8],
+    usual_efer: u64,
+) -> Cpu {
     const INTERRUPTS: u64 = 1 << 9;
     const VIRTUAL_8086: u64 = 1 << 17;
     const PROTECTED: u64 = 1;
-    const LONG_MODE: u64 = 1 << 10;
-    let cpu = Cpu::at(pc, stack, frame, None);
+    let (flags, code_segment) = (flags.unwrap_or(INTERRUPTS), code_segment.unwrap_or(0));
+    let (cr0, cr3, efer) = (cr0.unwrap_or(PROTECTED), cr3.unwrap_or(0), efer.unwrap_or(usual_efer));
+    let cpu = Cpu::at(pc, [stack, frame, None]);
     let cpu = Cpu { is_masked: flags & INTERRUPTS == 0, space: cr3 & !0xfff, ..cpu };
     if cr0 & PROTECTED == 0 || flags & VIRTUAL_8086 != 0 {
         let pc = (code_segment << 4).wrapping_add(cpu.pc);

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::os::qemu::{escaped, settings};
 
@@ -21,6 +21,24 @@ fn line_to(socket: &Path) -> [OsString; 2] {
     ["-chardev".into(), device]
 }
 
+/// Where the QEMU on the line `socket` tells of events, if it has been given that.
+pub fn events_socket(socket: &Path) -> PathBuf {
+    socket.with_extension("qmp")
+}
+
+fn may_outlast_guest(arguments: &[OsString]) -> bool {
+    settings(arguments).any(|it| matches!(it.name, "no-shutdown" | "action" | "watchdog-action"))
+}
+
+/// It is in a file, because `-mon` would take the user's own monitor and Ctrl-A from the console.
+fn monitor_for_events(socket: &Path) -> std::io::Result<[OsString; 4]> {
+    let file = socket.with_extension("cfg");
+    std::fs::write(&file, "[mon]\nchardev = \"perfmon-events\"\nmode = \"control\"\n")?;
+    let mut device = OsString::from("socket,id=perfmon-events,server=on,wait=off,path=");
+    device.push(escaped(events_socket(socket)));
+    Ok(["-chardev".into(), device, "-readconfig".into(), file.into()])
+}
+
 /// The launcher's `arguments`, with a line to `socket` and with the `instrument`.
 pub fn instrumented(
     arguments: &[OsString],
@@ -37,6 +55,9 @@ pub fn instrumented(
                 words[option + 1].push(",target=native");
             } else if settings(arguments).any(|setting| setting.name == "semihosting") {
                 words.extend(["-semihosting-config", "target=native"].map(Into::into));
+            }
+            if may_outlast_guest(arguments) {
+                words.extend(monitor_for_events(socket).into_iter().flatten());
             }
             words.extend(["-S", "-gdb", "chardev:perfmon"].map(Into::into));
         }

@@ -20,7 +20,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-pub use arguments::Instrument;
+pub use arguments::{Instrument, events_socket};
 use folder::{Folder, STAND_IN, VARIABLE};
 use guard::{Charges, GUARD, Guard};
 pub use invocation::Invocation;

@@ -121,6 +121,7 @@ impl Report<'_> {
             "masked": description.masks_unseen().is_none().then(|| profile.masked_samples()),
             "missed_ticks": self.missed_ticks(),
             "warnings": self.warnings,
+            "caveats": description.caveats(),
             "throttled": profile.throttles,
             "damage": profile.damage.as_ref().map(ToString::to_string),
             "missing": profile.damage.as_ref().map_or(0, |damage| damage.missing_samples()),

@@ -31,8 +31,8 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
         line("Warning", format!("{}: {}", warning.kind(), warning.text()), true)?;
     }
     line("Source", source(report), false)?;
-    if let Some(text) = report.description.source.caveat {
-        line("", text.into(), false)?;
+    for text in report.description.caveats() {
+        line("", text, false)?;
     }
     if let Some(duration) = report.duration() {
         let clock =

@@ -12,7 +12,7 @@ mod session;
 use anyhow::Result;
 pub use options::Options;
 #[cfg(feature = "_fuzzing")]
-pub use pause::{Cpus, Memory, RamPages};
+pub use pause::{Cpus, Memory, Ram};
 use session::Session;
 
 use crate::os::inputs::{protect, protect_those_of_command};

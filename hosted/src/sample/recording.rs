@@ -12,8 +12,6 @@ use crate::os::output::{Destination, Draft};
 use crate::symbols::Binary;
 use crate::text::tell;
 
-const DEFAULT_RATE: u32 = 1000;
-
 pub struct Recording {
     pauser: Pauser,
     pub draft: Draft,
@@ -38,7 +36,7 @@ impl Recording {
         };
         let (draft, file) = Draft::new(destination)?;
         let kernel = kernel.map(|file| Kernel::new(file, options.load_bias));
-        let pauser = Pauser::new(place, options.freq.unwrap_or(DEFAULT_RATE), kernel, file);
+        let pauser = Pauser::new(place, options.freq, kernel, file);
         Ok(Self { pauser, draft, qemus: Vec::new() })
     }
 

@@ -64,7 +64,10 @@ fn install_for_all_tests() -> Result<()> {
     perfmon_qemu_tests::qemu10::prepare()?;
     perfmon_qemu_tests::readers::prepare()?;
     setup::rust_targets(&[RISCV])?;
-    setup::tools(&[Tool("qemu-system-riscv32", &["qemu-system-misc"])])
+    setup::tools(&[
+        Tool("qemu-system-riscv32", &["qemu-system-misc"]),
+        Tool("gdbserver", &["gdbserver"]),
+    ])
 }
 
 /// Installs Miri, the one thing that takes a nightly toolchain, and returns the command to run it.

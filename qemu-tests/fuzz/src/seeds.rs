@@ -90,12 +90,13 @@ fn talks() -> Vec<Vec<u8>> {
         let described = registers.split(' ').map(|it| format!("<reg name='{it}' bitsize='64'/>"));
         let (general, ram) = ("10".repeat(8 * described.clone().count()), monitor("Host virtual"));
         [
-            "PacketSize=1000",
+            "PacketSize=1000\nENABLE=1\nOK",
+            &format!("{}\nT05{}", monitor("VM status: paused"), "\nE22".repeat(31)),
+            "mp1.1\nl\nOK",
             &format!("l<architecture>{architecture}</architecture><xi:include href='a'/>"),
-            &format!("l{}", described.collect::<String>()),
-            &format!("m1\nl\n{general}\n{}", monitor("host virtual")),
+            &format!("l{}\nOK\n{general}", described.collect::<String>()),
             &format!("T02\nOK\n41\n{general}\nOK\n{}", monitor("gpa: 0x1000")),
-            &format!("{ram}\n{ram}\nOK\n{}\n!+$OK#9a", "00".repeat(64)),
+            &format!("{ram}\n{ram}\nOK\n{}\n!+$OK#9a", "0* ".repeat(256)),
         ]
         .join("\n")
         .into_bytes()

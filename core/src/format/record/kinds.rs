@@ -106,6 +106,10 @@ coded! {
         Emulator = 6 "emulator",
         /// `perfmon sample`, through a plugin in QEMU that counts every instruction.
         Plugin = 7 "plugin",
+        /// `perfmon sample`, through the GDB stub of a QEMU whose guest runs on the host's processor.
+        Hypervisor = 8 "hypervisor",
+        /// `perfmon sample`, through any other GDB stub, such as a debug probe's.
+        Debugger = 9 "debugger",
     }
 }
 

@@ -1,27 +1,29 @@
-//! Packets to and from a stub.
+//! Requests to a stub, and its replies.
 //!
-//! Requests are queued and go out together when a reply is wanted, because the guest waits for each
-//! round trip. QEMU takes the next request as the acknowledgement of its last reply.
+//! Requests are queued, and go out when a reply is wanted. The protocol allows one at a time. QEMU
+//! takes many, and gets them together because the guest waits for each round trip.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
+use super::packet::{self, ACKNOWLEDGEMENT, INTERRUPT, Item, REFUSAL};
 use crate::text::clean;
 
-const PATIENCE: Duration = Duration::from_secs(5);
-/// QEMU's packets have up to 4 KiB.
-const MAX_PACKET_BYTES: usize = 1 << 20;
-const MAX_MONITOR_BYTES: usize = 64 << 10;
-const INTERRUPT: u8 = 3;
+pub const PATIENCE: Duration = Duration::from_secs(5);
+/// No single wait counts for more, as a longer one means that this process was suspended.
+const SLICE: Duration = Duration::from_millis(100);
+const MAX_CONSOLE_BYTES: usize = 1 << 20;
+const MAX_RETRIES: u32 = 3;
 
-/// The cause of an error that says so: the emulator has ended, or has closed the connection.
+/// The cause of an error that says so: the target has ended, or its stub has closed the connection.
 #[derive(Debug)]
 pub struct Ended;
 
@@ -33,44 +35,88 @@ impl fmt::Display for Ended {
 
 impl std::error::Error for Ended {}
 
+/// The cause of an error that says so: an answer is overdue, and may still come.
+#[derive(Debug)]
+pub struct Silent {
+    has_answered: bool,
+}
+
+impl fmt::Display for Silent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hint = if self.has_answered { "" } else { "; is another debugger attached to it?" };
+        write!(f, "it gave no answer in {PATIENCE:?}{hint}")
+    }
+}
+
+impl std::error::Error for Silent {}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    /// One request at a time, and each packet is acknowledged.
+    Acknowledged,
+    Unacknowledged,
+    /// QEMU takes the next request as the acknowledgement of its last reply. Any spare one would
+    /// stop a running guest.
+    Pipelined,
+}
+
+/// The stub has said that its target stopped.
+#[derive(Clone, Copy)]
+pub struct Stop {
+    pub signal: u8,
+    pub at: Instant,
+}
+
+enum Heard {
+    Reply(Vec<u8>),
+    Stop,
+}
+
 pub struct Connection {
     socket: File,
+    pub(super) pace: Pace,
+    pub(super) patience: Duration,
+    pub(super) has_answered: bool,
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
+    unsent: VecDeque<Vec<u8>>,
+    last_sent: Vec<u8>,
+    /// How many requests have been sent and not answered.
+    awaited: usize,
+    retries: u32,
     owes_acknowledgement: bool,
-    has_answered: bool,
-    /// When the stub last said that the guest has stopped, until that is taken.
-    stopped_at: Option<Instant>,
+    /// What the stub has printed since its last reply.
+    console: Vec<u8>,
+    stop: Option<Stop>,
 }
 
-fn checksum(body: &[u8]) -> u8 {
-    body.iter().fold(0, |sum, byte| sum.wrapping_add(*byte))
-}
-
-fn garbage(bytes: &[u8]) -> anyhow::Error {
-    anyhow::anyhow!(
-        "its answer is not of GDB's protocol: `{}`",
-        clean(&bytes[..bytes.len().min(40)])
-    )
+pub fn garbage(bytes: &[u8]) -> anyhow::Error {
+    let start = clean(&bytes[..bytes.len().min(40)]);
+    anyhow::anyhow!("its answer is not of GDB's protocol: `{start}`")
 }
 
 impl Connection {
-    pub fn new(socket: OwnedFd) -> Self {
-        let (incoming, outgoing, owes_acknowledgement, has_answered, stopped_at) =
-            Default::default();
+    pub(super) fn new(socket: OwnedFd) -> Self {
         Self {
             socket: socket.into(),
-            incoming,
-            outgoing,
-            owes_acknowledgement,
-            has_answered,
-            stopped_at,
+            pace: Pace::Acknowledged,
+            patience: PATIENCE,
+            has_answered: false,
+            incoming: Vec::new(),
+            outgoing: Vec::new(),
+            unsent: VecDeque::new(),
+            last_sent: Vec::new(),
+            awaited: 0,
+            retries: 0,
+            // A stub may have sent something before we came.
+            owes_acknowledgement: true,
+            console: Vec::new(),
+            stop: None,
         }
     }
 
     pub fn queue(&mut self, request: &str) {
-        self.acknowledge();
-        let _ = write!(self.outgoing, "${request}#{:02x}", checksum(request.as_bytes()));
+        self.unsent.push_back(packet::framed(request));
     }
 
     /// Queues a command for QEMU's monitor, whose output [`monitor_reply`](Self::monitor_reply) gives.
@@ -78,18 +124,31 @@ impl Connection {
         self.queue(&format!("qRcmd,{}", hex::encode(command)));
     }
 
-    /// Queues the request to stop a running guest. One that is stopped ignores it.
-    pub fn queue_interrupt(&mut self) {
-        self.acknowledge();
-        self.outgoing.push(INTERRUPT);
+    /// Asks a running target to stop, before any request that is not sent yet.
+    pub(super) fn queue_interrupt(&mut self) {
+        self.put(&[INTERRUPT]);
     }
 
-    fn acknowledge(&mut self) {
-        self.outgoing.extend(std::mem::take(&mut self.owes_acknowledgement).then_some(b'+'));
+    /// Sends a request that gets no reply, or none that is wanted.
+    pub(super) fn send(&mut self, request: &str) -> Result<()> {
+        self.last_sent = packet::framed(request);
+        self.put(&self.last_sent.clone());
+        self.flush()
     }
 
-    pub fn flush(&mut self) -> Result<()> {
-        self.acknowledge();
+    fn put(&mut self, bytes: &[u8]) {
+        let owed = std::mem::take(&mut self.owes_acknowledgement);
+        self.outgoing.extend(owed.then_some(ACKNOWLEDGEMENT).iter().chain(bytes));
+    }
+
+    /// Sends all that may be sent now.
+    pub(super) fn flush(&mut self) -> Result<()> {
+        while (self.awaited == 0 || self.pace == Pace::Pipelined)
+            && let Some(request) = self.unsent.pop_front()
+        {
+            self.put(&request);
+            (self.last_sent, self.awaited) = (request, self.awaited + 1);
+        }
         let written = self.socket.write_all(&self.outgoing);
         self.outgoing.clear();
         written.map_err(|error| match error.kind() {
@@ -103,93 +162,156 @@ impl Connection {
         self.reply()
     }
 
-    /// The reply to the oldest request that has had none.
-    pub fn reply(&mut self) -> Result<Vec<u8>> {
-        if !self.outgoing.is_empty() {
-            self.flush()?;
-        }
-        let deadline = Instant::now() + PATIENCE;
-        let hint = if self.has_answered { "" } else { "; is another debugger attached to it?" };
-        self.next_reply(deadline)?
-            .with_context(|| format!("it gave no answer in {PATIENCE:?}{hint}"))
+    /// `None` if the stub has no monitor.
+    pub fn ask_monitor(&mut self, command: &str) -> Result<Option<String>> {
+        self.queue_monitor(command);
+        self.monitor_reply()
     }
 
-    /// The bytes that a reply gives in hexadecimal. `None` if the stub refuses or lacks the request.
-    pub fn bytes_reply(&mut self) -> Result<Option<Vec<u8>>> {
-        match &self.reply()?[..] {
-            [] | [b'E', _, _] => Ok(None),
-            digits => hex::decode(digits).map(Some).map_err(|_| garbage(digits)),
+    /// The reply to the oldest request that has had none.
+    pub fn reply(&mut self) -> Result<Vec<u8>> {
+        let mut patience = self.patience;
+        loop {
+            if let Heard::Reply(reply) = self.hear(&mut patience)? {
+                return Ok(reply);
+            }
         }
+    }
+
+    /// The same, if the stub takes the request and has what it asks for.
+    pub fn granted_reply(&mut self) -> Result<Option<Vec<u8>>> {
+        let is_refusal = |reply: &[u8]| matches!(reply, [] | [b'E', _, _] | [b'E', b'.', ..]);
+        Ok(Some(self.reply()?).filter(|reply| !is_refusal(reply)))
     }
 
     /// `None` if the stub has no monitor.
     pub fn monitor_reply(&mut self) -> Result<Option<String>> {
-        let mut output = Vec::new();
+        self.console.clear();
+        let is_done = self.granted_reply()?.is_some();
+        Ok(is_done.then(|| String::from_utf8_lossy(&self.console).into()))
+    }
+
+    /// Whether the oldest request, to which the answer is a stop, has got one.
+    pub(super) fn stop_reply(&mut self) -> Result<bool> {
+        let is_stop = matches!(self.hear(&mut { self.patience })?, Heard::Stop);
+        self.awaited = self.awaited.saturating_sub(is_stop.into());
+        self.stop = None;
+        Ok(is_stop)
+    }
+
+    pub(super) fn wait_for_stop(&mut self) -> Result<()> {
+        match self.hear(&mut { self.patience })? {
+            Heard::Stop => Ok(()),
+            Heard::Reply(unasked) => Err(garbage(&unasked)),
+        }
+    }
+
+    /// Passes over the replies that have come to requests which were given up. Says whether no
+    /// more are to come.
+    pub(super) fn catch_up(&mut self) -> Result<bool> {
+        self.unsent.clear();
         loop {
-            match &self.reply()?[..] {
-                b"OK" => return Ok(Some(String::from_utf8_lossy(&output).into())),
-                [] | [b'E', _, _] => return Ok(None),
-                [b'O', digits @ ..] if !digits.is_empty() && output.len() < MAX_MONITOR_BYTES => {
-                    output.extend(hex::decode(digits).map_err(|_| garbage(digits))?)
-                }
-                other => return Err(garbage(other)),
+            let is_unasked = self.awaited == 0;
+            match self.listen(&mut Duration::default())? {
+                Some(Heard::Reply(reply)) if is_unasked => return Err(garbage(&reply)),
+                Some(Heard::Reply(_)) => {}
+                Some(Heard::Stop) | None => return Ok(self.awaited == 0),
             }
         }
     }
 
-    /// When the stub has said that the guest stopped, if it has since the last call.
-    pub fn take_stop(&mut self) -> Result<Option<Instant>> {
-        match self.next_reply(Instant::now())? {
-            Some(unasked) => Err(garbage(&unasked)),
-            None => Ok(self.stopped_at.take()),
-        }
+    /// How many replies will come before that to the next request, if those not sent are dropped.
+    pub(super) fn give_up_requests(&mut self) -> usize {
+        self.unsent.clear();
+        self.awaited
     }
 
-    /// Deals with the packets that the stub sends of its own accord, as far as the next other one.
-    fn next_reply(&mut self, deadline: Instant) -> Result<Option<Vec<u8>>> {
+    pub(super) fn take_stop(&mut self) -> Option<Stop> {
+        self.stop.take()
+    }
+
+    /// Whether the stub has sent anything yet, or has closed the connection.
+    pub(super) fn is_readable(&self) -> bool {
+        poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&Default::default())) == Ok(1)
+    }
+
+    fn hear(&mut self, patience: &mut Duration) -> Result<Heard> {
+        self.flush()?;
+        self.listen(patience)?.ok_or_else(|| Silent { has_answered: self.has_answered }.into())
+    }
+
+    /// `None` once the `patience` is used up.
+    fn listen(&mut self, patience: &mut Duration) -> Result<Option<Heard>> {
+        let mut is_last_look = false;
         loop {
             while let Some(packet) = self.take_packet()? {
-                match packet.first() {
-                    Some(b'S' | b'T') => self.stopped_at = Some(Instant::now()),
-                    Some(b'W' | b'X') => bail!(Ended),
-                    Some(b'F') => bail!(
-                        "the guest's semihosting calls come to the debugger; start QEMU with \
-                         -semihosting-config target=native"
-                    ),
-                    _ => return Ok(Some(packet)),
+                if let Some(heard) = self.understand(packet)? {
+                    return Ok(Some(heard));
                 }
             }
-            // A stub that never stops sending must not hold this up for ever.
-            if Instant::now() > deadline + PATIENCE || !self.receive(deadline)? {
+            if is_last_look {
                 return Ok(None);
             }
+            let began = Instant::now();
+            is_last_look = patience.is_zero();
+            self.receive(SLICE.min(*patience))?;
+            *patience = patience.saturating_sub(began.elapsed().min(SLICE));
         }
+    }
+
+    fn understand(&mut self, packet: Vec<u8>) -> Result<Option<Heard>> {
+        let code = packet.get(1..3).and_then(|digits| Some(hex::decode(digits).ok()?[0]));
+        match (packet.first(), code) {
+            (Some(b'S' | b'T'), Some(signal)) => {
+                self.stop = Some(Stop { signal, at: Instant::now() });
+                return Ok(Some(Heard::Stop));
+            }
+            (Some(b'W' | b'X'), _) => bail!(Ended),
+            (Some(b'F'), _) if packet.contains(&b',') => bail!(
+                "the guest's semihosting calls come to the debugger; start QEMU with \
+                 -semihosting-config target=native"
+            ),
+            (Some(b'O'), _) if packet != b"OK" => {
+                let text = hex::decode(&packet[1..]).map_err(|_| garbage(&packet))?;
+                self.console.extend(text.iter().take(MAX_CONSOLE_BYTES - self.console.len()));
+                return Ok(None);
+            }
+            _ => {}
+        }
+        self.awaited = self.awaited.saturating_sub(1);
+        Ok(Some(Heard::Reply(packet)))
     }
 
     fn take_packet(&mut self) -> Result<Option<Vec<u8>>> {
-        self.incoming.drain(..self.incoming.iter().take_while(|byte| **byte == b'+').count());
-        let rest = match &self.incoming[..] {
-            [] => return Ok(None),
-            [b'$', rest @ ..] => rest,
-            other => return Err(garbage(other)),
-        };
-        let Some(end) = memchr::memchr(b'#', rest).filter(|end| end + 3 <= rest.len()) else {
-            ensure!(rest.len() <= MAX_PACKET_BYTES, "it sends a packet of over 1 MiB");
-            return Ok(None);
-        };
-        let (body, sum) = (rest[..end].to_vec(), &rest[end + 1..end + 3]);
-        ensure!(hex::decode(sum) == Ok(vec![checksum(&body)]), "its answer has a wrong checksum");
-        self.incoming.drain(..end + 4);
-        (self.owes_acknowledgement, self.has_answered) = (true, true);
-        Ok(Some(body))
+        while let Some((item, len)) = packet::first(&self.incoming)? {
+            self.incoming.drain(..len);
+            let (again, fault) = match item {
+                Item::Packet(body) => {
+                    (self.has_answered, self.retries) = (true, 0);
+                    self.owes_acknowledgement = self.pace != Pace::Unacknowledged;
+                    if self.pace == Pace::Acknowledged {
+                        self.owes_acknowledgement = false;
+                        // A stub that has ended may have left more to be read.
+                        let _ = self.socket.write_all(&[ACKNOWLEDGEMENT]);
+                    }
+                    return Ok(Some(body));
+                }
+                Item::Aside => continue,
+                Item::Garbage => return Err(garbage(&self.incoming)),
+                Item::Damaged => (&[REFUSAL][..], "its answer has a wrong checksum"),
+                Item::Refusal => (&self.last_sent[..], "it finds our checksums wrong"),
+            };
+            ensure!(self.pace == Pace::Acknowledged && self.retries < MAX_RETRIES, fault);
+            self.retries += 1;
+            self.socket.write_all(again)?;
+        }
+        Ok(None)
     }
 
-    /// Reads what has come by the `deadline`, and says whether anything has.
-    fn receive(&mut self, deadline: Instant) -> Result<bool> {
-        let left = deadline.saturating_duration_since(Instant::now()).try_into()?;
-        match poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&left)) {
-            Ok(0) => return Ok(false),
-            Err(Errno::INTR) => return Ok(true),
+    /// Reads what comes within the `timeout`.
+    fn receive(&mut self, timeout: Duration) -> Result<()> {
+        match poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&timeout.try_into()?)) {
+            Ok(0) | Err(Errno::INTR) => return Ok(()),
             polled => polled?,
         };
         let mut bytes = [0; 8192];
@@ -198,23 +320,6 @@ impl Connection {
             Err(error) if error.kind() == ErrorKind::ConnectionReset => bail!(Ended),
             read => self.incoming.extend(&bytes[..read?]),
         }
-        Ok(true)
-    }
-}
-
-impl Drop for Connection {
-    /// Lets the guest run on. A busy stub reads this when it gets round to our connection.
-    fn drop(&mut self) {
-        self.outgoing.clear();
-        self.queue_interrupt();
-        self.queue("D");
-        // Closing with replies unread could make the stub lose the request.
-        let deadline =
-            Instant::now() + if self.has_answered { PATIENCE / 10 } else { Duration::ZERO };
-        if self.flush().is_ok() {
-            while self.next_reply(deadline).is_ok_and(|reply| {
-                reply.is_some_and(|reply| reply != b"OK") && Instant::now() < deadline
-            }) {}
-        }
+        Ok(())
     }
 }

@@ -1,7 +1,10 @@
-//! A client of GDB's remote protocol, as QEMU's stub speaks it.
+//! A client of GDB's remote protocol.
 
 mod connection;
+mod packet;
+mod remote;
 mod target;
 
-pub use connection::{Connection, Ended};
-pub use target::{Register, Target};
+pub use connection::{Connection, Ended, Silent, garbage};
+pub use remote::{Dialect, Remote, Run};
+pub use target::{Cluster, Register, Thread};

@@ -5,6 +5,7 @@ use hashbrown::HashMap;
 use quick_xml::events::{BytesStart, Event};
 
 use super::connection::Connection;
+use super::packet::unescaped;
 use crate::text::clean;
 
 const MAX_CPUS: usize = 512;
@@ -19,13 +20,36 @@ pub struct Register {
     pub bytes: usize,
 }
 
-#[derive(Default)]
-pub struct Target {
+/// A CPU, as the stub knows it.
+pub struct Thread {
+    /// Empty if the stub has one CPU and does not name it.
+    pub id: String,
+    pub process: Option<u64>,
+    pub number: Option<u64>,
+}
+
+impl Thread {
+    /// `id` is `THREAD` or `pPROCESS.THREAD`.
+    fn new(id: &str) -> Self {
+        let parts = id.strip_prefix('p').and_then(|rest| rest.split_once('.'));
+        let number = |digits| u64::from_str_radix(digits, 16).ok();
+        let process = parts.and_then(|(process, _)| number(process));
+        Self { id: id.into(), process, number: number(parts.map_or(id, |(_, thread)| thread)) }
+    }
+
+    /// The request that makes later ones be about it.
+    pub fn selection(&self) -> Option<String> {
+        (!self.id.is_empty()).then(|| format!("Hg{}", self.id))
+    }
+}
+
+/// CPUs of one kind. There is at least one.
+pub struct Cluster {
     /// As GDB calls it, such as `i386:x86-64`.
     pub architecture: String,
+    /// By their names in lower case.
     pub registers: HashMap<String, Register>,
-    /// The stub's name for each CPU.
-    pub threads: Vec<String>,
+    pub threads: Vec<Thread>,
 }
 
 /// The files of a description, as far as they have been read.
@@ -34,23 +58,28 @@ struct Files {
     count: usize,
     architecture: String,
     /// Each one's number, name and bits.
-    registers: Vec<(u32, String, u16)>,
+    registers: Vec<(u32, String, u64)>,
 }
 
-impl Target {
-    pub fn read(stub: &mut Connection) -> Result<Self> {
-        stub.ask("qSupported")?;
+/// Each process has a description of its own.
+pub fn clusters(stub: &mut Connection, mut all: Vec<Thread>) -> Result<Vec<Cluster>> {
+    let mut clusters = Vec::new();
+    while let Some(first) = all.first() {
+        first.selection().map(|request| stub.ask(&request)).transpose()?;
+        let process = first.process;
+        let threads = all.extract_if(.., |thread| thread.process == process).collect();
         let mut files = Files::default();
         files.read(stub, "target.xml")?;
         files.registers.sort_by_key(|(number, ..)| *number);
-        let (mut registers, mut offset) = (HashMap::new(), 0);
+        let (mut registers, mut offset) = (HashMap::new(), 0_usize);
         for (number, name, bits) in files.registers {
-            let bytes = usize::from(bits / 8);
-            registers.entry(name).or_insert(Register { number, offset, bytes });
-            offset += bytes;
+            let bytes = usize::try_from(bits.div_ceil(8)).unwrap_or(usize::MAX);
+            registers.entry(name.to_lowercase()).or_insert(Register { number, offset, bytes });
+            offset = offset.saturating_add(bytes);
         }
-        Ok(Self { architecture: files.architecture, registers, threads: threads(stub)? })
+        clusters.push(Cluster { architecture: files.architecture, registers, threads });
     }
+    Ok(clusters)
 }
 
 impl Files {
@@ -94,7 +123,6 @@ fn attribute(tag: &BytesStart<'_>, name: &str) -> Result<String> {
 }
 
 fn download(stub: &mut Connection, name: &str) -> Result<Vec<u8>> {
-    const ESCAPE: u8 = b'}';
     ensure!(!name.contains(['$', '#', ':']), "`{}` is no name for a file", clean(name));
     let mut text = Vec::new();
     loop {
@@ -102,25 +130,24 @@ fn download(stub: &mut Connection, name: &str) -> Result<Vec<u8>> {
         let (is_last, part) = match &reply[..] {
             [b'l', part @ ..] => (true, part),
             [b'm', part @ ..] if !part.is_empty() && text.len() < MAX_FILE_BYTES => (false, part),
-            _ => bail!("it does not give its registers ({}), as QEMU does", clean(name)),
+            _ => bail!("it does not give its registers ({})", clean(name)),
         };
-        let mut bytes = part.iter().copied();
-        while let Some(byte) = bytes.next() {
-            text.push(if byte == ESCAPE { bytes.next().unwrap_or(0) ^ 0x20 } else { byte });
-        }
+        text.extend(unescaped(part));
         if is_last {
             return Ok(text);
         }
     }
 }
 
-fn threads(stub: &mut Connection) -> Result<Vec<String>> {
+pub fn threads(stub: &mut Connection) -> Result<Vec<Thread>> {
     let (mut threads, mut reply) = (Vec::new(), stub.ask("qfThreadInfo")?);
     while let [b'm', listed @ ..] = &reply[..] {
-        threads.extend(listed.split(|byte| *byte == b',').map(clean));
+        threads.extend(listed.split(|byte| *byte == b',').map(|id| Thread::new(&clean(id))));
         ensure!(threads.len() <= MAX_CPUS, "it has over {MAX_CPUS} CPUs, which is the limit");
         reply = stub.ask("qsThreadInfo")?;
     }
-    ensure!(!threads.is_empty(), "it lists no CPU");
+    if threads.is_empty() {
+        threads.push(Thread::new(""));
+    }
     Ok(threads)
 }

@@ -1,144 +1,159 @@
 //! The pausing method: stops the guest through a GDB stub again and again, and reads its CPUs.
 
 mod address;
+mod caveats;
 mod cpus;
+mod events;
+mod guest;
 mod kernel;
 mod memory;
 mod sampler;
+mod schedule;
 mod stacks;
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use address::Address;
 use anyhow::{Context, Result};
+use guest::Guest;
 pub use kernel::Kernel;
-use sampler::{Guest, Sampler};
+use sampler::Sampler;
 #[cfg(feature = "_fuzzing")]
-pub use {cpus::Cpus, memory::Memory, memory::RamPages};
+pub use {cpus::Cpus, memory::Memory, memory::Ram};
 
-use crate::formats::gdb::{Connection, Ended};
+use crate::formats::gdb::{Dialect, Ended, Remote, Silent};
+use crate::os::signals::uninterrupted;
+use crate::text::tell;
 
-/// A kill loses at most this much of the trace.
-const FLUSH: Duration = Duration::from_millis(250);
+const DEFAULT_RATE: u32 = 1000;
+/// A halt through a probe takes milliseconds, in which the rest of the board runs on.
+const PROBES_RATE: u32 = 20;
+
+enum Stage {
+    Unconnected,
+    /// The path is where a QEMU that we started has connected to. That one may take its time.
+    Greeted(Box<Remote>, Option<PathBuf>),
+    /// The guest runs towards the start of the profile.
+    Waiting(Box<Guest>),
+    Sampling(Box<Sampler>),
+}
 
 /// Samples one guest.
 pub struct Pauser {
     /// What to call the stub.
     place: String,
-    interval: Duration,
-    /// Until sampling starts.
-    unused: Option<(Option<Kernel>, File)>,
-    /// The stub of a guest that runs towards the start of the profile.
-    waiting: Option<Connection>,
-    sampler: Option<Sampler>,
-    due: Instant,
-    flushed: Instant,
+    rate: Option<u32>,
+    /// Each is kept until its stage.
+    kernel: Option<Kernel>,
+    file: Option<File>,
+    stage: Stage,
     pub has_written_samples: bool,
     pub has_ended: bool,
 }
 
 impl Pauser {
-    pub fn new(place: String, rate: u32, kernel: Option<Kernel>, file: File) -> Self {
+    pub fn new(place: String, rate: Option<u32>, kernel: Option<Kernel>, file: File) -> Self {
         Self {
             place,
-            interval: Duration::from_secs(1) / rate,
-            unused: Some((kernel, file)),
-            waiting: None,
-            sampler: None,
-            due: Instant::now(),
-            flushed: Instant::now(),
+            rate,
+            kernel,
+            file: Some(file),
+            stage: Stage::Unconnected,
             has_written_samples: false,
             has_ended: false,
         }
     }
 
     pub fn needs_stub(&self) -> bool {
-        self.unused.is_some() && self.waiting.is_none() && !self.has_ended
+        matches!(self.stage, Stage::Unconnected) && !self.has_ended
     }
 
     /// Takes the stub, and lets its guest run. It is sampled once the profile `is_open`.
     pub fn connect(&mut self, socket: OwnedFd, is_open: bool) -> Result<()> {
-        let mut stub = Connection::new(socket);
-        let connected = if is_open {
-            self.start(stub)
-        } else {
-            stub.queue("c");
-            self.waiting.insert(stub).flush()
-        };
-        self.judge(connected)
+        let path = events::own_path(&socket);
+        let greeted = Remote::new(socket).map(|it| self.stage = Stage::Greeted(it.into(), path));
+        self.judge(greeted)?;
+        self.work(is_open).map(drop)
     }
 
     /// Does what is due, and says how soon something will be again.
     pub fn work(&mut self, is_open: bool) -> Result<Duration> {
         if !self.has_ended {
-            let worked = self.step(is_open);
+            // Ctrl-Z must not suspend us while the guest is paused.
+            let worked = uninterrupted(|| self.step(is_open));
             self.judge(worked)?;
         }
-        Ok(match self.sampler.is_some() && !self.has_ended {
-            true => self.due.saturating_duration_since(Instant::now()),
-            false => Duration::MAX,
+        let Stage::Sampling(sampler) = &self.stage else { return Ok(Duration::MAX) };
+        self.has_written_samples = sampler.has_written_samples;
+        Ok(match self.has_ended {
+            true => Duration::MAX,
+            false => sampler.due.saturating_duration_since(Instant::now()),
         })
     }
 
-    /// A guest that ends is no failure.
+    /// A guest that ends is no failure, and neither is a QEMU that is suspended.
     fn judge(&mut self, result: Result<()>) -> Result<()> {
-        self.has_ended |= result.is_err();
-        match (result, &mut self.sampler) {
-            (Err(error), None) if error.is::<Ended>() => Ok(()),
-            // The launcher may go on for long.
-            (Err(error), Some(sampler)) if error.is::<Ended>() => {
-                self.has_written_samples = sampler.samples != 0;
-                sampler.flush()
-            }
-            (result, Some(_)) => result.with_context(|| format!("{} failed", self.place)),
-            (result, None) => result.with_context(|| format!("cannot use {}", self.place)),
+        let (Err(error), place) = (result, &self.place) else { return Ok(()) };
+        if let Stage::Sampling(sampler) = &mut self.stage
+            && sampler.guest.remote.dialect == Dialect::Qemu
+            && error.is::<Silent>()
+        {
+            tell(format_args!("{place} does not answer; sampling goes on when it does"));
+            return sampler.flush();
         }
-    }
-
-    /// The guest is stopped.
-    fn start(&mut self, stub: Connection) -> Result<()> {
-        let (kernel, file) = self.unused.take().context("it has been used")?;
-        let longest_weight = (4 * self.interval).max(FLUSH);
-        self.sampler = Some(Sampler::start(Guest::new(stub, kernel)?, file, longest_weight)?);
-        self.flushed = Instant::now();
-        self.schedule();
-        Ok(())
-    }
-
-    /// Intervals are random, so that they cannot fall into step with the guest's own timer.
-    fn schedule(&mut self) {
-        self.due = Instant::now() + self.interval.mul_f64(0.5 + fastrand::f64());
+        self.has_ended = true;
+        match &mut self.stage {
+            // The launcher may go on for long.
+            Stage::Sampling(sampler) if error.is::<Ended>() => sampler.flush(),
+            Stage::Sampling(_) => Err(error.context(format!("{place} failed"))),
+            _ if error.is::<Ended>() => Ok(()),
+            _ => Err(error.context(format!("cannot use {place}"))),
+        }
     }
 
     fn step(&mut self, is_open: bool) -> Result<()> {
-        if let Some(mut stub) = self.waiting.take_if(|_| is_open) {
-            stub.queue_interrupt();
-            self.start(stub)?;
+        match &mut self.stage {
+            Stage::Unconnected => Ok(()),
+            Stage::Greeted(remote, Some(_)) if !remote.has_answered() => Ok(()),
+            Stage::Waiting(guest) if !is_open => guest.remote.look().map(drop),
+            Stage::Greeted(..) | Stage::Waiting(_) => self.advance(is_open),
+            Stage::Sampling(sampler) if Instant::now() < sampler.due => Ok(()),
+            Stage::Sampling(sampler) => sampler.pause(),
         }
-        if let Some(stub) = &mut self.waiting {
-            stub.take_stop()?;
-        }
-        let Some(sampler) = self.sampler.as_mut().filter(|_| Instant::now() >= self.due) else {
-            return Ok(());
+    }
+
+    fn advance(&mut self, is_open: bool) -> Result<()> {
+        let mut guest = match std::mem::replace(&mut self.stage, Stage::Unconnected) {
+            Stage::Greeted(remote, path) => {
+                Guest::new(*remote, self.kernel.take(), path.as_deref())?
+            }
+            Stage::Waiting(guest) => *guest,
+            Stage::Unconnected | Stage::Sampling(_) => unreachable!("neither advances"),
         };
-        sampler.sample()?;
-        if self.flushed.elapsed() >= FLUSH {
-            sampler.flush()?;
-            (self.flushed, self.has_written_samples) = (Instant::now(), sampler.samples != 0);
+        if !is_open {
+            guest.resume()?;
+            self.stage = Stage::Waiting(guest.into());
+            return Ok(());
         }
-        self.schedule();
+        let usual = if guest.remote.dialect == Dialect::Probe { PROBES_RATE } else { DEFAULT_RATE };
+        let interval = Duration::from_secs(1) / self.rate.unwrap_or(usual);
+        let file = self.file.take().context("it has been used")?;
+        self.stage = Stage::Sampling(Sampler::start(guest, file, interval)?.into());
         Ok(())
     }
 
     /// `None` until there is a sample.
     pub fn summary(&self) -> Option<String> {
-        self.sampler.as_ref().filter(|sampler| sampler.samples != 0).map(Sampler::summary)
+        let Stage::Sampling(sampler) = &self.stage else { return None };
+        (sampler.samples != 0).then(|| sampler.summary())
     }
 
     /// Ends the trace and leaves the guest. Returns the trace's size.
     pub fn finish(self) -> Result<u64> {
-        self.sampler.map_or(Ok(0), Sampler::finish)
+        let Stage::Sampling(sampler) = self.stage else { return Ok(0) };
+        sampler.finish()
     }
 }

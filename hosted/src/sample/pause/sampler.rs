@@ -3,59 +3,43 @@
 use std::fs::File;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use perfmon_core::record::{
     self, Attribute, BufferMode, Data, EventInfo, Privilege, Properties, Record, Sample, Setup,
     SourceKind,
 };
 use perfmon_core::{EventId, Flags};
 
-use super::cpus::Cpus;
-use super::kernel::Kernel;
-use super::memory::{Memory, RamPages};
+use super::caveats::Caveats;
+use super::guest::Guest;
+use super::memory::Memory;
+use super::schedule::Schedule;
 use super::stacks::Words;
-use crate::formats::gdb::Connection;
+use crate::arch::Cpu;
+use crate::formats::gdb::Dialect;
 use crate::formats::perf::NANOSECONDS;
 use crate::formats::stream::PacketWriter;
 use crate::symbols::Remembered;
 use crate::text::{counted, tell};
-use crate::trace::description::CODE_MISMATCH;
+use crate::trace::description::{CAVEAT, CODE_MISMATCH};
 
 const EVENT: EventId = EventId::local(0);
 
-/// A guest, and what is known of it before any sample.
-pub struct Guest {
-    stub: Connection,
-    cpus: Cpus,
-    ram: Option<RamPages>,
-    kernel: Option<Kernel>,
-}
-
-impl Guest {
-    /// The guest is stopped, as any is that a debugger has just come to.
-    pub fn new(mut stub: Connection, kernel: Option<Kernel>) -> Result<Self> {
-        let (cpus, ram) = (Cpus::new(&mut stub)?, RamPages::new(&mut stub)?);
-        if let Some(Kernel { file, .. }) = &kernel {
-            let (path, arch) = (file.path.display(), cpus.arch.name());
-            ensure!(file.may_be_for(cpus.arch), "its guest is of {arch}, and {path} is not");
-        }
-        if ram.is_none() {
-            tell("this stub cannot tell RAM from devices, so no stack is read");
-        }
-        stub.take_stop()?;
-        Ok(Self { stub, cpus, ram, kernel })
-    }
-}
+/// A kill loses at most this much of the trace.
+const FLUSH: Duration = Duration::from_millis(250);
 
 pub struct Sampler {
-    guest: Guest,
+    pub guest: Guest,
     writer: PacketWriter<File>,
     /// Each CPU's samples since the last flush, so that they share packets.
     pending: Vec<Vec<Taken>>,
-    /// `None` while somebody else keeps the guest stopped.
-    running_since: Option<Instant>,
-    /// No sample weighs more. A longer wait means that the host stopped us, and perhaps the guest.
-    longest_weight: Duration,
+    flushed: Instant,
+    pub has_written_samples: bool,
+    schedule: Schedule,
+    /// When the next pause is due.
+    pub due: Instant,
+    planned: Duration,
+    caveats: Caveats,
     pub samples: u64,
     ran: Duration,
     paused: Duration,
@@ -71,26 +55,42 @@ struct Taken {
 
 impl Sampler {
     /// Describes the trace, and lets the guest run.
-    pub fn start(guest: Guest, file: File, longest_weight: Duration) -> Result<Self> {
+    pub fn start(mut guest: Guest, file: File, interval: Duration) -> Result<Self> {
+        let (remote, mut caveats) = (&mut guest.remote, Caveats::default());
+        let (mut source, mut schedule) = (SourceKind::Debugger, Schedule::even(interval));
+        remote.interrupt()?;
+        if remote.dialect == Dialect::Qemu {
+            let translator = remote.line.ask_monitor("info jit")?.unwrap_or_default();
+            source = SourceKind::Hypervisor;
+            if translator.contains("Translation buffer") {
+                (source, schedule) =
+                    (SourceKind::Emulator, Schedule::for_emulator(interval, remote, &translator)?);
+            }
+            caveats = Caveats::of_qemu(&mut remote.line)?;
+        }
         let mut this = Self {
-            pending: guest.cpus.threads.iter().map(|_| Vec::new()).collect(),
+            pending: guest.cpus.cores.iter().map(|_| Vec::new()).collect(),
             guest,
             writer: PacketWriter::new(file, fastrand::u32(..)),
-            running_since: None,
-            longest_weight,
+            flushed: Instant::now(),
+            has_written_samples: false,
+            due: Instant::now(),
+            planned: interval,
+            schedule,
+            caveats,
             samples: 0,
             ran: Duration::ZERO,
             paused: Duration::ZERO,
         };
-        this.describe()?;
+        this.describe(source)?;
         this.resume()?;
         Ok(this)
     }
 
-    fn describe(&mut self) -> Result<()> {
+    fn describe(&mut self, source: SourceKind) -> Result<()> {
         let flags = Flags::OS | Flags::USER | Flags::PC | Flags::STACK;
         let mut notes: Vec<Data<'_>> = vec![
-            Properties::new(self.guest.cpus.arch, SourceKind::Emulator, 0, 0, 0, 0, 0, 0).into(),
+            Properties::new(self.guest.cpus.arch, source, 0, 0, 0, 0, 0, 0).into(),
             Setup::new(NANOSECONDS, BufferMode::Stream).into(),
             EventInfo::new(EVENT, 0, flags, b"nanoseconds").into(),
         ];
@@ -105,30 +105,48 @@ impl Sampler {
     }
 
     fn resume(&mut self) -> Result<()> {
-        self.guest.stub.queue("c");
-        self.guest.stub.flush()?;
-        self.running_since = Some(Instant::now());
+        self.guest.resume()?;
+        self.planned = self.schedule.next_run();
+        self.due = Instant::now() + self.planned;
         Ok(())
     }
 
-    /// Takes a sample of each CPU, unless somebody else has stopped the guest.
-    pub fn sample(&mut self) -> Result<()> {
-        let Guest { stub, cpus, ram, kernel } = &mut self.guest;
-        if stub.take_stop()?.is_some() {
-            self.running_since = None;
+    /// Pauses the guest, unless it is stopped and not by us.
+    pub fn pause(&mut self) -> Result<()> {
+        let (Guest { remote, cpus, .. }, scale) = (&mut self.guest, self.schedule.scale());
+        if !remote.interrupt()? {
+            self.due = Instant::now() + self.schedule.interval;
+            return Ok(());
         }
-        stub.queue_interrupt();
-        let states = cpus.read(stub)?;
-        let Some(stopped) = stub.take_stop()? else { return stub.flush() };
-        let Some(since) = self.running_since else { return self.resume() };
-        let weight = stopped.saturating_duration_since(since).min(self.longest_weight);
-        self.ran += weight;
+        let states = match scale {
+            0 => remote.line.ask("qC").map(|_| Vec::new())?,
+            _ => cpus.read(&mut remote.line)?,
+        };
+        let Some(run) = remote.take_run() else { return self.resume() };
+        // A longer run means that the host stopped us, and perhaps the guest.
+        let length = run.length.min(FLUSH.max(4 * self.planned));
+        self.ran += length;
+        self.caveats.count_run(self.planned, length);
+        self.sample(&states, scale * length)?;
 
+        self.schedule.advance(&run, &mut self.guest.remote)?;
+        let is_flush_due = self.flushed.elapsed() >= FLUSH;
+        if is_flush_due {
+            self.caveats.look(&mut self.guest.remote.line)?;
+        }
+        self.paused += run.ended.elapsed();
+        self.resume()?;
+        if is_flush_due { self.flush() } else { Ok(()) }
+    }
+
+    fn sample(&mut self, states: &[Option<Cpu>], weight: Duration) -> Result<()> {
+        let Guest { remote, cpus, ram, kernel, .. } = &mut self.guest;
         let mut words = Words::default();
-        for (index, (cpu, thread)) in states.iter().zip(&cpus.threads).enumerate() {
+        for ((cpu, core), pending) in states.iter().zip(&cpus.cores).zip(&mut self.pending) {
+            let Some(cpu) = cpu else { continue };
             let mut stack = record::Stack::default();
             if let Some(ram) = ram.as_mut().filter(|_| cpu.word_size != 0) {
-                let mut memory = Memory::new(stub, ram, cpu, index, thread);
+                let mut memory = Memory::new(&mut remote.line, ram, cpu, core);
                 let is_known = kernel.as_mut().is_some_and(|it| it.is_run_by(cpu, &mut memory));
                 stack =
                     words.take(cpu, cpus.arch, kernel.as_ref().filter(|_| is_known), &mut memory);
@@ -145,22 +163,22 @@ impl Sampler {
             sample.stack.is_unwound = stack.is_unwound;
             let (time, frames, top) =
                 (1 + self.ran.as_nanos() as u64, stack.frames.into(), stack.top.into());
-            self.pending[index].push(Taken { time, sample, frames, top });
+            pending.push(Taken { time, sample, frames, top });
             self.samples += 1;
         }
-        self.paused += stopped.elapsed();
-        self.resume()
+        Ok(())
     }
 
     /// Writes the samples so far.
     pub fn flush(&mut self) -> Result<()> {
-        for (cpu, pending) in (0..).zip(&mut self.pending) {
+        for (core, pending) in self.guest.cpus.cores.iter().zip(&mut self.pending) {
             for Taken { time, sample, frames, top } in pending.drain(..) {
                 let mut sample = sample;
                 (sample.stack.frames, sample.stack.top) = (&frames, &top);
-                self.writer.write(&Record::new(Some(cpu), time, sample))?;
+                self.writer.write(&Record::new(Some(core.number), time, sample))?;
             }
         }
+        (self.flushed, self.has_written_samples) = (Instant::now(), self.samples != 0);
         self.writer.flush()
     }
 
@@ -173,6 +191,14 @@ impl Sampler {
     /// Ends the trace and leaves the guest. Returns the trace's size.
     pub fn finish(mut self) -> Result<u64> {
         self.flush()?;
+        for (name, text) in self.caveats.all() {
+            let key = format!("{CAVEAT}{name}");
+            self.writer.write(&Record::new(
+                None,
+                1,
+                Attribute::new(key.as_bytes(), text.as_bytes()),
+            ))?;
+        }
         if let Some((kernel, text)) =
             self.guest.kernel.as_ref().and_then(|it| Some((it, it.mismatch()?)))
         {

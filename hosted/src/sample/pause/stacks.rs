@@ -45,7 +45,8 @@ impl Program for Guest<'_, '_> {
         let mut code: Vec<_> = before.map_while(|at| Some(self.memory.bytes(at, 1)?[0])).collect();
         code.reverse();
         let code_from = |start| code.get(code.len().checked_sub((address - start) as usize)?..);
-        Some(machine.call_before(address, code_from).is_some())
+        (!code.is_empty() || self.memory.sees_all())
+            .then(|| machine.call_before(address, code_from).is_some())
     }
 }
 

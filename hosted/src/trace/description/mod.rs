@@ -30,6 +30,9 @@ use crate::text::clean;
 /// The key of an attribute that says how the kernel's file differs from the code that ran.
 pub const CODE_MISMATCH: &str = "code-mismatch";
 
+/// How the key of an attribute starts that says what the profiling did to the run.
+pub const CAVEAT: &str = "caveat:";
+
 /// The event whose samples weigh the nanoseconds for which a task waited.
 pub const OFF_CPU: &str = "off-cpu-ns";
 
@@ -82,6 +85,13 @@ impl Description {
         let name = || if id == EventId::OFF_CPU { OFF_CPU.into() } else { format!("{:#x}", id.0) };
         let unknown = || Cow::Owned(Event { name: name(), rate: 0, flags: Flags::empty() });
         self.events.get(&id).map_or_else(unknown, Cow::Borrowed)
+    }
+
+    /// What every report has to say: of the source, and of this run.
+    pub fn caveats(&self) -> Vec<String> {
+        let of_run = self.attributes.iter().filter(|(key, _)| key.starts_with(CAVEAT));
+        let of_run = of_run.map(|(_, text)| crate::text::clean(text));
+        self.source.caveat.map(Into::into).into_iter().chain(of_run).collect()
     }
 
     /// A label that the kernel has not declared is named by its number.

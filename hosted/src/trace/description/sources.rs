@@ -70,6 +70,19 @@ const LINUX: Meaning = Meaning {
     ..UNKNOWN
 };
 
+const PAUSED: Meaning = Meaning {
+    weighs_time: true,
+    none_masked: "no sample found interrupts masked",
+    out_of_bounds: "build the kernel with -g, and start its programs with a frame pointer of 0",
+    no_way_on: (
+        "cut in code that cannot be unwound",
+        "give `sample` that code's file with --elf, built with -g; assembly that switches stacks \
+         needs .cfi directives",
+    ),
+    few_samples: EMBEDDED.few_samples,
+    ..UNKNOWN
+};
+
 impl Meaning {
     pub fn of(source: SourceKind) -> Self {
         match source {
@@ -85,18 +98,23 @@ impl Meaning {
                 caveat: Some(
                     "shares follow the emulator's time on its host, and not instructions or cycles",
                 ),
-                weighs_time: true,
-                has_local_paths: true,
-                none_masked: "no sample found interrupts masked",
-                out_of_bounds: "build the kernel with -g, and start its programs with a frame \
-                                pointer of 0",
-                no_way_on: (
-                    "cut in code that cannot be unwound",
-                    "give `sample` that code's file with --elf, built with -g; assembly that \
-                     switches stacks needs .cfi directives",
+                ..PAUSED
+            },
+            SourceKind::Hypervisor => Self {
+                name: "a hypervisor's GDB stub",
+                caveat: Some(
+                    "shares follow the host's time; the guest's cycle counter may run on in each pause",
                 ),
-                few_samples: EMBEDDED.few_samples,
-                ..UNKNOWN
+                ..PAUSED
+            },
+            SourceKind::Debugger => Self {
+                name: "a debugger's GDB stub",
+                caveat: Some(
+                    "the target's timers and devices may run on in each halt, so their handlers may \
+                     get too large a share",
+                ),
+                out_of_bounds: "keep the stacks within the kernel's file, as only that is read through a probe",
+                ..PAUSED
             },
             SourceKind::Plugin => Self {
                 name: "exact counts from a plugin in QEMU",

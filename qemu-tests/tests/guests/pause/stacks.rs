@@ -18,8 +18,14 @@ fn check(target: Target, flags: &str, expected: &[&str]) -> Result<()> {
     let folder = folder.path();
     let qemu =
         target.qemu(&target.build_from("shapes.c", &folder.join("kernel.elf"), flags)?, false);
+    let mut seconds = 0.0;
     let stacks = until(|| {
-        output_within(&mut plain::sample(folder, "--timeout 0.7", &qemu)?, DEADLINE)?;
+        // On a busy host, a PC's firmware takes seconds.
+        seconds += 0.75;
+        output_within(
+            &mut plain::sample(folder, &format!("--timeout {seconds}"), &qemu)?,
+            DEADLINE,
+        )?;
         let stacks = folded(folder).unwrap_or_default();
         let has = |stack: &&str| stacks.keys().any(|it| it.ends_with(Truth::innermost(stack)));
         Ok(expected.iter().all(has).then_some(stacks))
