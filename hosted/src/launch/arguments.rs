@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::os::qemu::{escaped, settings};
+use crate::os::qemu::{Setting, escaped, settings};
+use crate::text::tell;
 
 /// What QEMU is given so that its guest can be profiled.
 pub enum Instrument {
@@ -24,6 +25,15 @@ fn line_to(socket: &Path) -> [OsString; 2] {
 /// Where the QEMU on the line `socket` tells of events, if it has been given that.
 pub fn events_socket(socket: &Path) -> PathBuf {
     socket.with_extension("qmp")
+}
+
+/// Whether it opens a window, or serves one.
+fn has_display(arguments: &[OsString]) -> bool {
+    let hides = |it: &Setting<'_>| {
+        it.name == "nographic" || it.name == "display" && it.value == Some("none".as_ref())
+    };
+    let serves = |it: &Setting<'_>| matches!(it.name, "vnc" | "spice");
+    settings(arguments).any(|it| serves(&it)) || !settings(arguments).any(|it| hides(&it))
 }
 
 fn may_outlast_guest(arguments: &[OsString]) -> bool {
@@ -56,6 +66,9 @@ pub fn instrumented(
             } else if settings(arguments).any(|setting| setting.name == "semihosting") {
                 words.extend(["-semihosting-config", "target=native"].map(Into::into));
             }
+            if has_display(arguments) {
+                tell("QEMU drops the keys and mouse events that its display gets during a pause");
+            }
             if may_outlast_guest(arguments) {
                 words.extend(monitor_for_events(socket).into_iter().flatten());
             }
@@ -63,4 +76,18 @@ pub fn instrumented(
         }
     }
     words
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::os::qemu::words;
+
+    #[test]
+    fn a_display_is_told_from_a_console() {
+        let lines = ["", "-display sdl", "-nographic -vnc :1", "-nographic", "--display none"];
+        assert_eq!(
+            lines.map(|it| super::has_display(&words(it))),
+            [true, true, true, false, false]
+        );
+    }
 }

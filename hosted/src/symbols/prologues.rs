@@ -378,3 +378,61 @@ impl Flow {
         self.states[..self.states.partition_point(|(start, _)| *start <= address)].last()?.1
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arch::Registers;
+    use crate::symbols::Binary;
+
+    /// GCC's tables are right at every instruction, so the code has to give the same caller.
+    #[test]
+    #[ignore = "needs GCC for the guests"]
+    fn the_code_of_a_c_library_agrees_with_its_tables() {
+        const CFA: i64 = 1 << 40;
+        for machine in ["aarch64", "riscv64", "x86_64"] {
+            let mut gcc = std::process::Command::new(format!("{machine}-linux-gnu-gcc"));
+            let path = gcc.arg("-print-file-name=libc.so.6").output().unwrap().stdout;
+            let file = Binary::open(str::from_utf8(&path).unwrap().trim().as_ref(), &[]).unwrap();
+            let (abi, code) = (file.machine.abi.unwrap(), file.instructions());
+            let function_at = |it: &Instruction| file.cfi().unwrap().function_at(it.address);
+            let start = |it: &Instruction| function_at(it).map(|(range, _)| range.start);
+            let (mut all, mut told, mut different) = (0, 0, Vec::new());
+            for code in code.chunk_by(|one, next| start(one) == start(next)) {
+                let Some((range, rows)) = function_at(&code[0]) else { continue };
+                if rows.at(range.start) != State::at_entry(abi).row(abi) {
+                    continue;
+                }
+                let flow = Flow::new(&range, code, abi);
+                for Instruction { address, .. } in code {
+                    all += 1;
+                    let state = flow.state_at(*address).filter(|state| !state.is_guess);
+                    let Some((state, ours)) = state.and_then(|it| Some((it, it.row(abi)?))) else {
+                        continue;
+                    };
+                    let frame = if let Frame::At(at) = state.frame { Some(at) } else { None };
+                    let [stack_pointer, frame_pointer] = [state.depth.map(|it| -it), frame]
+                        .map(|offset| Some((CFA + i64::from(offset?)) as u64));
+                    // Where the register and its copy both hold the return address, either will do.
+                    let link = match state.return_address {
+                        Kept::At(at) | Kept::Restored(at) => (CFA + i64::from(at)) as u64,
+                        _ => 1,
+                    };
+                    let registers = Registers { stack_pointer, frame_pointer, link: Some(link) };
+                    let caller = |row: Row| {
+                        row.step(registers, Some)
+                            .map(|(place, caller)| (place, caller.stack_pointer))
+                    };
+                    told += 1;
+                    if caller(rows.at(*address).unwrap()).is_some_and(|it| Some(it) != caller(ours))
+                    {
+                        different.push(*address);
+                    }
+                }
+            }
+            assert!(4 * told > 3 * all && all > 50_000, "{machine}: {told} of {all}");
+            // Some assembly has tables that say nothing of its pushes.
+            assert!(1000 * different.len() < told, "{machine}: {different:x?}");
+        }
+    }
+}

@@ -22,6 +22,8 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 const SLICE: Duration = Duration::from_millis(100);
 const MAX_CONSOLE_BYTES: usize = 1 << 20;
 const MAX_RETRIES: u32 = 3;
+/// A request that only QEMU knows, and how its reply starts.
+pub const ONLY_QEMUS: (&str, &[u8]) = ("qqemu.sstepbits", b"ENABLE=");
 
 /// The cause of an error that says so: the target has ended, or its stub has closed the connection.
 #[derive(Debug)]
@@ -83,6 +85,7 @@ pub struct Connection {
     last_sent: Vec<u8>,
     /// How many requests have been sent and not answered.
     awaited: usize,
+    unacknowledged: usize,
     retries: u32,
     owes_acknowledgement: bool,
     /// What the stub has printed since its last reply.
@@ -107,6 +110,7 @@ impl Connection {
             unsent: VecDeque::new(),
             last_sent: Vec::new(),
             awaited: 0,
+            unacknowledged: 0,
             retries: 0,
             // A stub may have sent something before we came.
             owes_acknowledgement: true,
@@ -133,6 +137,7 @@ impl Connection {
     pub(super) fn send(&mut self, request: &str) -> Result<()> {
         self.last_sent = packet::framed(request);
         self.put(&self.last_sent.clone());
+        self.unacknowledged += 1;
         self.flush()
     }
 
@@ -148,6 +153,7 @@ impl Connection {
         {
             self.put(&request);
             (self.last_sent, self.awaited) = (request, self.awaited + 1);
+            self.unacknowledged += 1;
         }
         let written = self.socket.write_all(&self.outgoing);
         self.outgoing.clear();
@@ -214,6 +220,7 @@ impl Connection {
             let is_unasked = self.awaited == 0;
             match self.listen(&mut Duration::default())? {
                 Some(Heard::Reply(reply)) if is_unasked => return Err(garbage(&reply)),
+                Some(Heard::Reply(reply)) if reply.starts_with(ONLY_QEMUS.1) => self.awaited = 0,
                 Some(Heard::Reply(_)) => {}
                 Some(Heard::Stop) | None => return Ok(self.awaited == 0),
             }
@@ -224,6 +231,11 @@ impl Connection {
     pub(super) fn give_up_requests(&mut self) -> usize {
         self.unsent.clear();
         self.awaited
+    }
+
+    /// Whether QEMU has dropped a request since the last call. The latest has had its reply.
+    pub(super) fn take_loss(&mut self) -> bool {
+        std::mem::take(&mut self.unacknowledged) != 0 && self.pace == Pace::Pipelined
     }
 
     pub(super) fn take_stop(&mut self) -> Option<Stop> {
@@ -237,7 +249,16 @@ impl Connection {
 
     fn hear(&mut self, patience: &mut Duration) -> Result<Heard> {
         self.flush()?;
-        self.listen(patience)?.ok_or_else(|| Silent { has_answered: self.has_answered }.into())
+        if let Some(heard) = self.listen(patience)? {
+            return Ok(heard);
+        }
+        // QEMU drops a request if its user has let the guest run, so replies cannot just be counted.
+        if self.pace == Pace::Pipelined && self.patience == PATIENCE {
+            self.queue_interrupt();
+            self.queue(ONLY_QEMUS.0);
+            self.flush()?;
+        }
+        bail!(Silent { has_answered: self.has_answered })
     }
 
     /// `None` once the `patience` is used up.
@@ -296,7 +317,11 @@ impl Connection {
                     }
                     return Ok(Some(body));
                 }
-                Item::Aside => continue,
+                Item::Acknowledgement => {
+                    self.unacknowledged = self.unacknowledged.saturating_sub(1);
+                    continue;
+                }
+                Item::Notification => continue,
                 Item::Garbage => return Err(garbage(&self.incoming)),
                 Item::Damaged => (&[REFUSAL][..], "its answer has a wrong checksum"),
                 Item::Refusal => (&self.last_sent[..], "it finds our checksums wrong"),

@@ -17,8 +17,9 @@ pub enum Item {
     Damaged,
     /// It wants our last packet again.
     Refusal,
-    /// An acknowledgement or a notification, neither of which is needed.
-    Aside,
+    Acknowledgement,
+    /// None is asked for, and OpenOCD sends them to show that it is alive.
+    Notification,
     Garbage,
 }
 
@@ -34,7 +35,7 @@ pub fn framed(request: &str) -> Vec<u8> {
 pub fn first(bytes: &[u8]) -> Result<Option<(Item, usize)>> {
     let rest = match bytes {
         [] => return Ok(None),
-        [ACKNOWLEDGEMENT, ..] => return Ok(Some((Item::Aside, 1))),
+        [ACKNOWLEDGEMENT, ..] => return Ok(Some((Item::Acknowledgement, 1))),
         [REFUSAL, ..] => return Ok(Some((Item::Refusal, 1))),
         [b'$' | b'%', rest @ ..] => rest,
         _ => return Ok(Some((Item::Garbage, 0))),
@@ -45,7 +46,7 @@ pub fn first(bytes: &[u8]) -> Result<Option<(Item, usize)>> {
     };
     let (body, sum) = (&rest[..end], &rest[end + 1..end + 3]);
     let item = match bytes[0] {
-        b'%' => Item::Aside,
+        b'%' => Item::Notification,
         _ if hex::decode(sum) != Ok(vec![checksum(body)]) => Item::Damaged,
         _ => Item::Packet(expanded(body)?),
     };

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::connection::{Connection, Ended, PATIENCE, Pace, Silent, Stop};
+use super::connection::{Connection, Ended, ONLY_QEMUS, PATIENCE, Pace, Silent, Stop};
 use super::target::{self, Cluster};
 use crate::text::tell;
 
@@ -85,7 +85,7 @@ impl Remote {
     pub fn attach(&mut self) -> Result<Vec<Cluster>> {
         let features = self.line.reply()?;
         let offers = |name: &str| features.split(|it| *it == b';').any(|it| it == name.as_bytes());
-        if self.line.ask("qqemu.sstepbits")?.starts_with(b"ENABLE=") {
+        if self.line.ask(ONLY_QEMUS.0)?.starts_with(ONLY_QEMUS.1) {
             self.attach_to_qemu()?;
         } else {
             if offers("QStartNoAckMode+") && self.line.ask("QStartNoAckMode")? == b"OK" {
@@ -179,6 +179,10 @@ impl Remote {
     /// [`interrupt`](Self::interrupt).
     pub fn take_run(&mut self) -> Option<Run> {
         self.notice_stop();
+        // Its user had let it run, and QEMU took our request to go on for one to stop.
+        if self.line.take_loss() && matches!(self.state, State::Running { .. } | State::Held) {
+            self.state = State::Paused(None);
+        }
         let State::Paused(run) = &mut self.state else { return None };
         run.take()
     }

@@ -124,10 +124,11 @@ impl Sampler {
         };
         let Some(run) = remote.take_run() else { return self.resume() };
         // A longer run means that the host stopped us, and perhaps the guest.
-        let length = run.length.min(FLUSH.max(4 * self.planned));
+        let longest = FLUSH.max(4 * self.schedule.interval).max(2 * self.planned);
+        let length = run.length.min(longest);
         self.ran += length;
         self.caveats.count_run(self.planned, length);
-        self.sample(&states, scale * length)?;
+        self.sample(&states, longest.min(scale * length))?;
 
         self.schedule.advance(&run, &mut self.guest.remote)?;
         let is_flush_due = self.flushed.elapsed() >= FLUSH;

@@ -96,7 +96,8 @@ impl Meaning {
             SourceKind::Emulator => Self {
                 name: "an emulator's GDB stub",
                 caveat: Some(
-                    "shares follow the emulator's time on its host, and not instructions or cycles",
+                    "shares follow the emulator's time on its host, and not instructions or cycles; \
+                     a device's time may go to the code that runs just after it",
                 ),
                 ..PAUSED
             },

@@ -74,14 +74,18 @@ fn relay(
     let (mut answers, mut to_client) = (stub.try_clone()?, client.try_clone()?);
     std::thread::spawn(move || std::io::copy(&mut answers, &mut to_client));
     let (mut pauses, mut stopped, mut bytes) = (Vec::new(), None::<Instant>, [0; 4096]);
+    // A pause that reads no registers only changes the size of blocks.
+    let mut is_sample = false;
     while pauses.len() < SAMPLES {
         let len @ 1.. = client.read(&mut bytes)? else { break };
         let has = |text: &[u8]| bytes[..len].windows(text.len()).any(|window| window == text);
         if has(&[INTERRUPT]) {
             stopped = Some(Instant::now());
         }
+        is_sample |= has(b"$g#");
         let goes_on = has(b"$c#") || has(b"$vCont;c");
-        pauses.extend(stopped.take_if(|_| goes_on).map(|stopped| stopped.elapsed()));
+        let pause = stopped.take_if(|_| goes_on).map(|stopped| stopped.elapsed());
+        pauses.extend(pause.filter(|_| std::mem::take(&mut is_sample)));
         stub.write_all(&bytes[..len])?;
         if goes_on && interrupts {
             std::thread::sleep(Duration::from_millis(1));

@@ -146,6 +146,29 @@ fn a_suspended_guest_is_sampled_again_when_it_goes_on() -> Result<()> {
 
 #[test]
 #[ignore = "needs GCC for the guests"]
+fn sampling_goes_on_if_its_user_lets_the_guest_run_during_a_pause() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let folder = folder.path();
+    let mut qemu = AARCH64.qemu(&AARCH64.build(&folder.join("kernel.elf"), "")?, false);
+    qemu.args(["-monitor", "unix:monitor,server=on,wait=off"]);
+    let mut sample = plain::sample(folder, "-F 10000 --timeout 200", &qemu)?;
+    let mut sample = Running(sample.stdin(Stdio::null()).stderr(Stdio::null()).spawn()?);
+    let trace = folder.join("trace.perfmon");
+    wait_for(&trace);
+    let type_cont = || talk(&folder.join("monitor"), "cont\ninfo status\n", "VM status");
+    (0..30).try_for_each(|_| type_cont().map(drop))?;
+    let size = trace.metadata()?.len();
+    until(|| {
+        std::thread::sleep(Duration::from_millis(700));
+        Ok((trace.metadata()?.len() > size + 4000).then_some(()))
+    })?;
+    signal("-INT", &sample.0.id().to_string())?;
+    assert!(sample.0.wait()?.success());
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs GCC for the guests"]
 fn the_report_says_what_pausing_has_done_to_the_guest() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let folder = folder.path();
