@@ -170,7 +170,11 @@ impl Profile {
                         let cell = profile.left_out.entry((sample.event, record.cpu)).or_default();
                         cell.add(sample, description);
                     }
-                    let add = || profile.add_sample(record, sample, task, description, symbolizer);
+                    let add = || {
+                        let find = || description.spaces.layout(sample.space, Moment::of(record));
+                        let layout = piece.map_or_else(find, |piece| piece.layout);
+                        profile.add_sample(record, sample, (task, layout), description, symbolizer)
+                    };
                     let stack = accepted.then(add).flatten();
                     if let (Some(stack), Some(piece)) = (stack, piece) {
                         profile.add_piece(stack, piece);
@@ -224,7 +228,7 @@ impl Profile {
         &mut self,
         record: &Record<'_>,
         sample: &Sample<'_>,
-        task: Task,
+        (task, layout): (Task, Layout),
         description: &Description,
         symbolizer: &mut Symbolizer,
     ) -> Option<usize> {
@@ -232,7 +236,6 @@ impl Profile {
         cell.add(sample, description);
         let tally = Tally::of(sample, description);
         self.tasks.entry((sample.event, task)).or_default().tally += tally;
-        let layout = description.spaces.layout(sample.space, Moment::of(record));
         if let (Some(_), Ok(key)) = (sample.event.label(), sample.payload.try_into()) {
             *self.keys.entry((sample.event, u64::from_le_bytes(key))).or_default() += tally;
         }

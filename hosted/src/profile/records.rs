@@ -54,6 +54,8 @@ impl Records {
     ) -> Result<Option<Damage>> {
         let description = user.as_mut().description();
         let (sees_masks, mut room) = (description.masks_unseen().is_none(), MAX_COUNT);
+        // A slice has long series of samples in one address space.
+        let mut last_layout = None;
         self.trace.read(Pass::Data, &mut |record| match (&record.data, &self.waits) {
             (Data::Sample(sample), Some(Waits(events, waits))) => {
                 let length = waits.get(&(record.cpu, record.time));
@@ -69,7 +71,12 @@ impl Records {
                     .checked_sub(sample.weight)
                     .context("the trace counts over 2^52 events, the limit")?;
                 let Some(pc) = sample.pc else { return each(user, record, None) };
-                let layout = description.spaces.layout(sample.space, Moment::of(record));
+                let key = (sample.space, record.time, sample.epoch);
+                let layout = match last_layout {
+                    Some((last, layout)) if last == key => layout,
+                    _ => description.spaces.layout(sample.space, Moment::of(record)),
+                };
+                last_layout = Some((key, layout));
                 let origin = Origin { layout, privilege: sample.privilege };
                 self.runs.split(origin, pc, sample, user.as_mut())?.try_for_each(|(pc, piece)| {
                     let mut part = *sample;

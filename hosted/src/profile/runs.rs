@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use crate::symbols::{Frame, Origin, Symbolizer};
 use crate::trace::counted::Run;
+use crate::trace::description::Layout;
 
 /// What a view needs to know of where a sample was taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,6 +29,7 @@ pub struct Piece<'a> {
     pub number: usize,
     /// Several functions have this code, and only a stack tells them apart.
     pub is_shared: bool,
+    pub layout: Layout,
     pub pc: u64,
     pub run: Run<'a>,
     /// How often it ran.
@@ -105,7 +107,7 @@ impl Runs {
             let own;
             (own, sizes) = sizes.split_at(instructions as usize);
             let run = Run { calls: std::mem::take(&mut calls), sizes: own };
-            (stand_in, Piece { number, is_shared, pc, run, times })
+            (stand_in, Piece { number, is_shared, layout: origin.layout, pc, run, times })
         }))
     }
 }
