@@ -25,8 +25,11 @@ fn check_split(target: Target, on_qemu_10: bool) -> Result<()> {
     let folder = folder.path();
     let qemu = target.qemu(&target.build(&folder.join("kernel.elf"), "")?, on_qemu_10);
     let (mut heavy, mut light, mut squares) = (0.0, 0.0, 1.0_f64);
+    let mut seconds = 0;
     while (heavy + light) * (heavy + light) / squares < ENOUGH {
-        messages(&mut plain::sample(folder, "-F 5000 --timeout 3", &qemu)?)?;
+        // Longer runs lose less of their time to the firmware.
+        seconds += 3;
+        messages(&mut plain::sample(folder, &format!("-F 5000 --timeout {seconds}"), &qemu)?)?;
         let masked = report(folder, "--masked")?;
         // On a very busy host, the firmware may have taken all the time.
         if weight(&masked, "leaf") == 0.0 {
