@@ -10,6 +10,21 @@ const MAX_NESTING: usize = 4;
 const QUALIFIERS: [&str; 5] = [" const", " volatile", " &&", " &", " noexcept"];
 /// This many words of a full name may be used to tell it from others.
 const MAX_WORDS: usize = 3;
+/// What GCC and LLVM put before the number of a function's copy or part.
+const COPIES: [&str; 9] = [
+    ".constprop",
+    ".isra",
+    ".part",
+    ".cold",
+    ".lto_priv",
+    ".clone",
+    ".llvm",
+    ".__uniq",
+    ".specialized",
+];
+/// What comes before a compiler's number within a name: in Rust and GCC, in Clang, and in Zig.
+const BEFORE_NUMBERS: [&str; 7] =
+    ["#", "$_", "__anon_", "__struct_", "__enum_", "__union_", "__opaque_"];
 
 enum Piece<'a> {
     Text(&'a str),
@@ -167,6 +182,48 @@ pub fn is_called(name: &str, wanted: &str) -> bool {
     name == wanted || name.split(" or ").any(fits)
 }
 
+/// `name` without its last suffix, if a compiler has added that.
+fn without_suffix(name: &str) -> Option<&str> {
+    let is_hash = |it: &str| it.len() == 16 && it.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let numbered = || {
+        let (rest, number) = name.rsplit_once('.')?;
+        let is_number = !number.is_empty() && number.bytes().all(|byte| byte.is_ascii_digit());
+        is_number.then(|| COPIES.iter().find_map(|it| rest.strip_suffix(it)).unwrap_or(rest))
+    };
+    let clone = || Some(name.strip_suffix(']')?.rsplit_once(" [clone .")?.0);
+    let hashed = || Some(name.rsplit_once("::h").filter(|(_, hash)| is_hash(hash))?.0);
+    let plain = || [".cold", ".localalias"].iter().find_map(|it| name.strip_suffix(it));
+    numbered().or_else(clone).or_else(hashed).or_else(plain).filter(|rest| !rest.is_empty())
+}
+
+/// `name` without what a compiler numbers or hashes, which an edit elsewhere may change. Copies and
+/// parts of a function, such as `read.constprop.3` and `read.cold`, get the function's own name, and
+/// all the closures of a function get one name.
+pub fn unnumbered(name: &str) -> String {
+    let one = |mut name: &str| {
+        while let Some(rest) = without_suffix(name) {
+            name = rest;
+        }
+        let mut name = name.to_owned();
+        for mark in BEFORE_NUMBERS {
+            let mut parts = name.split(mark);
+            let first = parts.next().unwrap_or_default().to_owned();
+            name = parts.fold(first, |name, part| {
+                let rest = part.trim_start_matches(|letter: char| letter.is_ascii_digit());
+                let kept = if rest == part { mark } else { mark.trim_end_matches(['#', '_']) };
+                name + kept + rest
+            });
+        }
+        name
+    };
+    // That is how shared code is named.
+    match name.split_once(" or ") {
+        Some((first, rest)) if rest.ends_with(" others") => format!("{} or others", one(first)),
+        Some((first, rest)) => format!("{} or {}", one(first), one(rest)),
+        None => one(name),
+    }
+}
+
 /// A function that is to be told from others.
 pub struct Described<'a> {
     pub name: &'a str,
@@ -307,6 +364,35 @@ mod tests {
             ("a::b::unpaired<", "a::b::unpaired<"),
         ] {
             assert_eq!(short(name), expected);
+        }
+    }
+
+    #[test]
+    fn a_compilers_numbers_are_left_out_and_a_programmers_stay() {
+        for (name, expected) in [
+            ("read.constprop.3.isra.0", "read"),
+            ("read.part.0.cold", "read"),
+            ("nested.12", "nested"),
+            ("k::read.llvm.1234567890123", "k::read"),
+            ("k::read::h0123456789abcdef", "k::read"),
+            ("step(int) [clone .isra.0] [clone .cold]", "step(int)"),
+            ("k::{impl#3}::run::{closure#12}", "k::{impl}::run::{closure}"),
+            (
+                "run()::{lambda(char)#2}::operator()(char)",
+                "run()::{lambda(char)}::operator()(char)",
+            ),
+            ("run()::$_4::operator()()", "run()::$::operator()()"),
+            ("mem.scrub__anon_1371", "mem.scrub__anon"),
+            ("List(fs.open__struct_88).append", "List(fs.open__struct).append"),
+            ("lock.isra.0 or 76 others", "lock or others"),
+            ("a.part.1 or b.part.2", "a or b"),
+        ] {
+            assert_eq!(unnumbered(name), expected);
+        }
+        for name in
+            ["sha256", "irq_13", "mem.part", "k::hash", "Ring<16>::push", "[libc.so.6]", ".1"]
+        {
+            assert_eq!(unnumbered(name), name);
         }
     }
 

@@ -8,7 +8,7 @@ use super::noise::{Cost, Sampling};
 use crate::analysis::{Analysis, Arguments};
 use crate::profile::Detail;
 use crate::symbols::{Symbolizer, short_module};
-use crate::text::{percent, tell};
+use crate::text::{names, percent, tell};
 use crate::trace::Damage;
 use crate::warnings;
 
@@ -34,7 +34,7 @@ fn identity(index: usize, symbolizer: &Symbolizer) -> Identity {
         true if !function.named => {
             format!("[unnamed in {}]", short_module(&symbolizer.modules[function.module]))
         }
-        _ => function.name.clone(),
+        _ => names::unnumbered(&function.name),
     };
     (name, function.file.clone())
 }
