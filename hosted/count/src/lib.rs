@@ -1,0 +1,4 @@
+//! Counts every instruction of a guest under QEMU, by stack. This is part of the `perfmon` command,
+//! and not a stable interface.
+
+mod channel;
