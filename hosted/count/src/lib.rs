@@ -2,3 +2,7 @@
 //! and not a stable interface.
 
 mod channel;
+mod naming;
+
+pub use channel::Fingerprint;
+pub use naming::{File, Fit, Page, PageId, Pages, Sight, SpaceId, Spaces, Trust, Verdicts};
