@@ -34,6 +34,7 @@ const HOSTED: Layers = &[
 const CRATES: &[(&str, Layers)] = &[
     ("core/src/lib.rs", CORE),
     ("hosted/src/lib.rs", HOSTED),
+    ("hosted/count/src/lib.rs", &[]),
     ("pmu-arm/src/lib.rs", &[]),
     ("pmu-riscv/src/lib.rs", &[]),
     ("pmu-x86/src/lib.rs", &[]),
