@@ -57,7 +57,9 @@ pub struct Analysis {
 impl Analysis {
     pub fn open(Arguments { symbols, filter, input }: &Arguments, detail: Detail) -> Result<Self> {
         let mut trace = input.open()?;
-        let description = Rc::new(trace.description()?);
+        let mut description = trace.description()?;
+        symbols::complete(&mut description, symbols)?;
+        let description = Rc::new(description);
         let mut read_survey = || Survey::read(&mut trace, &description);
         let survey = filter.narrows().then(&mut read_survey).transpose()?;
         let pcs = || survey.as_ref().map_or_else(|| Ok(read_survey()?.pcs()), |it| Ok(it.pcs()));

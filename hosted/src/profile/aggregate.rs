@@ -111,6 +111,8 @@ pub struct Profile {
     pub slices: Option<[f64; 2]>,
     /// A filter has left out some of each CPU's time.
     pub is_partial: bool,
+    /// The nanoseconds of firmware before the kernel that are left out.
+    pub skipped_boot: Option<u64>,
     /// What of the trace could not be read.
     pub damage: Option<Damage>,
     /// The event that views are of.
@@ -138,7 +140,7 @@ impl Profile {
     ) -> Result<Self> {
         let description = &symbolizer.description();
         let (mut profile, options) = (Self::default(), &filter.options);
-        profile.is_partial = options.splits_cpus();
+        (profile.is_partial, profile.skipped_boot) = (filter.splits_cpus(), filter.skipped_boot());
         profile.timing = Timing::new(description);
         // Other sources have other reasons for a heavy sample or an uncovered total.
         let has_timing = description.source.is_embedded;

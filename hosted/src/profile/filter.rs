@@ -28,7 +28,8 @@ pub struct Options {
     /// Only the task with this name or number; may be repeated
     #[arg(long, value_name = "TASK")]
     pub task: Vec<String>,
-    /// Only this time, in seconds from the trace's start, as in 0.5..2 or 1..
+    /// Only this time, in seconds from the trace's start, as in 0.5..2 or 1.. [default: from the
+    /// kernel's first instruction on]
     #[arg(long, value_name = "FROM..TO", value_parser = crate::text::values::time_range)]
     pub time: Option<Range<u64>>,
     /// Only samples that were taken with interrupts masked
@@ -68,7 +69,7 @@ impl Options {
     }
 
     /// Whether a CPU's totals hold more than the filter lets through.
-    pub fn splits_cpus(&self) -> bool {
+    fn splits_cpus(&self) -> bool {
         self.takes_samples_only()
             || self.time.is_some()
             || !self.task.is_empty()
@@ -143,7 +144,21 @@ impl Filter {
 
     #[inline]
     pub fn accepts_time(&self, time: u64) -> bool {
-        self.options.time.as_ref().is_none_or(|range| range.contains(&self.since_start(time)))
+        match &self.options.time {
+            Some(range) => range.contains(&self.since_start(time)),
+            None => self.description.kernel_start.is_none_or(|start| time >= start),
+        }
+    }
+
+    /// For how many nanoseconds firmware ran before the kernel, if that is left out.
+    pub fn skipped_boot(&self) -> Option<u64> {
+        let start = self.description.kernel_start.filter(|_| self.options.time.is_none())?;
+        Some(self.since_start(start))
+    }
+
+    /// Whether a CPU's totals hold more than it lets through.
+    pub fn splits_cpus(&self) -> bool {
+        self.options.splits_cpus() || self.skipped_boot().is_some()
     }
 
     pub fn accepts_span(&self, label: u32, number: u32) -> bool {
@@ -204,7 +219,7 @@ impl Filter {
         self.accepts(record, symbolizer)
             && match &record.data {
                 Data::Sample(sample) => self.accepts_event(sample.event),
-                Data::Total(_) => !self.options.splits_cpus(),
+                Data::Total(_) => !self.splits_cpus(),
                 _ => true,
             }
     }

@@ -114,6 +114,7 @@ impl Report<'_> {
         let fields = json!({
             "source": sources.join("+"),
             "exact": description.source.is_exact,
+            "firmware_seconds": profile.skipped_boot.map(|nanoseconds| nanoseconds as f64 / 1e9),
             "arch": description.arch.name(),
             "seconds": self.duration().map(|duration| duration.as_secs_f64()),
             "samples": profile.samples(),

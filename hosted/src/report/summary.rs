@@ -39,6 +39,17 @@ pub fn print(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
             if report.description.source.is_exact { ", at 1 ns for each instruction" } else { "" };
         line("Duration", format!("{duration:.1?}{clock}"), false)?;
     }
+    if let Some(nanoseconds) = profile.skipped_boot {
+        let boot = match report.description.source.is_exact {
+            true => counted(nanoseconds, "instruction"),
+            false => format!("{:.1?}", std::time::Duration::from_nanos(nanoseconds)),
+        };
+        line(
+            "Left out",
+            format!("{boot} of firmware before the kernel; --time 0.. shows all"),
+            false,
+        )?;
+    }
     for (index, text) in events(report).into_iter().enumerate() {
         line(if index == 0 { "Events" } else { "" }, text, false)?;
     }
@@ -138,7 +149,7 @@ fn advice(report: &Report<'_>) -> Option<&'static str> {
     let Report { description, profile, functions, .. } = report;
     let (event, source) = (description.event(report.event?), &description.source);
     match functions.all.samples {
-        _ if profile.is_partial => None,
+        _ if profile.is_partial && profile.skipped_boot.is_none() => None,
         0 if event.rate != 0 && profile.samples() == 0 && profile.lost.is_empty() => {
             source.no_samples
         }

@@ -130,6 +130,17 @@ impl Binary {
         arch == Arch::Unknown || arch::of(arch).is_some_and(|it| Some(it.family) == family)
     }
 
+    pub fn entry_point(&self) -> u64 {
+        self.file.entry_point(self.machine)
+    }
+
+    /// Whether it is a program or library that needs this machine's C library.
+    pub fn is_for_this_machine(&self) -> bool {
+        let names = self.file.elf.section_by_name(".dynstr").and_then(|it| it.data().ok());
+        self.may_be_for(arch::called(std::env::consts::ARCH.as_bytes()))
+            && names.is_some_and(|names| memchr::memmem::find(names, b"\0libc.so.6\0").is_some())
+    }
+
     pub fn is_64_bit(&self) -> bool {
         self.file.elf.is_64() || self.is_converted()
     }

@@ -4,6 +4,7 @@ use perfmon_core::record::{Address, Privilege, Stack};
 
 use super::callers::Callers;
 use super::{Origin, Place, Symbolizer};
+use crate::trace::description::pages::PAGE_BYTES;
 
 impl Symbolizer {
     pub(super) fn settle_counted(
@@ -29,6 +30,9 @@ impl Symbolizer {
             }
         }
         self.choose_among_shared(&mut callers.calls);
+        callers.calls.dedup_by(|outer, inner| {
+            self.is_firmware(outer.place) && self.is_firmware(inner.place)
+        });
     }
 
     /// How many bytes from `place` on are sure to have its symbol.
@@ -39,6 +43,7 @@ impl Symbolizer {
             _ if let Some((file, linked)) = *kept => {
                 self.description.kept[file].symbol_at(linked).map(|symbol| symbol.end - linked)
             }
+            None if self.is_firmware(place) => Some(PAGE_BYTES - address % PAGE_BYTES),
             Some((binary, linked)) => binary.function_at(*linked).map(|range| range.end - linked),
             None => self.files.kernel_symbols().end_of(*address).map(|end| end - address),
         };

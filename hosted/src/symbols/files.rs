@@ -67,6 +67,10 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn debug_folders(&self) -> Vec<PathBuf> {
+        [&self.debug_dir[..], &[DEBUG_FOLDER.into()]].concat()
+    }
+
     /// The files and folders that `--elf` names.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.elf.iter().map(|argument| split_argument(argument).1)
@@ -118,7 +122,7 @@ impl Files {
         options: &Options,
         pcs: impl FnOnce() -> Result<Pcs>,
     ) -> Result<Self> {
-        let debug_folders = [&options.debug_dir[..], &[DEBUG_FOLDER.into()]].concat();
+        let debug_folders = options.debug_folders();
         let remembered = Remembered::in_trace(description);
         let opened = remembered
             .as_ref()
@@ -138,6 +142,8 @@ impl Files {
         let others: Vec<_> = (given.files.iter().enumerate())
             .filter(|(index, file)| !images.contains(index) && !matches!(file.how, How::AsImage(_)))
             .map(|(_, file)| file)
+            // Where code is named by its bytes, a file that has some has had its chance.
+            .filter(|file| !description.has_pages() || file.binary.code_pieces().next().is_none())
             .collect();
         let bias = options.load_bias.unwrap_or(description.kernel_bias);
         let kept =
@@ -224,7 +230,11 @@ impl Files {
         });
         let folders = self.given.folders.iter().filter(|folder| {
             let how = How::InFolder(folder.to_path_buf());
-            !self.matched.contains(*folder) && used.iter().all(|file| file.how != how)
+            let whole = folder.canonicalize().unwrap_or_default();
+            let mut images = self.description.spaces.files.iter().map(|image| path_of(&image.name));
+            !self.matched.contains(*folder)
+                && !(self.description.has_pages() && images.any(|path| path.starts_with(&whole)))
+                && used.iter().all(|file| file.how != how)
         });
         files.chain(folders.map(|folder| folder.display().to_string())).map(clean).collect()
     }
@@ -332,9 +342,22 @@ impl Files {
         let is_kept = self.description.kept.contains_key(&image.build_id) && !self.ignore_build_id;
         let found = match given {
             // A given file with the image's name may be of a later build.
-            _ if is_kept => {
-                let given = given.filter(|binary| is_build(binary, &image.build_id));
-                given.or_else(|| self.unless_changed(image).map(Rc::new))
+            _ if is_kept || self.description.has_pages() => {
+                let joined = || {
+                    let mut files = self.given.files.iter().filter(|file| file.how == How::Alone);
+                    let join = |file: &GivenFile| file.binary.with_program(path_of(&image.name));
+                    let (debug, joined) = files.find_map(|it| Some((it, join(it)?)))?;
+                    is_build(&joined, &image.build_id).then(|| (debug.binary.path.clone(), joined))
+                };
+                match joined() {
+                    Some((debug_file, joined)) => {
+                        self.matched.insert(debug_file);
+                        Some(Rc::new(joined))
+                    }
+                    None => (given
+                        .filter(|it| self.ignore_build_id || is_build(it, &image.build_id)))
+                    .or_else(|| self.unless_changed(image).map(Rc::new)),
+                }
             }
             Some(given) if self.description.source.has_local_paths => {
                 Some(given.with_program(path_of(&image.name)).map_or(given, Rc::new))

@@ -12,6 +12,7 @@ mod files;
 mod frames;
 mod functions;
 mod given;
+mod guest;
 mod jit;
 mod kallsyms;
 mod keeping;
@@ -19,10 +20,12 @@ mod kept;
 mod labels;
 #[cfg(target_os = "linux")]
 mod live;
+mod matcher;
 mod plt;
 mod prologues;
 mod relocatable;
 mod remembered;
+mod search;
 mod sections;
 mod segments;
 mod sites;
@@ -37,18 +40,22 @@ use std::rc::Rc;
 use anyhow::Result;
 pub use binary::Binary;
 pub use callers::{Callers, INTERRUPT, Step};
+pub use elf::DEBUG_FOLDER;
 use files::Files;
 pub use files::{Options, Pcs};
 use functions::Symbol;
 pub use functions::{Function, FunctionTable, demangled};
+pub use guest::complete;
 use hashbrown::HashMap;
 use indexmap::IndexSet;
 pub use keeping::KeptNames;
 use kept::Kept;
 #[cfg(target_os = "linux")]
 pub use live::LiveUnwinder;
+pub use matcher::Matcher;
 use perfmon_core::record::Privilege;
 pub use remembered::{Remembered, kernel_file};
+pub use search::{MAX_ENTRIES, Places};
 pub use unwind::{Program, unwind};
 #[cfg(feature = "_fuzzing")]
 pub use {elf::ElfFile, jit::JitMap};
@@ -56,6 +63,7 @@ pub use {elf::ElfFile, jit::JitMap};
 use crate::formats::perf::LINUX_KERNEL;
 use crate::formats::vdso::VDSO;
 use crate::text::{clean, names};
+use crate::trace::description::pages::FIRMWARE;
 use crate::trace::description::{Description, Layout, Mapping};
 
 /// A prime, so that aligned addresses use all of them.
@@ -252,6 +260,9 @@ impl Symbolizer {
             return *known;
         }
         let place = match owner {
+            Owner::Image(mapping) if spaces.files[mapping.file].name == FIRMWARE.as_bytes() => {
+                self.in_firmware(address)
+            }
             Owner::Image(mapping) => self.resolve(Some(mapping), privilege, address),
             Owner::Alias(linked) => {
                 let kept = self.files.kept_kernel.as_ref().map(|(_, bias)| *bias);
@@ -297,6 +308,16 @@ impl Symbolizer {
             self.modules.insert_full(clean(binary.path.as_os_str().as_bytes())).0
         });
         (module, found)
+    }
+
+    fn in_firmware(&mut self, address: u64) -> Place {
+        let module = self.modules.insert_full(FIRMWARE.into()).0;
+        let function = self.functions.named(module, &Symbol::called(FIRMWARE.as_bytes()));
+        self.new_place(address, None, &[Frame { function, source: None }])
+    }
+
+    fn is_firmware(&self, place: usize) -> bool {
+        self.functions[self.places[place].function].name == FIRMWARE
     }
 
     fn in_unknown_program(&mut self, address: u64) -> Place {

@@ -11,6 +11,10 @@ pub struct Mismatch(String);
 pub fn find(symbolizer: &Symbolizer) -> Option<Mismatch> {
     let description = &symbolizer.description();
     let text = description.attributes.get(CODE_MISMATCH)?;
+    if description.has_pages() {
+        // The right file may have been given since.
+        return (!description.pages.has_kernel()).then(|| Mismatch(clean(text)));
+    }
     let (kernel, bias) = symbolizer.kernel()?;
     let was_compared =
         Remembered::in_trace(description)?.is(&kernel) && bias == description.kernel_bias;
@@ -19,12 +23,11 @@ pub fn find(symbolizer: &Symbolizer) -> Option<Mismatch> {
 
 impl Finding for Mismatch {
     fn fault(&self) -> String {
-        format!("The kernel's file is not what the guest ran, so names are wrong: {}.", self.0)
+        format!("The kernel's file is not what the guest ran: {}.", self.0)
     }
 
     fn cure(&self) -> String {
-        "Give the build that was booted with --elf or, if it was relocated, give --load-bias."
-            .into()
+        "Give the build that was booted with --elf.".into()
     }
 
     fn brief(&self) -> String {

@@ -486,7 +486,7 @@ notes! {
         packets: u64,
     }
 
-    /// The longest that this CPU had interrupts masked, in a slice of a counted trace.
+    /// The longest so far that this CPU had interrupts masked between two places of a counted trace.
     49 "masked-stretch" MaskedStretch {
         /// For how many instructions.
         instructions: u64,

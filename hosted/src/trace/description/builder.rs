@@ -8,6 +8,7 @@ use perfmon_core::record::{Data, Fork, Record};
 use super::epochs::Spans;
 use super::gaps::{Gaps, TimeGap};
 use super::layouts::Mapping;
+use super::pages::PageKind;
 use super::tasks::NameId;
 use super::{Description, Event, KernelSymbol, Meaning};
 use crate::text::clean;
@@ -82,6 +83,15 @@ impl Builder {
             Data::KeptSites(note) => known.kept_file(note.build_id).add_sites(&note),
             Data::Attribute(attribute) => {
                 _ = known.attributes.insert(clean(attribute.key), attribute.text.into())
+            }
+            Data::Image(image) if let Some(kind) = PageKind::of(&image) => {
+                known.pages.add_page(kind, &image, record.time)
+            }
+            Data::Image(image) if let Some(page) = known.pages.holding(&image) => {
+                page.mappings.push(known.spaces.mapping_of(&image))
+            }
+            Data::TaskName(named) if known.has_pages() => {
+                known.tasks.name_for_good(named.task, named.name)
             }
             Data::Image(image) if image.len != 0 && image.start != u64::MAX => {
                 let (space, mapping) = (image.space, known.spaces.mapping_of(&image));

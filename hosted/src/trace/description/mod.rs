@@ -5,6 +5,7 @@ mod epochs;
 mod gaps;
 pub mod kept;
 mod layouts;
+pub mod pages;
 mod sources;
 mod spaces;
 mod tasks;
@@ -71,6 +72,10 @@ pub struct Description {
     /// By the file's identity.
     pub kept: IndexMap<Vec<u8>, KeptFile>,
     pub attributes: BTreeMap<String, Vec<u8>>,
+    /// Of a trace of `perfmon sample`.
+    pub pages: pages::Pages,
+    /// When firmware handed over to the kernel, if the trace has both.
+    pub kernel_start: Option<u64>,
     pub spaces: Spaces,
     pub tasks: Tasks,
 }
@@ -78,6 +83,21 @@ pub struct Description {
 impl Description {
     fn kept_file(&mut self, identity: &[u8]) -> &mut KeptFile {
         self.kept.entry(identity.into()).or_default()
+    }
+
+    /// Whether its code is named by its bytes.
+    pub fn has_pages(&self) -> bool {
+        !self.pages.0.is_empty()
+    }
+
+    /// Has `spaces` follow the `pages`.
+    pub fn map_pages(&mut self) {
+        self.spaces.hold_kernel = true;
+        for ((space, _), page) in &self.pages.0 {
+            for mapping in &page.mappings {
+                self.spaces.map(Some(*space), 0, *mapping);
+            }
+        }
     }
 
     /// An event that the trace does not describe is named by its id.

@@ -45,12 +45,14 @@ pub struct Spaces {
     pub(super) uses_epochs: bool,
     /// The kernel declares its programs by epoch, so one with no image is unknown.
     pub(super) declares_programs: bool,
+    /// Each address space has the privileged code too.
+    pub(super) hold_kernel: bool,
     pub(super) gap: TimeGap,
     pub(super) aliases: BTreeMap<u64, Alias>,
 }
 
 impl Spaces {
-    pub(super) fn mapping_of(&mut self, image: &Image<'_>) -> Mapping {
+    pub fn mapping_of(&mut self, image: &Image<'_>) -> Mapping {
         let is_anonymous = ANONYMOUS.iter().any(|start| image.name.starts_with(start.as_bytes()));
         let (name, build_id) = (image.name.into(), image.build_id.into());
         let jit_process = image.space.filter(|_| is_anonymous);
@@ -110,7 +112,7 @@ impl Spaces {
         let user = user.filter(|_| !is_hidden).unwrap_or_default();
         Layout {
             user,
-            kernel: self.kernel.at(0, at).unwrap_or_default(),
+            kernel: if self.hold_kernel { user } else { self.kernel.at(0, at).unwrap_or_default() },
             rest_is_unknown: self.declares_programs || is_hidden || self.layouts.has_holes(user),
         }
     }

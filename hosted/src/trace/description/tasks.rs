@@ -73,6 +73,12 @@ impl Tasks {
         old.is_some_and(|old| old.name != Some(name))
     }
 
+    /// Names a task for the whole trace.
+    pub fn name_for_good(&mut self, number: u64, name: &[u8]) {
+        let name = self.name_id(crate::text::clean(name));
+        self.rename(number, 0, name);
+    }
+
     /// Leaves the task's name open at `time`, when samples may have come on either side of a change.
     pub(super) fn mark_tie(&mut self, number: u64, time: u64) {
         let Some(after) = self.by_time.at(number, time) else { return };
