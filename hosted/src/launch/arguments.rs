@@ -13,6 +13,8 @@ pub enum Instrument {
     None,
     /// A GDB stub on the line, with the guest held until that lets it go.
     Stub,
+    /// The plugin, with this value of `-plugin`.
+    Plugin(OsString),
 }
 
 /// A character device that connects to `socket`, and whose name is `perfmon`.
@@ -58,6 +60,7 @@ pub fn instrumented(
     let mut words = [arguments, &line_to(socket)].concat();
     match instrument {
         Instrument::None => {}
+        Instrument::Plugin(value) => words.extend(["-plugin".into(), value]),
         Instrument::Stub => {
             // Otherwise the guest's semihosting calls would come to the stub's client.
             let is_config = |word: &OsString| word.as_bytes().ends_with(b"-semihosting-config");

@@ -28,6 +28,21 @@ impl Invocation {
         kernel_of(&self.arguments).map(|path| self.absolute(path))
     }
 
+    /// The files that it loads into memory before the guest starts, the kernel last.
+    pub fn booted(&self) -> Vec<PathBuf> {
+        let loaded = settings(&self.arguments).filter_map(|setting| {
+            let mut properties = setting.properties().into_iter();
+            match setting.name {
+                "bios" => setting.value.map(Into::into),
+                "device" if properties.next()?.1 == "loader" => {
+                    properties.find(|(key, _)| key.as_deref() == Some("file")).map(|it| it.1)
+                }
+                _ => None,
+            }
+        });
+        loaded.map(|file| self.absolute(file)).chain(self.kernel()).collect()
+    }
+
     /// The regular files that it reads, such as kernels, firmware and disks, by absolute paths.
     pub fn files(&self) -> Vec<PathBuf> {
         const NOT_READ: [&str; 7] = ["D", "pidfile", "chardev", "trace", "d", "append", "name"];
@@ -77,6 +92,7 @@ mod tests {
         );
         let qemu = Invocation { program: "kvm".into(), arguments, directory: folder.path().into() };
         assert_eq!(qemu.files(), read);
+        assert_eq!(qemu.booted(), [3, 0, 0].map(|index| read[index].clone()));
         assert_eq!(qemu.kernel().as_ref(), Some(&read[0]));
     }
 }

@@ -4,6 +4,7 @@
 //! which arguments to use, and becomes the real QEMU. So QEMU keeps the process, files, directory and
 //! environment that the launcher meant it to have.
 
+mod accelerator;
 mod arguments;
 mod folder;
 mod guard;
@@ -19,6 +20,7 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::Command;
 
+pub use accelerator::Accelerator;
 use anyhow::{Context, Result};
 pub use arguments::{Instrument, events_socket};
 use folder::{Folder, STAND_IN, VARIABLE};
@@ -68,6 +70,18 @@ pub struct Call {
     talk: Talk,
 }
 
+impl Call {
+    /// What its QEMU complains of when it is run with `arguments`, in the launcher's environment.
+    pub fn complaint(
+        &mut self,
+        arguments: Vec<OsString>,
+        must_end: &dyn Fn() -> bool,
+    ) -> Result<String> {
+        self.talk.send(&Order::Try(arguments))?;
+        self.talk.receive(must_end)
+    }
+}
+
 impl Launches {
     /// Also gives the command that runs `words` with the stand-ins.
     pub fn new(words: &[OsString]) -> Result<(Self, Command)> {
@@ -82,6 +96,11 @@ impl Launches {
             let place = std::env::temp_dir();
             format!("set TMPDIR to another folder, as perfmon cannot work in {}", place.display())
         })
+    }
+
+    /// A private folder that the QEMUs can reach.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     /// It is readable when a stand-in calls.

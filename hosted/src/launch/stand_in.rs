@@ -21,26 +21,37 @@ pub fn stand_in(folder: &Path, command: &[OsString]) -> Result<Status> {
         .split_first()
         .with_context(|| format!("put QEMU and its arguments after ${VARIABLE}"))?;
     let mut qemu = real(folder, program)?;
+    let cannot_run = || format!("cannot run {}", program.display());
     let mut kept_open = None;
     if runs_a_guest(arguments) {
         let socket = UnixStream::connect(folder.join(SOCKET));
         let talk =
             Talk::new(socket.context("cannot reach the `perfmon sample` that started this")?)?;
         let talk = kept_open.insert(talk);
-        let (program, directory) = (program.clone(), std::env::current_dir()?.into());
-        let invocation = Invocation { program, arguments: arguments.into(), directory };
+        let (arguments, directory) = (arguments.into(), std::env::current_dir()?.into());
+        let invocation = Invocation { program: program.clone(), arguments, directory };
         talk.send(&Greeting { process: std::process::id(), invocation })?;
-        match talk.receive(&|| false) {
-            Ok(Order::Run(arguments)) => qemu.args(arguments),
-            // `perfmon sample` says why.
-            Err(_) => return Ok(Status::Command(1)),
-        };
+        loop {
+            match talk.receive(&|| false) {
+                Ok(Order::Run(arguments)) => {
+                    qemu.args(arguments);
+                    break;
+                }
+                Ok(Order::Try(arguments)) => {
+                    let output = real(folder, program)?.args(arguments).output();
+                    let output = output.with_context(cannot_run)?;
+                    talk.send(&String::from_utf8_lossy(&output.stderr))?;
+                }
+                // `perfmon sample` says why.
+                Err(_) => return Ok(Status::Command(1)),
+            }
+        }
         // It closes when QEMU ends, even if that is before QEMU has opened its line.
         fcntl_setfd(talk.socket(), FdFlags::empty())?;
     } else {
         qemu.args(arguments);
     }
-    Err(qemu.exec()).with_context(|| format!("cannot run {}", program.display()))
+    Err(qemu.exec()).with_context(cannot_run)
 }
 
 /// `program` in the launcher's environment, but for the stand-ins: it may be a script that starts

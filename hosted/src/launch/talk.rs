@@ -25,6 +25,8 @@ pub struct Greeting {
 pub enum Order {
     /// Become QEMU, with these arguments.
     Run(Vec<OsString>),
+    /// Run QEMU with these, and answer with what it complains of.
+    Try(Vec<OsString>),
 }
 
 pub struct Talk(BufReader<UnixStream>);

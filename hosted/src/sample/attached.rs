@@ -12,6 +12,7 @@ use super::session::Session;
 use crate::os::process::Status;
 use crate::os::supervisor::GRACE;
 use crate::symbols::kernel_file;
+use crate::text::tell;
 
 pub fn profile(mut session: Session<'_>, address: &Address) -> Result<Status> {
     if let Some((program, arguments)) = session.options.command.split_first() {
@@ -28,13 +29,18 @@ fn follow(session: &mut Session<'_>, address: &Address) -> Result<()> {
     let stub = connect(session, address)
         .with_context(|| format!("cannot reach the GDB stub at {address}"))?;
     session.console.watch();
+    if options.method.is_none() {
+        tell("pausing the guest for samples, as a GDB stub cannot count instructions");
+    }
     // The command may only now have built it.
-    let kernel = kernel_file(options.elf.as_deref(), &options.command)?;
+    let kernel = kernel_file(options.elf.first().map(|it| &**it), &options.command)?;
     let (recording, is_open) =
         (Recording::by_pausing(options, kernel, session.destination)?, session.is_open());
-    session.recording.insert(recording).connect(stub, is_open)?;
+    if let Some(pauser) = session.recording.insert(recording).pauser() {
+        pauser.connect(stub, is_open)?;
+    }
     while !session.must_end()
-        && !session.recording.as_ref().is_some_and(Recording::has_lost_its_stub)
+        && session.recording.as_mut().and_then(Recording::pauser).is_some_and(|it| !it.has_ended)
     {
         session.show_progress();
         session.work(None)?;

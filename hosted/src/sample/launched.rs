@@ -2,11 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use hashbrown::HashSet;
 use rustix::process::Pid;
 
-use super::recording::Recording;
+use super::count::support::{self, Support};
+use super::options::Method;
+use super::recording::{Recording, Source};
 use super::session::Session;
 use crate::launch::{Call, Instrument, Invocation, Launches, advice};
 use crate::os::inputs::protect;
@@ -20,6 +22,8 @@ const SEARCH: Duration = Duration::from_secs(1);
 struct Launched<'a> {
     session: Session<'a>,
     launches: Launches,
+    /// The method that an option asks for, with that option.
+    required: Option<(Method, &'static str)>,
     searched: Instant,
     /// The QEMUs that got past, and have been told of.
     strays: HashSet<Pid>,
@@ -28,12 +32,16 @@ struct Launched<'a> {
     has_told_of_leftover: bool,
 }
 
-pub fn profile(mut session: Session<'_>) -> Result<Status> {
+pub fn profile(
+    mut session: Session<'_>,
+    required: Option<(Method, &'static str)>,
+) -> Result<Status> {
     let (launches, command) = Launches::new(&session.options.command)?;
     session.spawn(command)?;
     let (searched, strays) = (Instant::now(), HashSet::new());
     let (active, has_told_of_leftover) = (Instant::now(), false);
-    let mut this = Launched { session, launches, searched, strays, active, has_told_of_leftover };
+    let mut this =
+        Launched { session, launches, required, searched, strays, active, has_told_of_leftover };
     let followed = this.follow();
     let status = this.session.finish(followed);
     // The guard is to end only what is still left.
@@ -68,10 +76,12 @@ impl Launched<'_> {
         let is_open = self.session.is_open();
         let recording = self.session.recording.as_mut();
         self.launches.refresh(recording.as_ref().and_then(|it| it.draft.path()))?;
-        if let Some(recording) = recording.filter(|it| it.needs_stub())
+        if let Some(recording) = recording
+            && let Source::Pausing(pauser) = &mut recording.source
+            && pauser.needs_stub()
             && let Some(line) = self.launches.line(recording.qemus[0])?
         {
-            recording.connect(line, is_open)?;
+            pauser.connect(line, is_open)?;
         }
         match self.is_profiling() {
             true => self.session.show_progress(),
@@ -115,8 +125,10 @@ impl Launched<'_> {
         self.searched = Instant::now();
     }
 
-    fn answer(&mut self, call: Call) -> Result<()> {
+    fn answer(&mut self, mut call: Call) -> Result<()> {
         self.refresh()?;
+        // What an earlier QEMU has left in its feed counts too.
+        self.session.work(None)?;
         self.session.console.hide_progress();
         call.invocation.files().iter().for_each(|file| protect(file));
         // A QEMU that failed to start, or never came to the start of the profile, gives way.
@@ -124,24 +136,65 @@ impl Launched<'_> {
             self.session.recording.take_if(|recording| recording.summary().is_none());
         }
         self.session.console.watch();
-        if self.session.recording.is_some() {
-            let (number, qemu) = (self.launches.started() + 1, &call.invocation);
-            self.session.console.tell(format_args!(
-                "QEMU number {number} ({qemu}) is not profiled: pausing takes only one"
-            ));
-            return self.launches.start(call, Instrument::None).map(drop);
+        let instrument = self.instrument(&mut call)?;
+        let is_profiled = !matches!(instrument, Instrument::None);
+        let index = self.launches.start(call, instrument)?;
+        if let Some(recording) = self.session.recording.as_mut().filter(|_| is_profiled) {
+            recording.qemus.push(index);
         }
-        let kernel = self.kernel(&call.invocation)?;
-        let recording =
-            Recording::by_pausing(self.session.options, kernel, self.session.destination)?;
-        let recording = self.session.recording.insert(recording);
-        recording.qemus.push(self.launches.start(call, Instrument::Stub)?);
         Ok(())
+    }
+
+    /// Chooses how the guest of `call` is profiled, and prepares the recording for it.
+    fn instrument(&mut self, call: &mut Call) -> Result<Instrument> {
+        let Session { options, destination, .. } = self.session;
+        let support = match self.required {
+            Some((Method::Pause, _)) => None,
+            _ => Some(support::find(call, self.launches.folder(), &|| self.session.must_end())?),
+        };
+        let qemu = &call.invocation;
+        let reason = match (self.session.recording.as_mut().map(Recording::recorder), support) {
+            (None, Some(Ok(support))) => {
+                let recording = Recording::by_counting(options, support.target, destination)?;
+                self.session.recording = Some(recording);
+                return self.count(qemu, &support);
+            }
+            (None, Some(Err(reason))) if let Some((_, option)) = self.required => {
+                bail!("{option} needs counting, but {reason}")
+            }
+            (None, support) => {
+                if let Some(Err(reason)) = support {
+                    self.session.console.tell(format_args!(
+                        "pausing the guest for samples, and not counting, because {reason}"
+                    ));
+                }
+                let kernel = self.kernel(qemu)?;
+                self.session.recording = Some(Recording::by_pausing(options, kernel, destination)?);
+                return Ok(Instrument::Stub);
+            }
+            (Some(Some(recorder)), Some(Ok(support))) if recorder.target == support.target => {
+                return self.count(qemu, &support);
+            }
+            (Some(Some(_)), Some(Err(reason))) => reason,
+            (Some(Some(_)), _) => "a trace is of one architecture".into(),
+            (Some(None), _) => "pausing takes only one".into(),
+        };
+        let number = self.launches.started() + 1;
+        let text = format_args!("QEMU number {number} ({qemu}) is not profiled: {reason}");
+        self.session.console.tell(text);
+        Ok(Instrument::None)
+    }
+
+    fn count(&mut self, qemu: &Invocation, support: &Support) -> Result<Instrument> {
+        let places = self.session.options.places(Some(qemu));
+        let recorder = self.session.recording.as_mut().and_then(Recording::recorder);
+        let value = recorder.map(|it| it.attach(support, self.launches.folder(), &places));
+        Ok(value.transpose()?.map_or(Instrument::None, Instrument::Plugin))
     }
 
     /// It is read only now, as the launcher may just have built it.
     fn kernel(&self, qemu: &Invocation) -> Result<Option<Binary>> {
-        match (&self.session.options.elf, qemu.kernel()) {
+        match (self.session.options.elf.first(), qemu.kernel()) {
             (Some(given), booted) => Ok(kernel_file(Some(given), &[])?
                 .map(|file| booted.and_then(|path| file.with_program(&path)).unwrap_or(file))),
             (None, booted) => Ok(kernel_file(booted.as_deref(), &[]).unwrap_or(None)),

@@ -3,7 +3,9 @@
 mod attached;
 mod bounds;
 mod console;
+mod count;
 mod launched;
+mod names;
 mod options;
 mod pause;
 mod recording;
@@ -21,15 +23,14 @@ use crate::os::process::Status;
 use crate::os::signals::Signals;
 
 pub fn sample(options: &Options) -> Result<Status> {
+    let required = options.required_method()?;
     protect_those_of_command(&options.command);
-    if let Some(elf) = &options.elf {
-        protect(elf);
-    }
+    options.elf.iter().for_each(|elf| protect(elf));
     let destination = Destination::for_trace(&options.output)?;
     let signals = Signals::catch()?;
     let session = Session::new(options, &destination, &signals);
     match &options.gdb {
         Some(address) => attached::profile(session, address),
-        None => launched::profile(session),
+        None => launched::profile(session, required),
     }
 }

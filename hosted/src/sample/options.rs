@@ -4,11 +4,18 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::error::ErrorKind;
+
 use super::bounds::Text;
+use super::count;
 use super::pause::Address;
+use crate::launch::Invocation;
+use crate::symbols::{DEBUG_FOLDER, Places};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Method {
+    /// Count every instruction, with a plugin in QEMU
+    Count,
     /// Stop the guest about 1,000 times a second, and read its CPUs
     Pause,
 }
@@ -16,9 +23,11 @@ pub enum Method {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("guest").required(true).multiple(true).args(["gdb", "command"]))]
 pub struct Options {
-    /// How to profile
+    /// How to profile [default: count, wherever QEMU allows it]
     #[arg(long, value_enum)]
     pub method: Option<Method>,
+    #[command(flatten)]
+    pub counting: count::Options,
     /// Pause, for about this many samples of each CPU in a second of the guest's time [default: 1000]
     #[arg(
         short = 'F',
@@ -42,19 +51,18 @@ pub struct Options {
     #[arg(long, value_name = "TEXT", value_parser = Text::parse)]
     #[arg(requires = "command", allow_hyphen_values = true)]
     pub until_text: Option<Text>,
-    /// The kernel's file, which gives its stacks and which the trace remembers for `report`
-    /// [default: QEMU's -kernel]
+    /// An ELF file that the guest may run, or a folder of them; may be repeated. perfmon also looks
+    /// at what QEMU is given, and below the working directory
     #[arg(long, value_name = "FILE")]
-    pub elf: Option<PathBuf>,
-    /// How far above its link addresses the kernel runs
+    pub elf: Vec<PathBuf>,
+    /// Take the kernel to run this far above its link addresses, whatever its code is like
     #[arg(
         long,
         value_name = "BYTES",
-        default_value = "0",
         value_parser = crate::text::values::offset,
         allow_hyphen_values = true,
     )]
-    pub load_bias: u64,
+    pub load_bias: Option<u64>,
     /// The stub to pause the guest through, as HOST:PORT or a socket's path. A command is then run
     /// as it is
     #[arg(long, value_name = "ADDRESS", value_parser = Address::parse)]
@@ -62,4 +70,41 @@ pub struct Options {
     /// QEMU with its arguments, or anything that starts it, such as `make run`
     #[arg(last = true)]
     pub command: Vec<OsString>,
+}
+
+impl Options {
+    /// Where the files of the guest of `qemu` may be.
+    pub fn places(&self, qemu: Option<&Invocation>) -> Places {
+        let directories =
+            [".".into()].into_iter().chain(qemu.map(|it| it.directory.clone().into()));
+        Places {
+            given: self.elf.clone(),
+            booted: qemu.map_or(Vec::new(), Invocation::booted),
+            read: qemu.map_or(Vec::new(), Invocation::files),
+            directories: directories.collect(),
+            load_bias: self.load_bias,
+            debug_folders: vec![DEBUG_FOLDER.into()],
+        }
+    }
+
+    /// The method that the options leave no choice of, with the option that does so.
+    pub fn required_method(&self) -> Result<Option<(Method, &'static str)>, clap::Error> {
+        let demands = [
+            (self.method == Some(Method::Count), Method::Count, "--method count"),
+            (!self.counting.events.is_empty(), Method::Count, "--event"),
+            (self.counting.from.is_some(), Method::Count, "--from"),
+            (self.counting.until.is_some(), Method::Count, "--until"),
+            (self.method == Some(Method::Pause), Method::Pause, "--method pause"),
+            (self.gdb.is_some(), Method::Pause, "--gdb"),
+            (self.freq.is_some(), Method::Pause, "--freq"),
+        ];
+        let mut made =
+            demands.into_iter().filter(|it| it.0).map(|(_, method, flag)| (method, flag));
+        let Some((method, flag)) = made.next() else { return Ok(None) };
+        if let Some((_, other)) = made.find(|(other, _)| *other != method) {
+            let text = format!("{flag} is for counting, and {other} is for pausing\n");
+            return Err(clap::Error::raw(ErrorKind::ArgumentConflict, text));
+        }
+        Ok(Some((method, flag)))
+    }
 }

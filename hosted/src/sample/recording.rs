@@ -1,25 +1,41 @@
 //! The trace that is being taken, by either method.
 
-use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::HumanBytes;
 
+use super::count::Recorder;
 use super::options::Options;
 use super::pause::{Kernel, Pauser};
 use crate::os::output::{Destination, Draft};
 use crate::symbols::Binary;
 use crate::text::tell;
 
+pub enum Source {
+    Counting(Box<Recorder>),
+    Pausing(Box<Pauser>),
+}
+
 pub struct Recording {
-    pauser: Pauser,
+    pub source: Source,
     pub draft: Draft,
     /// The QEMUs whose guests it is of, by their numbers.
     pub qemus: Vec<usize>,
 }
 
 impl Recording {
+    /// `target` is QEMU's name for the architecture.
+    pub fn by_counting(
+        options: &Options,
+        target: &'static str,
+        destination: &Destination,
+    ) -> Result<Self> {
+        let (draft, file) = Draft::new(destination)?;
+        let recorder = Recorder::new(&options.counting, target, file);
+        Ok(Self { source: Source::Counting(recorder.into()), draft, qemus: Vec::new() })
+    }
+
     pub fn by_pausing(
         options: &Options,
         kernel: Option<Binary>,
@@ -35,43 +51,61 @@ impl Recording {
             None => "QEMU's GDB stub".into(),
         };
         let (draft, file) = Draft::new(destination)?;
-        let kernel = kernel.map(|file| Kernel::new(file, options.load_bias));
+        let kernel = kernel.map(|file| Kernel::new(file, options.load_bias.unwrap_or(0)));
         let pauser = Pauser::new(place, options.freq, kernel, file);
-        Ok(Self { pauser, draft, qemus: Vec::new() })
+        Ok(Self { source: Source::Pausing(pauser.into()), draft, qemus: Vec::new() })
     }
 
-    pub fn needs_stub(&self) -> bool {
-        self.pauser.needs_stub()
+    pub fn recorder(&mut self) -> Option<&mut Recorder> {
+        match &mut self.source {
+            Source::Counting(recorder) => Some(recorder),
+            Source::Pausing(_) => None,
+        }
     }
 
-    pub fn connect(&mut self, stub: OwnedFd, is_open: bool) -> Result<()> {
-        self.pauser.connect(stub, is_open)
+    pub fn pauser(&mut self) -> Option<&mut Pauser> {
+        match &mut self.source {
+            Source::Counting(_) => None,
+            Source::Pausing(pauser) => Some(pauser),
+        }
     }
 
     /// Does what is due, and says how long it can then be left alone.
     pub fn work(&mut self, is_open: bool) -> Result<Duration> {
-        let idle = self.pauser.work(is_open)?;
-        if self.pauser.has_written_samples {
+        let (idle, has_written) = match &mut self.source {
+            Source::Counting(recorder) => (recorder.work(is_open)?, recorder.has_written()),
+            Source::Pausing(pauser) => (pauser.work(is_open)?, pauser.has_written_samples),
+        };
+        if has_written {
             self.draft.keep()?;
         }
         Ok(idle)
     }
 
-    pub fn has_lost_its_stub(&self) -> bool {
-        self.pauser.has_ended
+    /// Whether the guest has come to the function that ends the profile.
+    pub fn is_closed(&self) -> bool {
+        matches!(&self.source, Source::Counting(recorder) if recorder.is_closed())
     }
 
     /// `None` while it holds nothing.
     pub fn summary(&self) -> Option<String> {
-        self.pauser.summary()
+        match &self.source {
+            Source::Counting(recorder) => recorder.summary(),
+            Source::Pausing(pauser) => pauser.summary(),
+        }
     }
 
     /// Saves it if it holds anything, and says whether it did.
     pub fn finish(mut self, destination: &Destination) -> Result<bool> {
-        let Some(summary) = self.summary() else { return Ok(false) };
-        let size = self.pauser.finish().with_context(|| destination.failure())?;
+        let stopped = self.recorder().map_or(Ok(()), Recorder::stop);
+        let Some(summary) = self.summary() else { return stopped.map(|()| false) };
+        let size = match self.source {
+            Source::Counting(recorder) => recorder.finish(),
+            Source::Pausing(pauser) => pauser.finish(),
+        };
+        let size = size.with_context(|| destination.failure())?;
         self.draft.keep()?;
         tell(format_args!("saved {destination}: {summary}, {}", HumanBytes(size)));
-        Ok(true)
+        stopped.map(|()| true)
     }
 }

@@ -70,7 +70,9 @@ impl<'a> Session<'a> {
     }
 
     pub fn must_end(&self) -> bool {
-        self.timed_out() || self.signals.stop_requested() || self.console.phase() == Phase::After
+        let is_closed = self.recording.as_ref().is_some_and(Recording::is_closed);
+        let is_closed = is_closed || self.console.phase() == Phase::After;
+        is_closed || self.timed_out() || self.signals.stop_requested()
     }
 
     pub fn is_open(&self) -> bool {
@@ -134,6 +136,9 @@ impl<'a> Session<'a> {
 
     fn why_nothing(&self) -> Error {
         match (&self.options.from_text, self.console.phase()) {
+            _ if let Some(function) = &self.options.counting.from => {
+                anyhow!("nothing is saved, as no function called `{function}` was entered")
+            }
             (Some(text), Phase::Before) => anyhow!(
                 "nothing is saved, as the console never showed `{}`. perfmon reads it from the \
                  command's standard output and error",

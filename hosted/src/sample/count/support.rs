@@ -1,0 +1,119 @@
+//! Finds out whether a QEMU can count its guest, by offering it a plugin that it will refuse.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use perfmon_count::{NEWEST_API, TARGETS};
+
+use crate::launch::{Accelerator, Call};
+use crate::os::qemu::{escaped, settings};
+
+/// QEMU's refusal of this version names its own.
+const TOO_NEW: u32 = 9999;
+
+/// A QEMU that can count.
+pub struct Support {
+    /// The plugin's file for it.
+    pub plugin: PathBuf,
+    pub target: &'static str,
+    /// Its CPUs run at the same time.
+    pub is_parallel: bool,
+}
+
+/// `None` if this command has no plugin.
+fn write_plugin(folder: &Path, api: u32) -> Result<Option<PathBuf>> {
+    let Some(bytes) = perfmon_count::plugin(api) else { return Ok(None) };
+    let path = folder.join(format!("plugin-{api}.so"));
+    // A QEMU may be running it.
+    if !path.exists() {
+        std::fs::write(&path, bytes)?;
+    }
+    Ok(Some(path))
+}
+
+/// The arguments that decide the number of CPUs, and none that opens a file or a socket.
+fn board_of(arguments: &[OsString]) -> Vec<OsString> {
+    let mut board = Vec::new();
+    for setting in settings(arguments) {
+        let is_type = |(key, _): &(Option<String>, _)| key.as_ref().is_none_or(|key| key == "type");
+        let value = match setting.name {
+            "M" | "machine" => setting.properties().into_iter().find(is_type).map(|it| it.1),
+            "smp" => setting.value.map(Into::into),
+            _ => None,
+        };
+        board.extend(value.into_iter().flat_map(|it| [format!("-{}", setting.name).into(), it]));
+    }
+    board
+}
+
+fn word_after<'a>(text: &'a str, start: &str) -> Option<&'a str> {
+    text.split_once(start)?.1.split_whitespace().next()
+}
+
+/// Asks the QEMU of `call`. The inner error says why it cannot count.
+pub fn find(
+    call: &mut Call,
+    folder: &Path,
+    must_end: &dyn Fn() -> bool,
+) -> Result<Result<Support, String>> {
+    let board = board_of(&call.invocation.arguments);
+    let mut offer = |plugin: &Path, board: &[OsString]| {
+        let mut value = escaped(plugin);
+        value.push(",probe=on");
+        let quiet = ["-nodefaults", "-display", "none", "-accel", "tcg", "-S", "-plugin"];
+        call.complaint([board, &quiet.map(Into::into), &[value]].concat(), must_end)
+    };
+    let Some(too_new) = write_plugin(folder, TOO_NEW)? else {
+        return Ok(Err(
+            "this perfmon was built on another kind of machine, so it has no plugin".into()
+        ));
+    };
+    let refusal = offer(&too_new, &["-M".into(), "none".into()])?;
+    let said = |text: &str| text.lines().next().unwrap_or("nothing").to_owned();
+    let Some(api) = word_after(&refusal, "only up to version ").and_then(|it| it.parse().ok())
+    else {
+        return Ok(Err(format!("this QEMU does not load plugins (it says: {})", said(&refusal))));
+    };
+    if !(1..=NEWEST_API).contains(&api) {
+        return Ok(Err(format!(
+            "this QEMU has version {api} of the plugin interface, and perfmon knows 1 to {NEWEST_API}"
+        )));
+    }
+    let plugin = write_plugin(folder, api)?.unwrap_or(too_new);
+    let answer = offer(&plugin, &board)?;
+    let (Some(target), Some(cpus)) = (word_after(&answer, "target="), word_after(&answer, "cpus="))
+    else {
+        return Ok(Err(format!("QEMU does not start this board (it says: {})", said(&answer))));
+    };
+    let Some(target) = TARGETS.into_iter().find(|known| *known == target) else {
+        return Ok(Err(format!("perfmon cannot count the instructions of {target}")));
+    };
+    Ok(match (Accelerator::of(&call.invocation, target), cpus != "1") {
+        (Accelerator::Hardware(name), _) => {
+            Err(format!("under {name} a plugin sees no instruction"))
+        }
+        (Accelerator::OneThread, true) if api > 1 => Err(
+            "from release 9 on, QEMU tells a plugin the wrong CPU if several take turns on one \
+             thread, as they do under -icount"
+                .into(),
+        ),
+        (accelerator, has_several) => {
+            let is_parallel = has_several && accelerator == Accelerator::ThreadEach;
+            Ok(Support { plugin, target, is_parallel })
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::os::qemu::words;
+
+    #[test]
+    fn only_the_board_and_its_cpus_are_tried() {
+        let arguments =
+            "-serial tcp::1,server -machine pflash0=a,type=virt --smp 2,maxcpus=4 -M usb=on";
+        assert_eq!(board_of(&words(arguments)), words("-machine virt -smp 2,maxcpus=4"));
+    }
+}
