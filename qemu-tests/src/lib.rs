@@ -16,6 +16,7 @@ pub mod linux;
 pub mod plain;
 pub mod qemu;
 pub mod qemu10;
+pub mod qmp;
 pub mod readers;
 pub mod releases;
 pub mod report;

@@ -28,6 +28,30 @@ CALLER(third, 20000)
 // A report cannot tell from the code alone whom this calls.
 void (*volatile callers[])(void) = {heavy, light, third};
 
+#if defined(KEYS) || defined(DISK)
+static void out(short port, char value) { __asm__ volatile("outb %0, %1" ::"a"(value), "d"(port)); }
+
+static char in(short port) {
+    char value;
+    __asm__ volatile("inb %1, %0" : "=a"(value) : "d"(port));
+    return value;
+}
+
+APART void echo_key(void) { out(0xe9, in(0x60)); }
+
+// Returns how many milliseconds it waited, by the HPET.
+APART unsigned read_sector(void) {
+    volatile unsigned *hpet = (unsigned *)0xfed00000;
+    hpet[4] = 1;
+    unsigned began = hpet[60];
+    out(0x1f6, 0xe0), out(0x1f2, 1), out(0x1f3, 0), out(0x1f4, 0), out(0x1f5, 0), out(0x1f7, 0x20);
+    while (in(0x1f7) & 0x80) leaf(1000);
+    unsigned waited = (hpet[60] - began) / 100000;
+    for (int i = 0; i < 256; i++) __asm__ volatile("inw %%dx, %%ax" ::"d"(0x1f0) : "eax");
+    return waited < 100 ? waited : 100;
+}
+#endif
+
 APART void run(long cpu) {
 #if defined(EACH_CPU)
     while (cpu < 3) callers[cpu]();
@@ -35,6 +59,19 @@ APART void run(long cpu) {
 #elif defined(WILD)
     // Both pointers lead into the UART.
     __asm__ volatile("li sp, 0x10000000; li s0, 0x10000010; call heavy_in_registers" ::"r"(cpu));
+#elif defined(KEYS)
+    for (out(0xe9, cpu);; echo_key())
+        while (!(in(0x64) & 1)) leaf(1000);
+#elif defined(DISK)
+    for (cpu = 0; cpu < 10; cpu++) out(0xe9, read_sector());
+    out(0x64, 0xfe);
+#elif defined(CLUSTERS)
+    if (cpu == 0) return;
+    for (cpu = 0; cpu < 200; cpu++) callers[cpu & 1]();
+    // On `sifive_u`, this pin resets the board when it falls.
+    volatile unsigned *pins = (unsigned *)0x10060000;
+    pins[3] = pins[2] = 1 << 10;
+    pins[3] = 0;
 #elif defined(REBOOT)
     for (cpu = 0; cpu < 300; cpu++) callers[0](), callers[1]();
     __asm__ volatile("outb %0, $0x64" ::"a"((char)0xfe));

@@ -1,5 +1,6 @@
 //! The benchmarks. Each prints its own row and then its peers'.
 
+mod counting;
 mod guests;
 mod host;
 mod output;
@@ -25,6 +26,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("code-size", guests::code_size),
     ("handler-stack", guests::handler_stack),
     ("wire-size", guests::wire_size),
+    ("count", counting::count),
+    ("count-long", counting::count_long),
     ("sample-pause", pauses::sample_pause),
     ("trace-size", host::trace_size),
     ("decode", host::decode),

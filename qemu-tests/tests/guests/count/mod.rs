@@ -1,3 +1,8 @@
 //! `perfmon sample` counting, against what is known of each guest without it.
 
-mod boots;
+mod devices;
+mod exact;
+mod linux;
+mod options;
+mod pmu;
+mod run;
