@@ -9,9 +9,9 @@ use anyhow::{Context, Result, bail};
 use super::pause::Address;
 use super::recording::Recording;
 use super::session::Session;
+use crate::launch::Invocation;
 use crate::os::process::Status;
 use crate::os::supervisor::GRACE;
-use crate::symbols::kernel_file;
 use crate::text::tell;
 
 pub fn profile(mut session: Session<'_>, address: &Address) -> Result<Status> {
@@ -32,10 +32,14 @@ fn follow(session: &mut Session<'_>, address: &Address) -> Result<()> {
     if options.method.is_none() {
         tell("pausing the guest for samples, as a GDB stub cannot count instructions");
     }
-    // The command may only now have built it.
-    let kernel = kernel_file(options.elf.first().map(|it| &**it), &options.command)?;
+    let qemu = options.command.split_first().map(|(program, arguments)| Invocation {
+        program: program.clone(),
+        arguments: arguments.into(),
+        directory: ".".into(),
+    });
+    let places = options.places(qemu.as_ref());
     let (recording, is_open) =
-        (Recording::by_pausing(options, kernel, session.destination)?, session.is_open());
+        (Recording::by_pausing(options, places, session.destination)?, session.is_open());
     if let Some(pauser) = session.recording.insert(recording).pauser() {
         pauser.connect(stub, is_open)?;
     }

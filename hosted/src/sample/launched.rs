@@ -14,7 +14,6 @@ use crate::launch::{Call, Instrument, Invocation, Launches, advice};
 use crate::os::inputs::protect;
 use crate::os::process::Status;
 use crate::os::supervisor::{GRACE, Supervisor};
-use crate::symbols::{Binary, kernel_file};
 
 /// How often the command's processes are searched for a QEMU that got past the stand-ins.
 const SEARCH: Duration = Duration::from_secs(1);
@@ -168,8 +167,8 @@ impl Launched<'_> {
                         "pausing the guest for samples, and not counting, because {reason}"
                     ));
                 }
-                let kernel = self.kernel(qemu)?;
-                self.session.recording = Some(Recording::by_pausing(options, kernel, destination)?);
+                let places = options.places(Some(qemu));
+                self.session.recording = Some(Recording::by_pausing(options, places, destination)?);
                 return Ok(Instrument::Stub);
             }
             (Some(Some(recorder)), Some(Ok(support))) if recorder.target == support.target => {
@@ -190,14 +189,5 @@ impl Launched<'_> {
         let recorder = self.session.recording.as_mut().and_then(Recording::recorder);
         let value = recorder.map(|it| it.attach(support, self.launches.folder(), &places));
         Ok(value.transpose()?.map_or(Instrument::None, Instrument::Plugin))
-    }
-
-    /// It is read only now, as the launcher may just have built it.
-    fn kernel(&self, qemu: &Invocation) -> Result<Option<Binary>> {
-        match (self.session.options.elf.first(), qemu.kernel()) {
-            (Some(given), booted) => Ok(kernel_file(Some(given), &[])?
-                .map(|file| booted.and_then(|path| file.with_program(&path)).unwrap_or(file))),
-            (None, booted) => Ok(kernel_file(booted.as_deref(), &[]).unwrap_or(None)),
-        }
     }
 }

@@ -20,6 +20,15 @@ const MAX_LISTED_FILES: usize = 8;
 
 type Write<'a> = &'a mut dyn FnMut(Data<'_>) -> Result<()>;
 
+/// What a trace keeps of an address.
+#[derive(Clone, Copy)]
+pub enum Detail {
+    /// The name and the lines of its function.
+    Function,
+    /// Its name and line, and what tells the callers that a walk by frame pointers has skipped.
+    Site,
+}
+
 pub struct Names {
     pub matcher: Matcher,
     pub spaces: Spaces,
@@ -32,7 +41,7 @@ pub struct Names {
     unfinished: Option<String>,
     kept: KeptNames,
     /// By page: the addresses that need names, and how many of them have been given to `kept`.
-    seen: BTreeMap<PageId, (Vec<u64>, usize)>,
+    seen: BTreeMap<PageId, (Vec<(u64, Detail)>, usize)>,
     /// The pages that `seen` has new addresses of.
     unkept: BTreeSet<PageId>,
     /// By page: the number of the task that begins there, and whether its name is written.
@@ -87,9 +96,18 @@ impl Names {
         }
     }
 
+    /// The file that the user or QEMU has given first, with its load bias.
+    pub fn given_kernel(&self) -> Option<(&Binary, u64)> {
+        self.matcher.files.iter().find_map(|file| match file.trust {
+            Trust::Found => None,
+            Trust::Forced(bias) => Some((&*file.binary, bias)),
+            Trust::Given | Trust::Booted => Some((&*file.binary, 0)),
+        })
+    }
+
     /// Has the trace keep the name of the code at `address` in `page`.
-    pub fn see(&mut self, page: PageId, address: u64) {
-        self.seen.entry(page).or_default().0.push(address);
+    pub fn see(&mut self, page: PageId, address: u64, detail: Detail) {
+        self.seen.entry(page).or_default().0.push((address, detail));
         self.unkept.insert(page);
     }
 
@@ -162,12 +180,15 @@ impl Names {
         let Some((addresses, kept)) = self.seen.get_mut(&id) else { return };
         let Matcher { files, pages, verdicts, .. } = &self.matcher;
         let parts = verdicts.parts(pages.stand_in(id, pages[id].is_user == Some(true)));
-        for address in &addresses[*kept..] {
+        for (address, detail) in &addresses[*kept..] {
             let part = parts.iter().find(|it| it.offsets.contains(&(address % PAGE_BYTES)));
             let assumed = self.assumed.as_ref().map(|(file, bias)| (file, *bias));
             if let Some((file, bias)) = part.map(|it| (&files[it.file].binary, it.bias)).or(assumed)
             {
-                self.kept.see(file, address.wrapping_sub(bias));
+                match detail {
+                    Detail::Function => self.kept.see(file, address.wrapping_sub(bias)),
+                    Detail::Site => self.kept.see_walked(file, address.wrapping_sub(bias)),
+                }
             }
         }
         match pages[id].is_user {
@@ -178,7 +199,7 @@ impl Names {
     }
 
     /// Says which files have named the code, and which have not and why.
-    pub fn finish(mut self, write: Write<'_>) -> Result<()> {
+    pub fn finish(&mut self, write: Write<'_>) -> Result<()> {
         self.take_notes(write)?;
         let Matcher { files, verdicts, .. } = &self.matcher;
         let mut used = indexmap::IndexSet::<_>::from_iter(verdicts.files());
@@ -188,7 +209,7 @@ impl Names {
             0 => tell(
                 "no ELF file fits the code that ran; give the kernel's with --elf, here or to `report`",
             ),
-            ..=MAX_LISTED_FILES => tell(format_args!("names are from {}", names.join(", "))),
+            1..=MAX_LISTED_FILES => tell(format_args!("names are from {}", names.join(", "))),
             all => {
                 let (listed, more) = (names[..MAX_LISTED_FILES].join(", "), all - MAX_LISTED_FILES);
                 tell(format_args!(
@@ -196,7 +217,7 @@ impl Names {
                 ));
             }
         }
-        if let Some(folder) = self.unfinished.filter(|_| names.is_empty()) {
+        if let Some(folder) = self.unfinished.as_ref().filter(|_| names.is_empty()) {
             tell(format_args!(
                 "the search below {folder} ended early, at {MAX_ENTRIES} entries or 256 MiB of code"
             ));

@@ -7,9 +7,9 @@ use indicatif::HumanBytes;
 
 use super::count::Recorder;
 use super::options::Options;
-use super::pause::{Kernel, Pauser};
+use super::pause::Pauser;
 use crate::os::output::{Destination, Draft};
-use crate::symbols::Binary;
+use crate::symbols::Places;
 use crate::text::tell;
 
 pub enum Source {
@@ -38,21 +38,15 @@ impl Recording {
 
     pub fn by_pausing(
         options: &Options,
-        kernel: Option<Binary>,
+        places: Places,
         destination: &Destination,
     ) -> Result<Self> {
-        if kernel.is_none() {
-            tell(
-                "with no ELF file, stacks need frame pointers and a report has no names; give --elf",
-            );
-        }
         let place = match &options.gdb {
             Some(address) => format!("the GDB stub at {address}"),
             None => "QEMU's GDB stub".into(),
         };
         let (draft, file) = Draft::new(destination)?;
-        let kernel = kernel.map(|file| Kernel::new(file, options.load_bias.unwrap_or(0)));
-        let pauser = Pauser::new(place, options.freq, kernel, file);
+        let pauser = Pauser::new(place, options.freq, places, file);
         Ok(Self { source: Source::Pausing(pauser.into()), draft, qemus: Vec::new() })
     }
 

@@ -92,9 +92,12 @@ impl Symbolizer {
         }
         let Callers { calls, cut, .. } = callers;
         let Stack { frames, link, top, cut_short, is_unwound, .. } = *stack;
-        if frames.is_empty() && link.is_none() && top.is_empty() && !cut_short {
+        let own = self.call_at(origin, pc, pc);
+        let has_no_stack = frames.is_empty() && link.is_none() && top.is_empty() && !cut_short;
+        // Nothing is known of the frames of firmware, and it is one row anyway.
+        if has_no_stack || self.is_firmware(own.place) {
             *cut = None;
-            return calls.push(self.call_at(origin, pc, pc));
+            return calls.push(own);
         }
         let (frames, user) = match origin.privilege {
             Privilege::Kernel => frames.split_at(stack.kernel_frames.min(frames.len())),

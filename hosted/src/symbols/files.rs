@@ -232,9 +232,8 @@ impl Files {
             let how = How::InFolder(folder.to_path_buf());
             let whole = folder.canonicalize().unwrap_or_default();
             let mut images = self.description.spaces.files.iter().map(|image| path_of(&image.name));
-            !self.matched.contains(*folder)
-                && !(self.description.has_pages() && images.any(|path| path.starts_with(&whole)))
-                && used.iter().all(|file| file.how != how)
+            let has_image = self.description.has_pages() && images.any(|it| it.starts_with(&whole));
+            !has_image && !self.matched.contains(*folder) && used.iter().all(|file| file.how != how)
         });
         files.chain(folders.map(|folder| folder.display().to_string())).map(clean).collect()
     }

@@ -13,7 +13,7 @@ use perfmon_qemu_tests::command::{DEADLINE, output_within, text};
 use perfmon_qemu_tests::qemu::Arch;
 use perfmon_qemu_tests::report::{Report, perfmon};
 
-const METHODS: [&str; 1] = ["--method pause"];
+const METHODS: [&str; 2] = ["--method count", "--method pause"];
 
 /// The arguments for a guest that spends its time in `heavy` and `light`.
 const BOARD: &str = "-M virt -cpu cortex-a53 -nodefaults -display none -semihosting";
@@ -171,7 +171,7 @@ fn a_makefile_may_ask_qemu_questions_and_build_the_kernel_elsewhere() -> Result<
             let ran = scene.sample(&format!("{method} {flags} -- make run"))?;
             assert!(ran.ends(0, "saved").console.contains("verdict: pass"));
             let told = ran.messages.lines().filter(|line| line.starts_with("perfmon:"));
-            assert_eq!(told.count(), 1, "{}", ran.messages);
+            assert_eq!(told.count(), 2, "{}", ran.messages);
             scene.take_profile()?;
         }
     }
@@ -224,6 +224,28 @@ fn pausing_takes_the_first_qemu_and_names_the_others() -> Result<()> {
     ran.ends(7, "QEMU number 2 (qemu-system-aarch64 with /");
     assert_eq!(ran.console.matches("verdict: pass").count(), 2);
     scene.take_profile().map(drop)
+}
+
+#[test]
+fn a_qemu_that_cannot_count_is_paused_and_one_line_says_why() -> Result<()> {
+    let (scene, real) = (Scene::new()?, real_qemu()?);
+    let qemu = format!("qemu-system-aarch64 {BOARD} {ENDS}");
+    for (refusal, reason) in [
+        ("-plugin: invalid option", "does not load plugins"),
+        ("this QEMU supports only up to version 8", "has version 8 of the plugin interface"),
+    ] {
+        let script = format!(
+            r#"case "$*" in *-plugin*) echo '{refusal}' >&2; exit 1; esac; exec {real} "$@""#
+        );
+        scene.write_script("bin/qemu-system-aarch64", &script)?;
+        scene.launch("", &qemu)?.ends(0, "pausing the guest").ends(0, reason);
+        assert_eq!(scene.take_profile()?.0["exact"], false);
+        for flags in ["--method count", "--from heavy", "-e cache-misses"] {
+            assert_eq!(scene.launch(flags, &qemu)?.ends(1, "needs counting").console, "");
+        }
+    }
+    scene.launch("--method pause --until heavy", &qemu)?.ends(2, "--until is for counting");
+    Ok(())
 }
 
 #[test]

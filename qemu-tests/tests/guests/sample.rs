@@ -221,40 +221,19 @@ fn a_guest_may_reboot() -> Result<()> {
 
 #[test]
 #[ignore = "needs GCC for the guests"]
-fn a_file_that_is_not_what_runs_is_told_of() -> Result<()> {
+fn a_load_bias_places_a_file_whatever_its_code() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let folder = folder.path();
-    let kernel = AARCH64.build(&folder.join("kernel.elf"), "-Wl,--build-id=none")?;
-    AARCH64.build(&folder.join("other.elf"), "-O0")?;
-    AARCH64.build(&folder.join("moved.elf"), "-Wl,--defsym=BASE=0x40000000")?;
+    let kernel = AARCH64.build(&folder.join("kernel.elf"), "")?;
     let qemu = AARCH64.qemu(&kernel, false);
-    let warns = |flags| {
-        anyhow::Ok(report(folder, flags)?.list("warnings").any(|it| it.0["kind"] == "code"))
-    };
-    for (file, message) in
-        [("other.elf", "found other code"), ("moved.elf", "no sample of privileged")]
-    {
-        let flags = format!("--timeout 2 --elf {file}");
-        until(|| {
-            Ok(messages(&mut plain::sample(folder, &flags, &qemu)?)?
-                .contains(message)
-                .then_some(()))
-        })?;
-        assert!(warns("")? && !warns("--elf kernel.elf")?, "{file}");
-        assert!(report(folder, "--elf kernel.elf")?.percent("leaf", "self") > 90.0);
-    }
+    AARCH64.build(&folder.join("moved.elf"), "-Wl,--defsym=BASE=0x40000000")?;
     messages(&mut plain::sample(
         folder,
         "--timeout 1 --elf moved.elf --load-bias 0x80000",
         &qemu,
     )?)?;
-    assert!(!warns("")? && report(folder, "")?.percent("run", "total") > 90.0);
-
-    // A file with no build id is known by its code.
-    messages(&mut plain::sample(folder, "--timeout 1", &qemu)?)?;
-    AARCH64.build(&kernel, "-Wl,--build-id=none -DOTHER_BUILD")?;
-    let rebuilt = messages(perfmon()?.current_dir(folder).args(["report", "trace.perfmon"]))?;
-    assert!(rebuilt.contains("it has changed since, so it is not used"), "{rebuilt}");
+    let report = report(folder, "")?;
+    assert!(report.list("warnings").count() == 0 && report.percent("run", "total") > 90.0);
     Ok(())
 }
 

@@ -62,6 +62,8 @@ pub struct Fit {
     /// How many chunks agree, leaving padding out.
     pub(super) same: u32,
     pub(super) different: u32,
+    /// The code agrees again after its last difference, so nothing has moved.
+    pub(super) ends_alike: bool,
 }
 
 impl Fit {
@@ -172,7 +174,7 @@ impl Catalog {
         self.files.iter().enumerate().find_map(|(file, File { trust, .. })| {
             let Trust::Forced(bias) = *trust else { return None };
             let offsets = hull(self.code_in(file, None, bias, address))?;
-            Some(Fit { file, bias, offsets, same: 0, different: 1 })
+            Some(Fit { file, bias, offsets, same: 0, different: 1, ends_alike: false })
         })
     }
 
@@ -200,7 +202,14 @@ impl Catalog {
     fn compare(&self, place: Place, address: u64, page: &Fingerprint) -> Option<Fit> {
         let (file, piece, bias) = place;
         let code = self.code_in(file, piece, bias, address);
-        let mut fit = Fit { file, bias, offsets: hull(code.clone())?, same: 0, different: 0 };
+        let mut fit = Fit {
+            file,
+            bias,
+            offsets: hull(code.clone())?,
+            same: 0,
+            different: 0,
+            ends_alike: true,
+        };
         let (mut patch, mut has_any) = (0, false);
         for (start, bytes) in code {
             let first = start.next_multiple_of(CHUNK);
@@ -219,6 +228,7 @@ impl Catalog {
                 }
             }
         }
+        fit.ends_alike = patch == 0;
         let least = match bias {
             _ if self.places.contains(&place) => 0,
             0 => 1,

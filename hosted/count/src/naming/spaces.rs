@@ -39,9 +39,8 @@ impl Spaces {
         }
     }
 
-    /// A space with the pages of one `stack`, the outermost first.
+    /// A space with the pages of one `stack`. Of two at one address, the earlier counts.
     pub fn of_stack(&mut self, pages: &Pages, mut stack: Vec<PageId>) -> SpaceId {
-        // Two pages of a stack at one address are versions of one page.
         stack.sort_by_key(|page| pages[*page].address);
         stack.dedup_by_key(|page| pages[*page].address);
         let held = |space, page: &PageId| self.by_address.get(&(space, pages[*page].address));
@@ -58,6 +57,11 @@ impl Spaces {
         self.by_address.insert((space, pages[page].address), page);
         self.holders.entry(page).or_default().push(space);
         self.new.push((space, page));
+    }
+
+    /// Whether a page has come into a space since the places were taken.
+    pub fn has_new(&self) -> bool {
+        !self.new.is_empty()
     }
 
     /// Each place of a page that is new since the last call, or is among the `changed`.

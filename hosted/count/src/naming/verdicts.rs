@@ -7,8 +7,10 @@ use super::pages::{Page, PageId, Pages};
 
 /// A file is another build if more than one in this many of its pages contradict it.
 const PAGES_PER_CONTRADICTION: usize = 32;
-/// A module is patched as it is loaded, so it has to agree in this many chunks, and 3 in 4.
-const LEAST_SAME_OF_MODULE: u32 = 16;
+/// A kernel that its loader has changed in every page has to fit this many.
+const LEAST_RELOCATED_PAGES: usize = 16;
+/// Code that was never seen unpatched has to agree in this many chunks, and in 3 of 4.
+const LEAST_SAME: u32 = 16;
 
 /// How much of what a guest runs is seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +25,8 @@ pub enum Sight {
 struct Evidence {
     exact: usize,
     patched: usize,
+    /// A patched page has nearly all of its code, in place.
+    is_close: bool,
     contradictions: usize,
     /// It differed before it could have patched itself, and no loader had cause to.
     began_changed: bool,
@@ -109,18 +113,21 @@ impl Verdicts {
                     evidence.began_changed |=
                         evidence.exact + evidence.patched == 0 && fit.bias == 0;
                     evidence.patched += 1;
+                    evidence.is_close |= is_close(fit) && fit.ends_alike;
                 }
             }
         }
         pages.contradictions.iter().for_each(|(file, _)| all[*file].contradictions += 1);
-        let least_patched = if sight == Sight::Whole { 16 } else { 4 };
         let is_believed = |(index, evidence): (usize, &Evidence)| {
-            let Evidence { exact, patched, contradictions, began_changed } = *evidence;
+            let Evidence { exact, patched, is_close, contradictions, began_changed } = *evidence;
+            let has_run = match sight {
+                Sight::Whole => (exact != 0 || patched >= LEAST_RELOCATED_PAGES) && !began_changed,
+                // It may have patched itself before the first.
+                Sight::Glimpses => exact != 0 || is_close,
+            };
             files[index].trust >= Trust::Booted
                 || files[index].is_relocatable
-                || (exact != 0 || patched >= least_patched)
-                    && contradictions * PAGES_PER_CONTRADICTION <= exact + patched
-                    && !(began_changed && sight == Sight::Whole)
+                || has_run && contradictions * PAGES_PER_CONTRADICTION <= exact + patched
         };
         let is_believed: Vec<_> = all.iter().enumerate().map(is_believed).collect();
         let is_alike = |index: &usize| all[*index].exact + all[*index].patched != 0;
@@ -131,7 +138,7 @@ impl Verdicts {
 }
 
 fn is_close(fit: &Fit) -> bool {
-    fit.same >= LEAST_SAME_OF_MODULE.max(3 * fit.different)
+    fit.same >= LEAST_SAME.max(3 * fit.different)
 }
 
 /// For each part of a page, those of `fits` that are the best there. They come the best first.

@@ -6,7 +6,7 @@ use hashbrown::HashSet;
 use perfmon_count::{Code, Fingerprint, Landmark, Oracle, PageId};
 
 use super::options::Options;
-use crate::sample::names::Names;
+use crate::sample::names::{Detail, Names};
 use crate::symbols::{Binary, demangled};
 use crate::text::names::is_called;
 
@@ -39,7 +39,7 @@ impl Oracle for Landmarks {
         let end = file.function_at(linked).map_or(linked, |function| function.end);
         let is_in_one = end.wrapping_sub(linked) >= code.bytes.len() as u64;
         for index in 0..if is_in_one { 1 } else { code.sizes.len() } {
-            self.names.see(page, code.address_of(index));
+            self.names.see(page, code.address_of(index), Detail::Function);
         }
 
         let symbol = file.symbol_at(linked).unwrap_or_default();

@@ -2,41 +2,46 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use perfmon_count::Sight;
 
+use super::code::Code;
 use super::cpus::Cpus;
 use super::events::Events;
-use super::kernel::Kernel;
 use super::memory::Ram;
 use crate::formats::gdb::{Dialect, Remote};
+use crate::sample::names::Names;
+use crate::symbols::Places;
 use crate::text::tell;
 
 pub struct Guest {
     pub remote: Remote,
     pub cpus: Cpus,
     pub ram: Option<Ram>,
-    pub kernel: Option<Kernel>,
+    pub code: Code,
     events: Option<Events>,
 }
 
 impl Guest {
     /// It is left paused. `line` is where its QEMU has connected to, if we started that.
-    pub fn new(mut remote: Remote, kernel: Option<Kernel>, line: Option<&Path>) -> Result<Self> {
+    pub fn new(
+        mut remote: Remote,
+        places: &Places,
+        line: Option<&Path>,
+        is_from_reset: bool,
+    ) -> Result<Self> {
         let cpus = Cpus::new(&mut remote)?;
-        if let Some(Kernel { file, .. }) = &kernel {
-            let (path, arch) = (file.path.display(), cpus.arch.name());
-            ensure!(file.may_be_for(cpus.arch), "its guest is of {arch}, and {path} is not");
-        }
+        let names = Names::new(places, cpus.arch, 0, Sight::Glimpses, is_from_reset)?;
         let ram = match remote.dialect {
             Dialect::Qemu => Some(Ram::by_monitor()),
             Dialect::Process => Some(Ram::Anywhere),
-            Dialect::Probe => kernel.as_ref().map(|it| Ram::of_file(&it.file, it.load_bias)),
+            Dialect::Probe => names.given_kernel().map(|(file, bias)| Ram::of_file(file, bias)),
         };
         if ram.is_none() {
             tell("this stub cannot tell RAM from devices, so with no --elf no stack is read");
         }
         let events = line.map(Events::beside).transpose()?.flatten();
-        Ok(Self { remote, cpus, ram, kernel, events })
+        Ok(Self { remote, cpus, ram, code: Code::new(names), events })
     }
 
     /// Ends a pause of ours, unless the guest has asked to stop for good.

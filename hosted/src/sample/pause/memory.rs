@@ -93,6 +93,19 @@ impl<'a> Memory<'a> {
         self.blocks.get(&block.start)?.get((address - block.start) as usize..)?.get(..len as usize)
     }
 
+    /// The page at `start`, with zeros for what a probe must not read. `None` if that is all of it.
+    pub fn page(&mut self, start: u64) -> Option<[u8; PAGE_BYTES as usize]> {
+        let (mut page, mut has_any) = ([0; PAGE_BYTES as usize], false);
+        let step = if self.sees_all() { 64 } else { 8 };
+        for (piece, offset) in page.chunks_mut(step).zip((0..).step_by(step)) {
+            if let Some(bytes) = self.bytes(start + offset, step as u64) {
+                piece.copy_from_slice(bytes);
+                has_any = true;
+            }
+        }
+        has_any.then_some(page)
+    }
+
     pub fn word(&mut self, address: u64) -> Option<u64> {
         self.bytes(address, self.cpu.word_size).map(little_endian)
     }

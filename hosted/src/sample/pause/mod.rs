@@ -2,10 +2,10 @@
 
 mod address;
 mod caveats;
+mod code;
 mod cpus;
 mod events;
 mod guest;
-mod kernel;
 mod memory;
 mod sampler;
 mod schedule;
@@ -19,13 +19,13 @@ use std::time::{Duration, Instant};
 pub use address::Address;
 use anyhow::{Context, Result};
 use guest::Guest;
-pub use kernel::Kernel;
 use sampler::Sampler;
 #[cfg(feature = "_fuzzing")]
 pub use {cpus::Cpus, memory::Memory, memory::Ram};
 
 use crate::formats::gdb::{Dialect, Ended, Remote, Silent};
 use crate::os::signals::uninterrupted;
+use crate::symbols::Places;
 use crate::text::tell;
 
 const DEFAULT_RATE: u32 = 1000;
@@ -46,8 +46,8 @@ pub struct Pauser {
     /// What to call the stub.
     place: String,
     rate: Option<u32>,
-    /// Each is kept until its stage.
-    kernel: Option<Kernel>,
+    places: Places,
+    /// It is kept until sampling starts.
     file: Option<File>,
     stage: Stage,
     pub has_written_samples: bool,
@@ -55,11 +55,11 @@ pub struct Pauser {
 }
 
 impl Pauser {
-    pub fn new(place: String, rate: Option<u32>, kernel: Option<Kernel>, file: File) -> Self {
+    pub fn new(place: String, rate: Option<u32>, places: Places, file: File) -> Self {
         Self {
             place,
             rate,
-            kernel,
+            places,
             file: Some(file),
             stage: Stage::Unconnected,
             has_written_samples: false,
@@ -128,7 +128,7 @@ impl Pauser {
     fn advance(&mut self, is_open: bool) -> Result<()> {
         let mut guest = match std::mem::replace(&mut self.stage, Stage::Unconnected) {
             Stage::Greeted(remote, path) => {
-                Guest::new(*remote, self.kernel.take(), path.as_deref())?
+                Guest::new(*remote, &self.places, path.as_deref(), path.is_some() && is_open)?
             }
             Stage::Waiting(guest) => *guest,
             Stage::Unconnected | Stage::Sampling(_) => unreachable!("neither advances"),

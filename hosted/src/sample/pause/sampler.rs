@@ -11,6 +11,7 @@ use perfmon_core::record::{
 use perfmon_core::{EventId, Flags};
 
 use super::caveats::Caveats;
+use super::code::Place;
 use super::guest::Guest;
 use super::memory::Memory;
 use super::schedule::Schedule;
@@ -19,9 +20,8 @@ use crate::arch::Cpu;
 use crate::formats::gdb::Dialect;
 use crate::formats::perf::NANOSECONDS;
 use crate::formats::stream::PacketWriter;
-use crate::symbols::Remembered;
-use crate::text::{counted, tell};
-use crate::trace::description::{CAVEAT, CODE_MISMATCH};
+use crate::text::counted;
+use crate::trace::description::CAVEAT;
 
 const EVENT: EventId = EventId::local(0);
 
@@ -89,17 +89,11 @@ impl Sampler {
 
     fn describe(&mut self, source: SourceKind) -> Result<()> {
         let flags = Flags::OS | Flags::USER | Flags::PC | Flags::STACK;
-        let mut notes: Vec<Data<'_>> = vec![
+        let notes: [Data<'_>; 3] = [
             Properties::new(self.guest.cpus.arch, source, 0, 0, 0, 0, 0, 0).into(),
             Setup::new(NANOSECONDS, BufferMode::Stream).into(),
             EventInfo::new(EVENT, 0, flags, b"nanoseconds").into(),
         ];
-        let kernel = self.guest.kernel.as_ref();
-        let remembered = kernel.map(|kernel| Remembered::new(&kernel.file)).transpose()?;
-        notes.extend(
-            kernel.map(|it| Data::from(record::Kernel::new(it.load_bias, it.file.build_id))),
-        );
-        notes.extend(remembered.iter().flat_map(Remembered::attributes).map(Data::from));
         notes.into_iter().try_for_each(|note| self.writer.write(&Record::new(None, 1, note)))?;
         self.writer.flush()
     }
@@ -141,24 +135,22 @@ impl Sampler {
     }
 
     fn sample(&mut self, states: &[Option<Cpu>], weight: Duration) -> Result<()> {
-        let Guest { remote, cpus, ram, kernel, .. } = &mut self.guest;
+        let Guest { remote, cpus, ram, code, .. } = &mut self.guest;
         let mut words = Words::default();
         for ((cpu, core), pending) in states.iter().zip(&cpus.cores).zip(&mut self.pending) {
             let Some(cpu) = cpu else { continue };
-            let mut stack = record::Stack::default();
-            if let Some(ram) = ram.as_mut().filter(|_| cpu.word_size != 0) {
-                let mut memory = Memory::new(&mut remote.line, ram, cpu, core);
-                let is_known = kernel.as_mut().is_some_and(|it| it.is_run_by(cpu, &mut memory));
-                stack =
-                    words.take(cpu, cpus.arch, kernel.as_ref().filter(|_| is_known), &mut memory);
-                memory.finish()?;
-            }
+            let ram = ram.as_mut().filter(|_| cpu.word_size != 0);
+            let mut memory = ram.map(|ram| Memory::new(&mut remote.line, ram, cpu, core));
+            let stack = memory.as_mut().map(|memory| words.take(cpu, cpus.arch, code, memory));
+            let stack = stack.unwrap_or_default();
+            let Place { space, task } = code.place(cpu, &stack, memory.as_mut());
+            memory.map_or(Ok(()), Memory::finish)?;
             let mut sample = Sample::default();
             (sample.event, sample.weight, sample.pc) =
                 (EVENT, weight.as_nanos() as u64, Some(cpu.pc));
             sample.privilege = if cpu.is_user { Privilege::User } else { Privilege::Kernel };
-            (sample.masked, sample.halted, sample.space) =
-                (cpu.is_masked, cpu.is_halted, cpu.space);
+            (sample.masked, sample.halted) = (cpu.is_masked, cpu.is_halted);
+            (sample.space, sample.task) = (space, task);
             (sample.stack.link, sample.stack.kernel_frames) = (stack.link, stack.kernel_frames);
             (sample.stack.cut_short, sample.stack.cause) = (stack.cut_short, stack.cause);
             sample.stack.is_unwound = stack.is_unwound;
@@ -167,11 +159,21 @@ impl Sampler {
             pending.push(Taken { time, sample, frames, top });
             self.samples += 1;
         }
-        Ok(())
+        // A page has the time of its first sample, by which a report finds the kernel's start.
+        if code.names.spaces.has_new() { self.write_names() } else { Ok(()) }
+    }
+
+    fn write_names(&mut self) -> Result<()> {
+        let time = 1 + self.ran.as_nanos() as u64;
+        self.guest
+            .code
+            .names
+            .take_notes(&mut |note| self.writer.write(&Record::new(None, time, note)))
     }
 
     /// Writes the samples so far.
     pub fn flush(&mut self) -> Result<()> {
+        self.write_names()?;
         for (core, pending) in self.guest.cpus.cores.iter().zip(&mut self.pending) {
             for Taken { time, sample, frames, top } in pending.drain(..) {
                 let mut sample = sample;
@@ -200,23 +202,7 @@ impl Sampler {
                 Attribute::new(key.as_bytes(), text.as_bytes()),
             ))?;
         }
-        if let Some((kernel, text)) =
-            self.guest.kernel.as_ref().and_then(|it| Some((it, it.mismatch()?)))
-        {
-            let path = kernel.file.path.display();
-            tell(format_args!(
-                "{path} is not what the guest ran: {text}. Give the build that was booted with \
-                 --elf or, if it was relocated, give --load-bias"
-            ));
-            // Its build id must not keep the right file from being used.
-            let notes: [Data<'_>; 2] = [
-                record::Kernel::new(kernel.load_bias, &[]).into(),
-                Attribute::new(CODE_MISMATCH.as_bytes(), text.as_bytes()).into(),
-            ];
-            notes
-                .into_iter()
-                .try_for_each(|note| self.writer.write(&Record::new(None, 1, note)))?;
-        }
+        self.guest.code.names.finish(&mut |note| self.writer.write(&Record::new(None, 1, note)))?;
         Ok(self.writer.finish()?.1)
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use perfmon_core::record::{Address, Arch, CutCause, Stack};
 
-use super::kernel::Kernel;
+use super::code::Code as GuestCode;
 use super::memory::Memory;
 use crate::arch::{self, Code, Cpu};
 use crate::symbols::{Binary, Program, unwind};
@@ -22,7 +22,8 @@ pub struct Words {
 
 /// What one CPU sees.
 struct Guest<'a, 'm> {
-    kernel: Option<&'a Kernel>,
+    cpu: &'a Cpu,
+    code: &'a mut GuestCode,
     memory: &'a mut Memory<'m>,
 }
 
@@ -30,9 +31,7 @@ impl Program for Guest<'_, '_> {
     const IS_KERNEL: bool = true;
 
     fn file_at(&mut self, address: u64) -> Option<(Rc<Binary>, u64)> {
-        let Kernel { file, load_bias, .. } = self.kernel?;
-        let linked = address.wrapping_sub(*load_bias);
-        file.offset_of_address(linked).map(|_| (Rc::clone(file), linked))
+        self.code.file_at(self.cpu, address, self.memory)
     }
 
     fn word(&mut self, address: u64) -> Option<u64> {
@@ -51,15 +50,14 @@ impl Program for Guest<'_, '_> {
 }
 
 impl Words {
-    /// `kernel` is given if `cpu` is running its code.
     pub fn take(
         &mut self,
         cpu: &Cpu,
         arch: Arch,
-        kernel: Option<&Kernel>,
+        code: &mut GuestCode,
         memory: &mut Memory<'_>,
     ) -> Stack<'_> {
-        let mut guest = Guest { kernel, memory };
+        let mut guest = Guest { cpu, code, memory };
         if guest.file_at(cpu.pc).and_then(|(file, linked)| file.frame_layout_at(linked)).is_none() {
             return self.walk(cpu, arch, memory);
         }
