@@ -20,6 +20,7 @@ mod logs;
 mod masked_arm;
 mod masked_riscv;
 mod masked_x86;
+mod names;
 mod pause;
 mod portable;
 mod processes;
