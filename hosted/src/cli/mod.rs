@@ -57,9 +57,10 @@ enum Command {
   perfmon annotate schedule
   perfmon annotate Inode::read console.log --elf kernel.elf --instructions")]
     Annotate(report::annotate::Options),
-    /// Show what got slower or faster between two traces
-    #[command(after_help = "Example:\n  perfmon diff old.perfmon new.perfmon --elf \
-                            old/kernel.elf --elf new/kernel.elf")]
+    /// Show what got slower or faster between traces
+    #[command(after_help = "Examples:
+  perfmon diff old.perfmon new.perfmon --elf old/kernel.elf --elf new/kernel.elf
+  perfmon diff old-*.perfmon --vs new-*.perfmon --fail-above 5")]
     Diff(report::diff::Options),
     /// Write a flame graph, or another tool's format
     #[command(after_help = "Examples:

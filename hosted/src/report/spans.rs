@@ -18,7 +18,7 @@ const HISTOGRAMS: usize = 3;
 const BAR_COLUMNS: u64 = 40;
 
 /// The spans of one name and number. Times are in nanoseconds.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Row {
     pub name: String,
     pub count: u64,
@@ -34,17 +34,20 @@ pub struct Row {
     pub incomplete: u64,
     histogram: Vec<Bucket>,
     slowest: Vec<Slow>,
+    /// Of every span, the shortest first.
+    #[serde(skip)]
+    pub lengths: Vec<u64>,
 }
 
 /// The spans that took less than `below`, and at least half of that.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 struct Bucket {
     #[serde(serialize_with = "seconds")]
     below: u64,
     count: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 struct Slow {
     #[serde(serialize_with = "seconds")]
     length: u64,
@@ -116,6 +119,7 @@ fn measure(mut spans: Vec<&Span>, filter: &Filter, description: &Description) ->
             .map(|bucket| Bucket { below: below(bucket[0]), count: bucket.len() as u64 })
             .collect(),
         slowest: spans.iter().rev().take(SLOWEST).map(slow).collect(),
+        lengths,
         ..Row::default()
     }
 }

@@ -21,6 +21,10 @@ pub struct Kept<'a> {
 }
 
 impl<'a> Kept<'a> {
+    pub fn new(description: &'a Description, (index, linked): (usize, u64)) -> Self {
+        Self { file: &description.kept[index], index, linked }
+    }
+
     pub fn symbol(self) -> Option<Symbol<'a>> {
         let symbol = self.file.symbol_at(self.linked)?;
         Some(Symbol {

@@ -215,6 +215,17 @@ impl Symbolizer {
         &self.frames[self.places[place].frames.clone()]
     }
 
+    /// The functions that are inlined at `place`, by its file or by what the trace keeps of that.
+    pub fn inlined_at(&self, place: usize) -> Vec<String> {
+        let mut frames = match &self.places[place] {
+            Place { kept: Some(kept), .. } => Kept::new(&self.description, *kept).source(),
+            Place { binary: Some((binary, linked)), .. } => binary.source_at(*linked),
+            _ => Vec::new(),
+        };
+        frames.pop();
+        frames.into_iter().filter_map(|frame| Some(demangled(frame.name?.as_bytes()))).collect()
+    }
+
     /// What to call each of the functions found so far, for people to read. No two are alike.
     pub fn shown_names(&self) -> Vec<String> {
         let described = self.functions.iter().map(|function| names::Described {

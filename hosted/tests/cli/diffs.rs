@@ -56,7 +56,7 @@ fn the_table_and_the_flame_graph_mark_what_is_within_noise() {
     for (traces, left) in [([&*old, &slower], "grew"), ([&slower, &old], "shrank")] {
         let svg = perfmon("diff {} {} --svg -", &traces).ok().out;
         let fill = |text: &str| fill_before(&svg, &format!(">{text}</text>"));
-        assert_eq!([fill("left"), fill("right")], [fill(left), fill("within sampling noise")]);
+        assert_eq!([fill("left"), fill("right")], [fill(left), fill("within noise")]);
     }
 }
 

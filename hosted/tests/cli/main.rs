@@ -3,6 +3,7 @@
 mod callers;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod counted;
+mod diff_gates;
 mod diffs;
 mod exports;
 mod fuchsia_corpus;

@@ -1,17 +1,20 @@
 //! `perfmon diff`: what got slower or faster. Functions are matched by name, so builds may differ.
 
 mod comparison;
+mod gate;
 mod noise;
+mod pairing;
+mod run;
 mod show;
-mod side;
 mod spans;
+mod spread;
 
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use comparison::Comparison;
-use side::Side;
+use run::Run;
 
 use super::format::{TextOrJson, row_limit};
 use crate::analysis::{Arguments, Input};
@@ -24,24 +27,24 @@ use crate::trace::Damage;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The trace before
-    #[arg(value_name = "A")]
-    before: PathBuf,
-    /// The trace after
-    #[arg(value_name = "B")]
-    after: PathBuf,
-    /// A file to take A's names from, where no build id tells which --elf is whose
+    /// The trace before and the trace after; with --vs, all the runs before
+    #[arg(value_name = "TRACE", required = true)]
+    traces: Vec<PathBuf>,
+    /// The runs after. Several runs a side are judged by their spread
+    #[arg(long, value_name = "TRACE", num_args = 1..)]
+    vs: Vec<PathBuf>,
+    /// A file to take the names of A, the side before, from, where no build id tells which --elf is whose
     #[arg(long, value_name = "FILE")]
     elf_a: Vec<PathBuf>,
-    /// The same for B
+    /// The same for B, the side after
     #[arg(long, value_name = "FILE")]
     elf_b: Vec<PathBuf>,
     /// Compare how long the kernel's spans took
     #[arg(long)]
     spans: bool,
-    /// Fail if the whole, or any function, grew by more than this share of A's whole, and by more
-    /// than sampling noise
-    #[arg(long, value_name = "PERCENT", conflicts_with = "spans", value_parser = crate::text::values::percentage)]
+    /// Fail if the whole, or any function, grew by more than this share of A's whole, and beyond
+    /// noise. With --spans, if a span's p50, p99 or total grew by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = crate::text::values::percentage)]
     fail_above: Option<f64>,
     /// Also draw B's flame graph, coloured by what grew and shrank
     #[arg(long, value_name = "FILE", conflicts_with = "spans")]
@@ -61,9 +64,19 @@ pub struct Options {
 }
 
 impl Options {
-    fn arguments(&self) -> [Arguments; 2] {
-        [(&self.before, &self.elf_a), (&self.after, &self.elf_b)].map(|(path, own_files)| {
-            Arguments {
+    /// Those of A's runs and then B's, and how many are A's.
+    fn arguments(&self) -> Result<(Vec<Arguments>, usize)> {
+        let (before, after) = match (&self.traces[..], &self.vs[..]) {
+            ([_, _], []) => self.traces.split_at(1),
+            (_, []) => {
+                let message = "give two traces, or the runs before, --vs and the runs after\n";
+                Err(clap::Error::raw(clap::error::ErrorKind::WrongNumberOfValues, message))?
+            }
+            sides => sides,
+        };
+        let sides = [(before, &self.elf_a), (after, &self.elf_b)].into_iter();
+        let all = sides.flat_map(|(paths, own_files)| {
+            paths.iter().map(move |path| Arguments {
                 symbols: symbols::Options {
                     elf: [&own_files[..], &self.symbols.elf].concat(),
                     shared_with_another_trace: self.symbols.elf.clone(),
@@ -71,23 +84,31 @@ impl Options {
                 },
                 filter: self.filter.clone(),
                 input: Input { path: path.clone(), choices: self.choices.clone() },
-            }
-        })
+            })
+        });
+        Ok((all.collect(), before.len()))
     }
 }
 
 pub fn diff(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> {
-    let ([first, mut second], top) = (options.arguments(), row_limit(options.top, options.format));
+    let ((all, runs_before), limit) = (options.arguments()?, options.fail_above);
+    let top = row_limit(options.top, options.format);
     if options.spans {
-        let ((before, first_damage), (after, damage)) =
-            (spans::read(&first)?, spans::read(&second)?);
-        spans::print([before, after], options.format, top, out)?;
-        return Ok(first_damage.or(damage));
+        let runs = all.iter().map(spans::Run::read).collect::<Result<Vec<_>>>()?;
+        let comparison = spans::Comparison::new(runs, runs_before);
+        comparison.print(options.format, top, out)?;
+        limit.map_or(Ok(()), |limit| comparison.check(limit))?;
+        return Ok(comparison.runs.into_iter().find_map(|run| run.damage));
     }
-    let (before, first_damage) = Side::read(&first).context("A")?;
-    second.filter.event = Some(before.event.clone()).filter(|_| !options.filter.off_cpu);
-    let (after, damage) = Side::read(&second).context("B")?;
-    let comparison = Comparison::new([before, after], options.symbols.full_names);
+    let mut runs = Vec::<Run>::new();
+    for mut arguments in all {
+        if let Some(first) = runs.first().filter(|_| !options.filter.off_cpu) {
+            arguments.filter.event = Some(first.event.clone());
+        }
+        let (side, first) = if runs.len() < runs_before { ("A", 0) } else { ("B", runs_before) };
+        runs.push(Run::read(&arguments, limit.is_some(), &runs[first..]).context(side)?);
+    }
+    let comparison = Comparison::new(runs, runs_before, options.symbols.full_names);
     if let Some(path) = &options.svg {
         write_whole(path, |out| show::draw(&comparison, out))?;
     }
@@ -96,27 +117,6 @@ pub fn diff(options: &Options, out: &mut dyn Write) -> Result<Option<Damage>> {
         TextOrJson::Text => show::print(&comparison, top, out)?,
         TextOrJson::Json => show::print_json(&comparison, top, out)?,
     }
-    options.fail_above.map_or(Ok(()), |limit| gate(&comparison, limit))?;
-    Ok(first_damage.or(damage))
-}
-
-fn gate(comparison: &Comparison, limit: f64) -> Result<()> {
-    let is_over = |change: noise::Change| change.is_beyond_noise && change.of_whole > limit;
-    let functions = comparison.rows.iter().flat_map(|row| {
-        [
-            (format!("{} itself", row.shown), row.own),
-            (format!("{} with its callees", row.shown), row.total),
-        ]
-    });
-    let mut all = functions.chain([("the whole".into(), comparison.whole)]);
-    if let Some((what, change)) = all.find(|(_, change)| is_over(*change)) {
-        bail!("{what} grew by {:.1}% of A's whole, which is over {limit}%", change.of_whole);
-    }
-    // Two buffers that filled up hold the same, however much the rest has grown.
-    ensure!(
-        comparison.sides.iter().all(|side| side.lost_percent <= limit),
-        "more than {limit}% of the samples were lost, so such growth might not show; stream the \
-         trace, or give it more memory"
-    );
-    Ok(())
+    limit.map_or(Ok(()), |limit| gate::check(&comparison, limit))?;
+    Ok(comparison.runs.into_iter().find_map(|run| run.damage))
 }

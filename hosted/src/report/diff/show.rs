@@ -3,21 +3,22 @@
 use std::io::Write;
 
 use anyhow::Result;
+use hashbrown::HashMap;
 use serde_json::json;
 
-use super::comparison::Comparison;
-use super::noise::{Change, Cost};
+use super::comparison::{Comparison, Row};
+use super::noise::{Basis, Change, Cost, MIN_RUNS};
 use crate::flame::{CallTree, Colour, Heading, Look};
 use crate::report::format;
 use crate::report::table::{Table, print_note};
-use crate::text::{grouped, percent};
+use crate::text::{counted, grouped, percent};
 
 const GREW: Colour = Colour { fill: "rgb(240,105,105)", meaning: "grew" };
 const SHRANK: Colour = Colour { fill: "rgb(140,190,240)", meaning: "shrank" };
-const SAME: Colour = Colour { fill: "rgb(215,215,215)", meaning: "within sampling noise" };
+const SAME: Colour = Colour { fill: "rgb(215,215,215)", meaning: "within noise" };
 
-fn relative(change: Change) -> String {
-    let noise = if change.is_beyond_noise || change.is_exact { "" } else { "~" };
+fn relative(change: Change, basis: Basis) -> String {
+    let noise = if change.is_beyond_noise || basis == Basis::Exact { "" } else { "~" };
     match (change.before, change.after) {
         (0, 0) => "-".into(),
         (0, _) => format!("{noise}new"),
@@ -26,13 +27,18 @@ fn relative(change: Change) -> String {
     }
 }
 
-fn sentence(change: Change) -> String {
-    format!(
-        "{} before, {} after ({})",
-        grouped(change.before),
-        grouped(change.after),
-        relative(change)
-    )
+fn absolute(change: Change) -> String {
+    match change.growth() {
+        0 => "0".into(),
+        ..0 => format!("-{}", grouped(change.before - change.after)),
+        1.. => format!("+{}", grouped(change.after - change.before)),
+    }
+}
+
+fn sentence(change: Change, basis: Basis) -> String {
+    let exact = if basis == Basis::Exact { absolute(change) + ", " } else { String::new() };
+    let (before, after) = (grouped(change.before), grouped(change.after));
+    format!("{before} before, {after} after ({exact}{})", relative(change, basis))
 }
 
 /// A weight in at most six columns.
@@ -47,63 +53,92 @@ fn brief(weight: u64) -> String {
     }
 }
 
-pub fn print(comparison: &Comparison, top: usize, out: &mut dyn Write) -> Result<()> {
-    writeln!(out, "{}: {}", comparison.sides[0].event, sentence(comparison.whole))?;
-    let heading =
-        ["self A", "self B", "change", "total A", "total B", "change", "of whole", "function"];
-    let mut table = Table::new(heading, 1);
-    for row in comparison.rows.iter().take(top) {
-        let cells =
-            [row.own, row.total].map(|it| [brief(it.before), brief(it.after), relative(it)]);
-        let last = [format!("{:+.1}%", row.total.of_whole), row.shown.clone()];
-        table.push(cells.into_iter().flatten().chain(last));
+/// How to read the table.
+fn note(Comparison { noise, runs, .. }: &Comparison) -> String {
+    let [before, after] = noise.sides(runs).map(|side| counted(side.len() as u64, "run"));
+    let which = if noise.follows_host { "the fastest of " } else { "" };
+    match noise.basis {
+        Basis::Exact => "Both traces are exact.".into(),
+        Basis::Samples => "~ marks a change that is within sampling noise.".into(),
+        Basis::Shares => format!(
+            "~ marks a change that sampling or the host's load could have made. To see whether a \
+             total changed, give at least {MIN_RUNS} runs a side, with --vs."
+        ),
+        Basis::Spread => format!(
+            "Figures are the means of {which}{before} and {after}. ~ marks a change that is within their \
+             spread, which is {:.1}% for the whole.",
+            noise.margin().unwrap_or_default()
+        ),
     }
-    table.print(out, comparison.rows.len().saturating_sub(top))?;
-    let noise = if comparison.whole.is_exact {
-        "Both traces are exact."
-    } else {
-        "~ marks a change that is within sampling noise."
+}
+
+pub fn print(comparison: &Comparison, top: usize, out: &mut dyn Write) -> Result<()> {
+    let basis = comparison.noise.basis;
+    writeln!(out, "{}: {}", comparison.runs[0].event, sentence(comparison.whole, basis))?;
+    let is_shown = |row: &&Row| basis != Basis::Exact || row.has_changed() || row.was.is_some();
+    let rows = Vec::from_iter(comparison.rows.iter().filter(is_shown));
+    let Some(first) = rows.first() else {
+        return Ok(print_note("Both traces are exact, and no function changed.", out)?);
     };
-    Ok(print_note(
-        &format!("{noise} `of whole` is the change of the total, as a share of all of A."),
-        out,
-    )?)
+    let figures = ["self", "total"].into_iter().chain(first.calls.map(|_| "calls"));
+    let heading = figures.flat_map(|figure| match basis {
+        Basis::Exact => vec![format!("{figure} A"), "change".into()],
+        _ => vec![format!("{figure} A"), format!("{figure} B"), "change".into()],
+    });
+    let mut table = Table::new(heading.chain(["of whole", "function"].map(String::from)), 1);
+    for row in rows.iter().take(top) {
+        let cells = [row.own, row.total].into_iter().chain(row.calls).flat_map(|it| match basis {
+            Basis::Exact => vec![grouped(it.before).to_string(), absolute(it)],
+            _ => vec![brief(it.before), brief(it.after), relative(it, basis)],
+        });
+        table.push(cells.chain([format!("{:+.1}%", row.total.of_whole), row.shown.clone()]));
+    }
+    table.print(out, rows.len().saturating_sub(top))?;
+    let of_whole = "`of whole` is the change of the total, as a share of all of A.";
+    Ok(print_note(&format!("{} {of_whole}", note(comparison)), out)?)
 }
 
 pub fn print_json(comparison: &Comparison, top: usize, out: &mut dyn Write) -> Result<()> {
-    let growth = |change: Change| change.after as f64 - change.before as f64;
-    let functions = comparison.rows.iter().take(top).map(|row| {
-        json!({
-            "name": row.name,
-            "before": row.own.before,
-            "after": row.own.after,
-            "change": growth(row.own),
-            "significant": row.own.is_beyond_noise,
-            "total_before": row.total.before,
-            "total_after": row.total.after,
-            "total_change": growth(row.total),
-            "total_significant": row.total.is_beyond_noise,
-        })
+    let Comparison { runs, noise, whole, rows, .. } = comparison;
+    let functions = rows.iter().take(top).map(|row| {
+        let mut function = json!({ "name": row.name });
+        if let Some(was) = &row.was {
+            function["was"] = json!(was);
+        }
+        let figures = [("", row.own), ("total_", row.total)].into_iter();
+        for (prefix, change) in figures.chain(row.calls.map(|calls| ("calls_", calls))) {
+            function[format!("{prefix}before")] = change.before.into();
+            function[format!("{prefix}after")] = change.after.into();
+            function[format!("{prefix}change")] = change.growth().into();
+            function[format!("{prefix}significant")] = change.is_beyond_noise.into();
+        }
+        function
     });
     let document = json!({
-        "event": comparison.sides[0].event,
-        "before": comparison.whole.before,
-        "after": comparison.whole.after,
-        "significant": comparison.whole.is_beyond_noise,
+        "event": runs[0].event,
+        "exact": noise.basis == Basis::Exact,
+        "runs": noise.sides(runs).map(<[_]>::len),
+        "before": whole.before,
+        "after": whole.after,
+        "significant": whole.is_beyond_noise,
+        "margin_percent": noise.margin(),
         "functions": functions.collect::<Vec<_>>(),
     });
     format::print_json(&document, out)
 }
 
 pub fn draw(comparison: &Comparison, out: &mut dyn Write) -> Result<()> {
-    let mut tree = CallTree::<usize, [Cost; 2]>::default();
-    for (side, stack, cost) in comparison.stacks() {
-        tree.add(stack.into_iter().rev(), |costs| costs[side] += cost);
+    let Comparison { runs, pairing, noise, whole, .. } = comparison;
+    let mut tree = CallTree::<usize, Vec<Cost>>::default();
+    for (run, stack, cost) in pairing.stacks(runs) {
+        tree.add(stack.into_iter().rev(), |costs| {
+            costs.resize(runs.len(), Cost::default());
+            costs[run] += cost;
+        });
     }
-    let mut rows: Vec<_> = comparison.rows.iter().collect();
-    rows.sort_by_key(|row| row.number);
-    let look = |number: &usize, costs: &[Cost; 2]| {
-        let (row, change) = (rows[*number], comparison.noise.judge(*costs));
+    let rows: HashMap<_, _> = comparison.rows.iter().map(|row| (row.number, row)).collect();
+    let look = |number: &usize, costs: &Vec<Cost>| {
+        let (row, change) = (rows[number], noise.judge(costs));
         let colour = match change.is_beyond_noise {
             true if change.after > change.before => GREW,
             true => SHRANK,
@@ -112,18 +147,18 @@ pub fn draw(comparison: &Comparison, out: &mut dyn Write) -> Result<()> {
         Look {
             label: row.shown.clone(),
             name: row.name.clone(),
-            note: Some(sentence(change)),
+            note: Some(sentence(change, noise.basis)),
             colour,
         }
     };
-    let warnings = comparison.sides.iter().flat_map(|side| side.remarks.clone());
+    let warnings = runs.iter().flat_map(|run| &run.warnings).map(|warning| warning.brief());
     let heading = Heading {
-        title: format!("Flame graph of B against A: {}", comparison.sides[0].event),
-        remarks: [sentence(comparison.whole)].into_iter().chain(warnings).collect(),
+        title: format!("Flame graph of B against A: {}", runs[0].event),
+        remarks: [sentence(*whole, noise.basis)].into_iter().chain(warnings).collect(),
         unit: "events",
         legend: &[GREW, SHRANK, SAME],
     };
     // inferno adds widths up in numbers that a saturated weight would overflow.
-    let scale = (comparison.whole.after >> 52).max(1);
-    tree.draw(&heading, |[_, after]| after.weight / scale, look, out)
+    let scale = (whole.after >> 52).max(1);
+    tree.draw(&heading, |costs| noise.means(costs)[1] / scale, look, out)
 }

@@ -1,63 +1,229 @@
 //! `perfmon diff --spans`: which spans got slower or faster. They are matched by name and number.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
-use anyhow::{Result, ensure};
-use serde_json::json;
+use anyhow::{Result, bail, ensure};
+use serde_json::{Map, json};
 
+use super::gate::{HOSTS_TIME, needs_more_runs, require_whole};
+use super::noise::{Basis, FALSE_ALARMS, deviations, rounded_mean};
+use super::spread::Spread;
 use crate::analysis::{Analysis, Arguments};
 use crate::profile::Detail;
 use crate::report::format::{TextOrJson, print_json};
 use crate::report::spans::{Row, rows};
-use crate::report::table::{Table, duration};
-use crate::text::grouped;
+use crate::report::table::{Table, duration, print_note};
+use crate::text::{grouped, percent};
 use crate::trace::Damage;
 
-pub fn read(arguments: &Arguments) -> Result<(Vec<Row>, Option<Damage>)> {
-    let mut analysis = Analysis::open(arguments, Detail::Functions)?;
-    let (profile, latency) = analysis.profile_with_latency()?;
-    let found = rows(&latency, &analysis.filter, &analysis.description);
-    ensure!(!found.is_empty(), "{} has no spans", arguments.input.path.display());
-    Ok((found, profile.damage))
+/// The figures that are judged, with the quantile of each that is one.
+const FIGURES: [(&str, Option<f64>); 3] =
+    [("p50", Some(0.5)), ("p99", Some(0.99)), ("total", None)];
+
+fn figures(row: &Row) -> [Option<u64>; 3] {
+    [row.p50, row.p99, row.max.and(Some(row.total))]
 }
 
-pub fn print(
-    sides: [Vec<Row>; 2],
-    format: TextOrJson,
-    top: usize,
-    out: &mut dyn Write,
-) -> Result<()> {
-    let mut by_name = BTreeMap::<String, [Row; 2]>::new();
-    for (side, rows) in sides.into_iter().enumerate() {
-        for row in rows {
-            let pair = by_name.entry(row.name.clone()).or_default();
-            pair[side] = row;
+pub struct Run {
+    rows: BTreeMap<String, Row>,
+    /// The clock's step in nanoseconds, by which equal lengths may differ.
+    tick: u64,
+    follows_host: bool,
+    lost_percent: f64,
+    pub damage: Option<Damage>,
+}
+
+impl Run {
+    pub fn read(arguments: &Arguments) -> Result<Self> {
+        let mut analysis = Analysis::open(arguments, Detail::Functions)?;
+        let (profile, latency) = analysis.profile_with_latency()?;
+        let found = rows(&latency, &analysis.filter, &analysis.description);
+        ensure!(!found.is_empty(), "{} has no spans", arguments.input.path.display());
+        let lost = profile.lost.values().fold(0, |sum, lost| lost.others.saturating_add(sum));
+        Ok(Self {
+            rows: found.into_iter().map(|row| (row.name.clone(), row)).collect(),
+            tick: 1_000_000_000_u64.div_ceil(analysis.description.ticks_per_second.max(1)),
+            follows_host: !analysis.description.source.is_embedded,
+            lost_percent: percent(lost, lost.saturating_add(2 * latency.spans.len() as u64)),
+            damage: profile.damage,
+        })
+    }
+}
+
+/// The row of a side's one run, or the means of its runs.
+fn merged(rows: &[&Row]) -> Row {
+    if let [row] = rows {
+        return Row::clone(row);
+    }
+    let mean = |figure: fn(&Row) -> Option<u64>| {
+        let values = Vec::from_iter(rows.iter().filter_map(|row| figure(row)));
+        (!values.is_empty()).then(|| rounded_mean(values.into_iter()))
+    };
+    let mut row = Row::default();
+    row.name = rows.first().map(|row| row.name.clone()).unwrap_or_default();
+    row.count = mean(|row| Some(row.count)).unwrap_or(0);
+    row.incomplete = mean(|row| Some(row.incomplete)).unwrap_or(0);
+    row.total = mean(|row| row.max.and(Some(row.total))).unwrap_or(0);
+    (row.p50, row.p99) = (mean(|row| row.p50), mean(|row| row.p99));
+    row.max = rows.iter().filter_map(|row| row.max).max();
+    row
+}
+
+/// Where a figure of such spans may lie, if there are enough to tell. That of a quantile goes by
+/// ranks, which holds for lengths of any distribution.
+fn range(row: &Row, quantile: Option<f64>, deviations: f64) -> Option<[f64; 2]> {
+    let Some(quantile) = quantile else {
+        let squares: f64 = row.lengths.iter().map(|length| (*length as f64).powi(2)).sum();
+        return Some([-1.0, 1.0].map(|sign| row.total as f64 + sign * deviations * squares.sqrt()));
+    };
+    let rank = row.lengths.len() as f64 * quantile;
+    let reach = deviations * (rank * (1.0 - quantile)).sqrt();
+    let at = |rank: f64| Some(*row.lengths.get((rank as usize).checked_sub(1)?)? as f64);
+    Some([at((rank - reach).floor())?, at((rank + reach).ceil() + 1.0)?])
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Changed,
+    WithinNoise,
+    TooFew,
+}
+
+struct Pair {
+    name: String,
+    sides: [Row; 2],
+    /// For each of [`FIGURES`].
+    verdicts: [Verdict; 3],
+}
+
+pub struct Comparison {
+    pub runs: Vec<Run>,
+    basis: Basis,
+    /// The largest change first.
+    pairs: Vec<Pair>,
+}
+
+impl Comparison {
+    pub fn new(runs: Vec<Run>, runs_before: usize) -> Self {
+        let sides: [&[Run]; 2] = runs.split_at(runs_before).into();
+        let follows_host = runs.iter().any(|run| run.follows_host);
+        let basis = Basis::of(sides.map(<[_]>::len), follows_host, false);
+        let names: BTreeSet<_> = runs.iter().flat_map(|run| run.rows.keys()).collect();
+        let tick = runs.iter().map(|run| run.tick).max().unwrap_or(0);
+        let all_figures = FIGURES.len() * names.len();
+        // Each side's range has its part of the bar for their difference.
+        let deviations = deviations(all_figures) / std::f64::consts::SQRT_2;
+        let pair = |name: &String| {
+            let rows =
+                sides.map(|it| Vec::from_iter(it.iter().filter_map(|run| run.rows.get(name))));
+            let sides = rows.each_ref().map(|rows| merged(rows));
+            let is_changed = |figure: usize| {
+                let [old, new] = sides.each_ref().map(|row| figures(row)[figure]);
+                let (difference, quantile) = (old?.abs_diff(new?), FIGURES[figure].1);
+                let is_beyond_noise = match basis {
+                    Basis::Spread => {
+                        let [old, new] = rows.each_ref().map(|rows| {
+                            let values = rows.iter().filter_map(|row| figures(row)[figure]);
+                            Vec::from_iter(values.map(|value| value as f64))
+                        });
+                        let spread = (old.len() + new.len() > 2)
+                            .then(|| Spread::of([&old, &new], |all| all))?;
+                        spread.is_passed_by(difference as f64, FALSE_ALARMS / all_figures as f64)
+                    }
+                    Basis::Shares => return None,
+                    Basis::Exact | Basis::Samples => {
+                        let [old, new] = sides.each_ref().map(|it| range(it, quantile, deviations));
+                        old?[1] < new?[0] || new?[1] < old?[0]
+                    }
+                };
+                Some(is_beyond_noise && difference > tick)
+            };
+            let verdicts = [0, 1, 2].map(|figure| match is_changed(figure) {
+                Some(true) => Verdict::Changed,
+                Some(false) => Verdict::WithinNoise,
+                None => Verdict::TooFew,
+            });
+            Pair { name: name.clone(), sides, verdicts }
+        };
+        let mut pairs = Vec::from_iter(names.iter().copied().map(pair));
+        pairs.sort_by_key(|Pair { sides: [old, new], verdicts, .. }| {
+            Reverse((verdicts.contains(&Verdict::Changed), old.total.abs_diff(new.total)))
+        });
+        Self { runs, basis, pairs }
+    }
+
+    pub fn print(&self, format: TextOrJson, top: usize, out: &mut dyn Write) -> Result<()> {
+        let pairs = self.pairs.iter().take(top);
+        if format == TextOrJson::Json {
+            let spans = pairs.map(|Pair { name, sides: [old, new], verdicts }| {
+                let each = FIGURES.iter().zip(verdicts);
+                let each =
+                    each.map(|(it, verdict)| (it.0.into(), json!(*verdict == Verdict::Changed)));
+                let significant = Map::from_iter(each);
+                json!({ "name": name, "before": old, "after": new, "significant": significant })
+            });
+            return print_json(&json!({ "spans": spans.collect::<Vec<_>>() }), out);
         }
+        let mut table =
+            Table::new(["count", "p50", "p99", "total", "max", "incomplete", "span"], 1);
+        for Pair { name, sides, verdicts } in pairs {
+            let both = |figure: &dyn Fn(&Row) -> String| sides.each_ref().map(figure).join(" > ");
+            let time = |time: Option<u64>| time.map_or("-".into(), duration);
+            let judged = |figure: usize| {
+                let noise = if verdicts[figure] == Verdict::Changed { "" } else { "~" };
+                format!("{noise}{}", both(&|row| time(figures(row)[figure])))
+            };
+            table.push([
+                both(&|row| grouped(row.count).to_string()),
+                judged(0),
+                judged(1),
+                judged(2),
+                both(&|row| time(row.max)),
+                both(&|row| grouped(row.incomplete).to_string()),
+                name.clone(),
+            ]);
+        }
+        let means = if self.runs.len() > 2 { " All but max are means of the runs." } else { "" };
+        let note =
+            "Each figure is before > after. ~ marks a p50, p99 or total that is within noise.";
+        print_note(&format!("{note}{means}"), out)?;
+        Ok(table.print(out, self.pairs.len().saturating_sub(top))?)
     }
-    let mut pairs = Vec::from_iter(by_name);
-    pairs.sort_by_key(|(_, [old, new])| Reverse(old.total.abs_diff(new.total)));
-    let omitted = pairs.split_off(pairs.len().min(top)).len();
-    if format == TextOrJson::Json {
-        let spans = pairs
-            .iter()
-            .map(|(name, [old, new])| json!({ "name": name, "before": old, "after": new }));
-        return print_json(&json!({ "spans": spans.collect::<Vec<_>>() }), out);
+
+    /// Fails if a figure grew by more than `limit` percent of itself.
+    pub fn check(&self, limit: f64) -> Result<()> {
+        if self.basis == Basis::Shares {
+            return Err(needs_more_runs(HOSTS_TIME));
+        }
+        let mut unsure = None;
+        for Pair { name, sides: [old, new], verdicts } in &self.pairs {
+            for (index, (figure, _)) in FIGURES.into_iter().enumerate() {
+                let Some((old, new)) = figures(old)[index].zip(figures(new)[index]) else {
+                    continue;
+                };
+                let growth = percent(new.saturating_sub(old), old.max(1));
+                match verdicts[index] {
+                    Verdict::Changed if growth > limit => bail!(
+                        "the {figure} of {name} grew by {growth:.1}%, from {} to {}, which is over \
+                         {limit}%",
+                        duration(old),
+                        duration(new)
+                    ),
+                    Verdict::TooFew if growth > limit && index == 0 => {
+                        unsure = unsure.or(Some(name))
+                    }
+                    _ => {}
+                }
+            }
+        }
+        if let Some(name) = unsure {
+            let why = format!("{name} took longer, but ran too few times to tell that from chance");
+            return Err(needs_more_runs(&why));
+        }
+        let is_in_both = |pair: &Pair| pair.sides.iter().all(|row| row.max.is_some());
+        ensure!(self.pairs.iter().any(is_in_both), "no span ran on both sides");
+        require_whole(self.runs.iter().map(|run| run.lost_percent), limit)
     }
-    let mut table = Table::new(["count", "p50", "p99", "max", "incomplete", "span"], 1);
-    for (name, pair) in pairs {
-        let both = |figure: &dyn Fn(&Row) -> String| pair.each_ref().map(figure).join(" > ");
-        let time = |time: Option<u64>| time.map_or("-".into(), duration);
-        table.push([
-            both(&|row| grouped(row.count).to_string()),
-            both(&|row| time(row.p50)),
-            both(&|row| time(row.p99)),
-            both(&|row| time(row.max)),
-            both(&|row| grouped(row.incomplete).to_string()),
-            name,
-        ]);
-    }
-    writeln!(out, "Each figure is before > after.")?;
-    Ok(table.print(out, omitted)?)
 }
