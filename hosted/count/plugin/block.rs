@@ -17,9 +17,10 @@ pub struct Block {
     /// The progress that it usually ends with.
     pub whole: u64,
     address: u64,
-    /// What may come next with no more thought. `None` is anything but a trap's vector.
-    successors: Option<[u64; 2]>,
+    /// What may come next with no more thought. If it `is_indirect`, so may all but a trap's vector.
+    successors: [u64; 2],
     pub id: u32,
+    pub is_indirect: bool,
     /// It leads to itself for ever, and does no work.
     pub parks: bool,
     /// The privilege, the mask or the page table may be another after it.
@@ -72,7 +73,8 @@ impl Block {
             id,
             whole: marked + ACCESS * u64::from(accesses),
             address: code.address,
-            successors,
+            successors: successors.unwrap_or([u64::MAX; 2]),
+            is_indirect: successors.is_none(),
             parks: last.flow == Flow::Jump(Some(code.address))
                 && others.iter().all(|it| it.is_hint),
             may_change_state: last.may_change_mask
@@ -97,17 +99,15 @@ impl Block {
     #[inline]
     pub fn led_to(&self, next: &Self, progress: u64) -> bool {
         // No branch, as the host cannot predict the guest's.
-        let [one, other] = self.successors.unwrap_or([u64::MAX; 2]);
-        let is_known = self.successors.is_none() & next.is_destination.load(Relaxed);
+        let [one, other] = self.successors;
+        let is_known = self.is_indirect & next.is_destination.load(Relaxed);
         (progress == self.whole) & ((next.address == one) | (next.address == other) | is_known)
     }
 
     /// Whether this seems to lead to `next`, and nothing has shown yet that that is no trap's vector.
     pub fn may_hide_trap(&self, next: &Self) -> bool {
-        let is_guess = |all: [u64; 2]| !all.contains(&next.code.address) && self.can_lead_to(next);
-        !next.is_vector()
-            && !next.is_destination.load(Relaxed)
-            && self.successors.is_none_or(is_guess)
+        let is_guess = !self.successors.contains(&next.address) && self.can_lead_to(next);
+        is_guess && !next.is_vector() && !next.is_destination.load(Relaxed)
     }
 
     pub fn add_arrival(&self) {
@@ -116,7 +116,10 @@ impl Block {
 
     /// Whether its last instruction can lead to `next`.
     pub fn can_lead_to(&self, next: &Self) -> bool {
-        self.successors.map_or(!next.is_vector(), |all| all.into_iter().any(|it| next.is_at(it)))
+        match self.is_indirect {
+            true => !next.is_vector(),
+            false => self.successors.into_iter().any(|it| next.is_at(it)),
+        }
     }
 
     /// One translation serves every mapping of a page, so the offset in the page has to do.

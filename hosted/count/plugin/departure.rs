@@ -67,7 +67,7 @@ pub fn departure(
     let vector = match (told, stop.ran_before(next)) {
         (Told::Trap(cause), _) => Vector::Of(cause),
         (_, Some(ran)) => return Departure { ran, way: Way::Plain },
-        (Told::NoTrap, None) if block.code.flow.is_indirect() => {
+        (Told::NoTrap, None) if block.is_indirect => {
             return Departure { ran: stop.index + 1, way: Way::Plain };
         }
         (Told::NoTrap, None) => Vector::Start,
@@ -87,12 +87,6 @@ pub fn departure(
             || known.is_none() && stop.block.last.repeat.is_some() && stop.accesses == 0,
     );
     departure
-}
-
-impl Flow {
-    fn is_indirect(self) -> bool {
-        matches!(self, Self::Jump(None) | Self::Call(None) | Self::Return | Self::TrapReturn)
-    }
 }
 
 impl Stop<'_> {

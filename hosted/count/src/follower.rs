@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 
 use crate::blocks::{Descriptions, Oracle, Part};
-use crate::channel::{Cause, Code, Counter, Event, Fingerprint};
+use crate::channel::{Cause, Code, Counter, Event, Fingerprint, Reader};
 use crate::shadows::Shadows;
 use crate::slice::Slice;
 use crate::stacks::{Stacks, Step};
@@ -151,29 +151,59 @@ impl Follower {
         self.switch_to(running.into());
     }
 
-    /// `None` if the event cannot be.
-    #[inline(always)]
+    /// Follows `words` for as long as they are the usual steps from block to block, and the saving
+    /// and loading of links. Gives the first word that is not.
+    pub(crate) fn follow_usual(&mut self, reader: &mut Reader<'_>) -> Option<u32> {
+        let Self { cpu, tally: Tally { cells, .. }, shadows, .. } = self;
+        // Copies stay in registers.
+        let (mut words, cells, thread) = (reader.clone(), &mut cells[..], &mut cpu.thread);
+        let (mut current, mut previous, mut instructions) = (cpu.cell, cpu.previous, 0);
+        let unusual = loop {
+            let Some(word) = words.next() else { break None };
+            let cell = &cells[current as usize];
+            let (next, exit, stack) = (cell.leads_to(word), cell.exit, cell.key.run.stack);
+            if next == NOWHERE {
+                let mut rest = words.clone();
+                match (rest.next().and_then(|second| Event::from_words(word, second)), exit) {
+                    (Some(Event::Push(slot)), Exit::Call(offset)) => {
+                        shadows.save(slot, thread.call_link(stack, offset));
+                    }
+                    (Some(Event::Save(slot)), _) => shadows.save(slot, thread.link.clone()),
+                    (Some(Event::Load { slot, is_pop }), _) => {
+                        thread.link = shadows.load(slot, is_pop)
+                    }
+                    _ => break Some(word),
+                }
+                words = rest;
+                continue;
+            }
+            match exit {
+                Exit::Plain => {}
+                Exit::Call(offset) => thread.link = thread.call_link(stack, offset),
+                Exit::Return => {
+                    let next = &cells[next as usize];
+                    if thread.caller_at(next.offset) != Some(next.key.run.stack) {
+                        break Some(word);
+                    }
+                    thread.follow_link();
+                }
+            }
+            let cell = &mut cells[current as usize];
+            cell.runs += 1;
+            instructions += u64::from(cell.instructions);
+            (previous, current) = (current, next);
+        };
+        (cpu.cell, cpu.previous, *reader) = (current, previous, words);
+        cpu.instructions += instructions;
+        unusual
+    }
+
+    /// Follows any other event. `None` if it cannot be.
     pub(crate) fn follow(&mut self, event: Event) -> Option<()> {
         match event {
             Event::Enter(block) => return self.enter(block),
-            Event::Push(slot) => {
-                let cell = &self.tally.cells[self.cpu.cell as usize];
-                if let Exit::Call(offset) = cell.exit {
-                    self.shadows.save(slot, self.cpu.thread.call_link(cell.key.run.stack, offset));
-                }
-            }
-            Event::Save(slot) => self.shadows.save(slot, self.cpu.thread.link.clone()),
-            Event::Load { slot, is_pop } => self.cpu.thread.link = self.shadows.load(slot, is_pop),
-            rare => return self.follow_rare(rare),
-        }
-        Some(())
-    }
-
-    #[inline(never)]
-    fn follow_rare(&mut self, event: Event) -> Option<()> {
-        if event == Event::LetIn {
-            self.end_stretch(self.last_instruction()?);
-            return Some(());
+            Event::LetIn => return self.last_instruction().map(|last| self.end_stretch(last)),
+            _ => {}
         }
         let key = self.tally.key_of(self.cpu.cell)?;
         match event {
@@ -190,6 +220,8 @@ impl Follower {
                 self.cpu.arrival = Arrival::Reset;
             }
             Event::State { is_user, is_masked } => self.set_state(key.run, is_user, is_masked),
+            // Its block was described as ending otherwise.
+            Event::Push(_) => {}
             Event::PopTrapFrame(slot) => self.cpu.thread.link = self.shadows.pop_trap_frame(slot),
             Event::Count(counter, offset) => {
                 *self.events.entry((key, counter, offset as u16)).or_default() += 1;
@@ -199,31 +231,6 @@ impl Follower {
         Some(())
     }
 
-    #[inline(always)]
-    fn enter(&mut self, block: u32) -> Option<()> {
-        let Self { cpu, tally: Tally { cells, .. }, .. } = self;
-        let cell = &cells[cpu.cell as usize];
-        let (next, exit, stack) = (cell.leads_to(block), cell.exit, cell.key.run.stack);
-        if next == NOWHERE {
-            return self.enter_anew(block);
-        }
-        match exit {
-            Exit::Plain => {}
-            Exit::Call(offset) => cpu.thread.link = cpu.thread.call_link(stack, offset),
-            Exit::Return => {
-                let next = &cells[next as usize];
-                if cpu.thread.caller_at(next.offset) != Some(next.key.run.stack) {
-                    return self.enter_anew(block);
-                }
-                cpu.thread.follow_link();
-            }
-        }
-        self.leave_block();
-        self.cpu.cell = next;
-        Some(())
-    }
-
-    #[inline(always)]
     fn leave_block(&mut self) {
         let cell = &mut self.tally.cells[self.cpu.cell as usize];
         cell.runs += 1;
@@ -231,8 +238,7 @@ impl Follower {
         self.cpu.previous = std::mem::replace(&mut self.cpu.cell, NOWHERE);
     }
 
-    #[inline(never)]
-    fn enter_anew(&mut self, number: u32) -> Option<()> {
+    fn enter(&mut self, number: u32) -> Option<()> {
         let block = *self.descriptions.ids.get(number as usize)?;
         let landmark = self.stacks.block(block).landmark;
         if landmark.is_first_of_file {

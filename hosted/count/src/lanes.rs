@@ -78,7 +78,12 @@ impl Lane {
     fn read_chunk(&mut self, reader: &mut Reader<'_>, follower: &mut Follower) -> Option<()> {
         self.waits_for = None;
         follower.switch_to(self.cpu)?;
-        while let Some(first) = reader.next() {
+        loop {
+            let is_over = follower.phase() == Phase::After;
+            let Some(first) = (if is_over { reader.next() } else { follower.follow_usual(reader) })
+            else {
+                break;
+            };
             let second = if Event::is_long(first) { reader.next()? } else { 0 };
             match Event::from_words(first, second)? {
                 Event::Cpu(cpu) => {
@@ -93,7 +98,7 @@ impl Lane {
                     self.waits_for = Some((lane as usize, position));
                     break;
                 }
-                _ if follower.phase() == Phase::After => {}
+                _ if is_over => {}
                 event => follower.follow(event)?,
             }
             if follower.must_slice {

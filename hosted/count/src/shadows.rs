@@ -20,7 +20,7 @@ pub struct Shadows {
 impl Shadows {
     #[inline]
     pub fn save(&mut self, slot: u64, link: Link) {
-        if let Link::Interrupted(trap) = &link {
+        if let Some(trap) = link.mark() {
             trap.is_saved.set(true);
         }
         if self.recent.len() == MAX_RECENT {
@@ -55,7 +55,7 @@ impl Shadows {
     pub fn pop_trap_frame(&mut self, slot: u64) -> Link {
         self.settle();
         let mut below = (4..=FRAME_REACH).step_by(4).map(|distance| slot.wrapping_sub(distance));
-        let mark = below.find(|it| matches!(self.older.get(it), Some(Link::Interrupted(_))));
-        mark.map_or(Link::Unknown, |mark| self.load_older(mark, true))
+        let mark = below.find(|it| self.older.get(it).is_some_and(|link| link.mark().is_some()));
+        mark.map(|mark| self.load_older(mark, true)).unwrap_or_default()
     }
 }

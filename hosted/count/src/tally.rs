@@ -1,6 +1,6 @@
 //! How often each block has run on each stack, since the last slice.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
@@ -18,11 +18,20 @@ pub struct Run {
     pub is_call: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Key {
     pub run: Run,
     pub cpu: u16,
     pub is_masked: bool,
+}
+
+/// The rest rarely tells two apart, and a hash of every field is slow.
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(
+            u64::from(self.run.stack) << 32 | u64::from(self.run.block ^ u32::from(self.cpu) << 22),
+        );
+    }
 }
 
 pub type CellId = u32;
@@ -55,11 +64,9 @@ impl Cell {
     #[inline]
     pub fn leads_to(&self, block: u32) -> CellId {
         let [(one, its_cell), (other, other_cell)] = self.next;
-        match block {
-            _ if block == one => its_cell,
-            _ if block == other => other_cell,
-            _ => NOWHERE,
-        }
+        // No branch, as the host cannot predict the guest's.
+        let other = std::hint::select_unpredictable(block == other, other_cell, NOWHERE);
+        std::hint::select_unpredictable(block == one, its_cell, other)
     }
 
     pub fn remember(&mut self, block: u32, cell: CellId) {

@@ -1,6 +1,7 @@
 //! What is known of the thread on a CPU, beside its stack.
 
 use std::cell::Cell;
+use std::num::NonZeroU64;
 use std::rc::Rc;
 
 use crate::channel::Cause;
@@ -10,15 +11,34 @@ use crate::tree::StackId;
 /// A handler that never returns would otherwise keep every trap before it.
 const MAX_NESTING: u8 = 32;
 
+/// The stack that has made a call, and the offset in its page of the return address.
+///
+/// It is one word, so that a [`Link`] is moved in registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caller(NonZeroU64);
+
+impl Caller {
+    #[inline]
+    pub fn new(stack: StackId, offset: u16) -> Self {
+        Self(NonZeroU64::MIN | u64::from(stack) << 32 | u64::from(offset) << 1)
+    }
+}
+
 /// What a return address stands for, in the link register or in memory.
 #[derive(Clone, Debug, Default)]
-pub enum Link {
-    #[default]
-    Unknown,
-    /// A call from this stack, inside this trap, that returns to this offset in a page.
-    Call { stack: StackId, offset: u16, trap: Option<Rc<Trap>> },
-    /// Whatever the register held when this trap came. Its place marks the trap's frame.
-    Interrupted(Rc<Trap>),
+pub struct Link {
+    caller: Option<Caller>,
+    /// The one that the call was made in. With no caller, the link is whatever the register held
+    /// when this trap came, and its place marks the trap's frame.
+    trap: Option<Rc<Trap>>,
+}
+
+impl Link {
+    /// The trap whose frame it marks.
+    #[inline]
+    pub fn mark(&self) -> Option<&Rc<Trap>> {
+        self.trap.as_ref().filter(|_| self.caller.is_none())
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -61,39 +81,31 @@ impl Thread {
             (interrupted.thread, nesting) = (Self::new(), 0);
         }
         let trap = Rc::new(Trap { interrupted, is_saved: Cell::new(false), nesting });
-        Self { link: Link::Interrupted(Rc::clone(&trap)), trap: Some(trap), has_switched: false }
+        let link = Link { caller: None, trap: Some(Rc::clone(&trap)) };
+        Self { link, trap: Some(trap), has_switched: false }
     }
 
     fn nesting(&self) -> u8 {
-        let of_link = match &self.link {
-            Link::Unknown => None,
-            Link::Call { trap, .. } => trap.as_ref(),
-            Link::Interrupted(trap) => Some(trap),
-        };
-        self.trap.iter().chain(of_link).map(|trap| trap.nesting).max().unwrap_or(0)
+        self.trap.iter().chain(&self.link.trap).map(|trap| trap.nesting).max().unwrap_or(0)
     }
 
     #[inline]
     pub fn call_link(&self, stack: StackId, offset: u16) -> Link {
-        Link::Call { stack, offset, trap: self.trap.clone() }
+        Link { caller: Some(Caller::new(stack, offset)), trap: self.trap.clone() }
     }
 
     /// The stack that a return to `offset` in a page goes back to, if the link knows.
     #[inline]
     pub fn caller_at(&self, offset: u16) -> Option<StackId> {
-        match self.link {
-            Link::Call { stack, offset: its, .. } if its == offset => Some(stack),
-            _ => None,
-        }
+        let stack = (self.link.caller?.0.get() >> 32) as StackId;
+        (self.link.caller == Some(Caller::new(stack, offset))).then_some(stack)
     }
 
     /// Becomes the thread that made the link's call.
     #[inline]
     pub fn follow_link(&mut self) {
-        if let Link::Call { trap, .. } = &self.link
-            && trap.as_ref().map(Rc::as_ptr) != self.trap.as_ref().map(Rc::as_ptr)
-        {
-            (self.trap, self.has_switched) = (trap.clone(), true);
+        if self.link.trap.as_ref().map(Rc::as_ptr) != self.trap.as_ref().map(Rc::as_ptr) {
+            (self.trap, self.has_switched) = (self.link.trap.clone(), true);
         }
     }
 
@@ -104,13 +116,11 @@ impl Thread {
     /// the thread knows its own trap, and a mark may be one that a copy of the frame left behind.
     pub fn traps_to_end(&self) -> [Option<Rc<Trap>>; 2] {
         let own = self.trap.clone();
-        match &self.link {
-            Link::Interrupted(marked) if self.has_switched => [own, Some(Rc::clone(marked))],
-            Link::Interrupted(marked) => [Some(Rc::clone(marked)), own],
-            Link::Unknown if !self.has_switched && own.iter().any(|it| it.is_saved.get()) => {
-                [None, own]
-            }
-            _ => [own, None],
+        let is_foreign = self.link.caller.is_none() && own.iter().any(|it| it.is_saved.get());
+        match self.link.mark().cloned() {
+            marked if self.has_switched => [own, marked],
+            None if !is_foreign => [own, None],
+            marked => [marked, own],
         }
     }
 }

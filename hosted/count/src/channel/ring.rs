@@ -137,6 +137,7 @@ impl<'a> Writer<'a> {
 }
 
 /// Reads what a ring held when this was made.
+#[derive(Clone)]
 pub struct Reader<'a> {
     ring: Ring<'a>,
     tail: u32,
