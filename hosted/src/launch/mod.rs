@@ -10,6 +10,7 @@ mod folder;
 mod guard;
 mod invocation;
 mod qemu;
+pub mod repeatable;
 mod stand_in;
 mod talk;
 

@@ -15,7 +15,7 @@ use crate::os::supervisor::GRACE;
 use crate::text::tell;
 
 pub fn profile(mut session: Session<'_>, address: &Address) -> Result<Status> {
-    if let Some((program, arguments)) = session.options.command.split_first() {
+    if let Some((program, arguments)) = session.options.run.command.split_first() {
         let mut command = Command::new(program);
         command.args(arguments);
         session.spawn(command)?;
@@ -32,7 +32,7 @@ fn follow(session: &mut Session<'_>, address: &Address) -> Result<()> {
     if options.method.is_none() {
         tell("pausing the guest for samples, as a GDB stub cannot count instructions");
     }
-    let qemu = options.command.split_first().map(|(program, arguments)| Invocation {
+    let qemu = options.run.command.split_first().map(|(program, arguments)| Invocation {
         program: program.clone(),
         arguments: arguments.into(),
         directory: ".".into(),

@@ -10,7 +10,7 @@ use super::count::support::{self, Support};
 use super::options::Method;
 use super::recording::{Recording, Source};
 use super::session::Session;
-use crate::launch::{Call, Instrument, Invocation, Launches, advice};
+use crate::launch::{Call, Instrument, Invocation, Launches, advice, repeatable};
 use crate::os::inputs::protect;
 use crate::os::process::Status;
 use crate::os::supervisor::{GRACE, Supervisor};
@@ -23,6 +23,8 @@ struct Launched<'a> {
     launches: Launches,
     /// The method that an option asks for, with that option.
     required: Option<(Method, &'static str)>,
+    /// What makes the runs of a test differ.
+    varies: &'a mut Vec<String>,
     searched: Instant,
     /// The QEMUs that got past, and have been told of.
     strays: HashSet<Pid>,
@@ -31,16 +33,25 @@ struct Launched<'a> {
     has_told_of_leftover: bool,
 }
 
-pub fn profile(
-    mut session: Session<'_>,
+pub fn profile<'a>(
+    mut session: Session<'a>,
     required: Option<(Method, &'static str)>,
+    varies: &'a mut Vec<String>,
 ) -> Result<Status> {
-    let (launches, command) = Launches::new(&session.options.command)?;
+    let (launches, command) = Launches::new(&session.options.run.command)?;
     session.spawn(command)?;
     let (searched, strays) = (Instant::now(), HashSet::new());
     let (active, has_told_of_leftover) = (Instant::now(), false);
-    let mut this =
-        Launched { session, launches, required, searched, strays, active, has_told_of_leftover };
+    let mut this = Launched {
+        session,
+        launches,
+        required,
+        varies,
+        searched,
+        strays,
+        active,
+        has_told_of_leftover,
+    };
     let followed = this.follow();
     let status = this.session.finish(followed);
     // The guard is to end only what is still left.
@@ -147,10 +158,26 @@ impl Launched<'_> {
     /// Chooses how the guest of `call` is profiled, and prepares the recording for it.
     fn instrument(&mut self, call: &mut Call) -> Result<Instrument> {
         let Session { options, destination, .. } = self.session;
-        let support = match self.required {
+        let clock = repeatable::counted_clock(&call.invocation.arguments);
+        if options.is_test {
+            call.invocation.arguments = repeatable::emulated(&call.invocation.arguments);
+        }
+        let mut support = match self.required {
             Some((Method::Pause, _)) => None,
             _ => Some(support::find(call, self.launches.folder(), &|| self.session.must_end())?),
         };
+        if let Some(Ok(support)) = support.as_mut().filter(|_| options.is_test) {
+            let mut causes = repeatable::what_varies(&call.invocation.arguments);
+            if support.may_take_turns {
+                call.invocation.arguments.extend(clock);
+                support.is_parallel = false;
+            } else {
+                causes.push(
+                    "several CPUs run at once and timers follow the host's clock; give QEMU -smp 1",
+                );
+            }
+            causes.into_iter().for_each(|cause| self.tell_of_variation(cause));
+        }
         let qemu = &call.invocation;
         let reason = match (self.session.recording.as_mut().map(Recording::recorder), support) {
             (None, Some(Ok(support))) => {
@@ -179,9 +206,17 @@ impl Launched<'_> {
             (Some(None), _) => "pausing takes only one".into(),
         };
         let number = self.launches.started() + 1;
-        let text = format_args!("QEMU number {number} ({qemu}) is not profiled: {reason}");
+        let text = format!("QEMU number {number} ({qemu}) is not profiled: {reason}");
+        ensure!(!options.is_test, text);
         self.session.console.tell(text);
         Ok(Instrument::None)
+    }
+
+    fn tell_of_variation(&mut self, cause: &str) {
+        if !self.varies.iter().any(|told| told == cause) {
+            self.session.console.tell(format_args!("runs may differ: {cause}"));
+            self.varies.push(cause.into());
+        }
     }
 
     fn count(&mut self, qemu: &Invocation, support: &Support) -> Result<Instrument> {

@@ -26,8 +26,6 @@ pub struct Options {
     /// How to profile [default: count, wherever QEMU allows it]
     #[arg(long, value_enum)]
     pub method: Option<Method>,
-    #[command(flatten)]
-    pub counting: count::Options,
     /// Pause, for about this many samples of each CPU in a second of the guest's time [default: 1000]
     #[arg(
         short = 'F',
@@ -36,13 +34,30 @@ pub struct Options {
         value_parser = clap::value_parser!(u32).range(1..=100_000),
     )]
     pub freq: Option<u32>,
+    /// Stop after this many seconds
+    #[arg(long, value_name = "S", value_parser = crate::text::values::seconds)]
+    pub timeout: Option<Duration>,
+    /// The stub to pause the guest through, as HOST:PORT or a socket's path. A command is then run
+    /// as it is
+    #[arg(long, value_name = "ADDRESS", value_parser = Address::parse)]
+    pub gdb: Option<Address>,
+    #[command(flatten)]
+    pub run: Run,
+    /// The guest is made to repeat itself, and a run that does not come to its end is a failure.
+    #[arg(skip)]
+    pub is_test: bool,
+}
+
+/// What `sample` and `check` share.
+#[derive(Clone, clap::Args)]
+#[group(skip)]
+pub struct Run {
+    #[command(flatten)]
+    pub counting: count::Options,
     /// Where to write the trace. A file that is there becomes FILE.old. With -, it goes to standard
     /// output and the console to standard error
     #[arg(short, long, value_name = "FILE", default_value = "trace.perfmon")]
     pub output: PathBuf,
-    /// Stop after this many seconds
-    #[arg(long, value_name = "S", value_parser = crate::text::values::seconds)]
-    pub timeout: Option<Duration>,
     /// Start the profile when the console shows this
     #[arg(long, value_name = "TEXT", value_parser = Text::parse)]
     #[arg(requires = "command", allow_hyphen_values = true)]
@@ -63,10 +78,6 @@ pub struct Options {
         allow_hyphen_values = true,
     )]
     pub load_bias: Option<u64>,
-    /// The stub to pause the guest through, as HOST:PORT or a socket's path. A command is then run
-    /// as it is
-    #[arg(long, value_name = "ADDRESS", value_parser = Address::parse)]
-    pub gdb: Option<Address>,
     /// QEMU with its arguments, or anything that starts it, such as `make run`
     #[arg(last = true)]
     pub command: Vec<OsString>,
@@ -78,11 +89,11 @@ impl Options {
         let directories =
             [".".into()].into_iter().chain(qemu.map(|it| it.directory.clone().into()));
         Places {
-            given: self.elf.clone(),
+            given: self.run.elf.clone(),
             booted: qemu.map_or(Vec::new(), Invocation::booted),
             read: qemu.map_or(Vec::new(), Invocation::files),
             directories: directories.collect(),
-            load_bias: self.load_bias,
+            load_bias: self.run.load_bias,
             debug_folders: vec![DEBUG_FOLDER.into()],
         }
     }
@@ -90,10 +101,11 @@ impl Options {
     /// The method that the options leave no choice of, with the option that does so.
     pub fn required_method(&self) -> Result<Option<(Method, &'static str)>, clap::Error> {
         let demands = [
+            (self.is_test, Method::Count, "a check"),
             (self.method == Some(Method::Count), Method::Count, "--method count"),
-            (!self.counting.events.is_empty(), Method::Count, "--event"),
-            (self.counting.from.is_some(), Method::Count, "--from"),
-            (self.counting.until.is_some(), Method::Count, "--until"),
+            (!self.run.counting.events.is_empty(), Method::Count, "--event"),
+            (self.run.counting.from.is_some(), Method::Count, "--from"),
+            (self.run.counting.until.is_some(), Method::Count, "--until"),
             (self.method == Some(Method::Pause), Method::Pause, "--method pause"),
             (self.gdb.is_some(), Method::Pause, "--gdb"),
             (self.freq.is_some(), Method::Pause, "--freq"),

@@ -32,7 +32,7 @@ impl Recording {
         destination: &Destination,
     ) -> Result<Self> {
         let (draft, file) = Draft::new(destination)?;
-        let recorder = Recorder::new(&options.counting, target, file);
+        let recorder = Recorder::new(&options.run.counting, target, file);
         Ok(Self { source: Source::Counting(recorder.into()), draft, qemus: Vec::new() })
     }
 
@@ -89,10 +89,14 @@ impl Recording {
         }
     }
 
+    /// Counts what is left to count.
+    pub fn stop(&mut self) -> Result<()> {
+        self.recorder().map_or(Ok(()), Recorder::stop)
+    }
+
     /// Saves it if it holds anything, and says whether it did.
     pub fn finish(mut self, destination: &Destination) -> Result<bool> {
-        let stopped = self.recorder().map_or(Ok(()), Recorder::stop);
-        let Some(summary) = self.summary() else { return stopped.map(|()| false) };
+        let Some(summary) = self.summary() else { return Ok(false) };
         let size = match self.source {
             Source::Counting(recorder) => recorder.finish(),
             Source::Pausing(pauser) => pauser.finish(),
@@ -100,6 +104,6 @@ impl Recording {
         let size = size.with_context(|| destination.failure())?;
         self.draft.keep()?;
         tell(format_args!("saved {destination}: {summary}, {}", HumanBytes(size)));
-        stopped.map(|()| true)
+        Ok(true)
     }
 }

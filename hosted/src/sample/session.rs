@@ -4,11 +4,11 @@ use std::os::fd::BorrowedFd;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 
 use super::bounds::{Bounds, Phase};
 use super::console::Console;
-use super::options::Options;
+use super::options::{Options, Run};
 use super::recording::Recording;
 use crate::os::output::Destination;
 use crate::os::process::Status;
@@ -33,8 +33,10 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(options: &'a Options, destination: &'a Destination, signals: &'a Signals) -> Self {
-        let console =
-            Console::new(Bounds::new(options.from_text.clone(), options.until_text.clone()));
+        let console = Console::new(Bounds::new(
+            options.run.from_text.clone(),
+            options.run.until_text.clone(),
+        ));
         let (began, progressed) = (Instant::now(), Instant::now());
         Self {
             options,
@@ -51,13 +53,14 @@ impl<'a> Session<'a> {
     pub fn spawn(&mut self, mut command: Command) -> Result<()> {
         command.stdout(Stdio::piped());
         // That is where QEMU writes what a guest prints by semihosting.
-        if self.options.from_text.is_some() || self.options.until_text.is_some() {
+        if self.options.run.from_text.is_some() || self.options.run.until_text.is_some() {
             command.stderr(Stdio::piped());
         }
         let command = Supervisor::spawn_command(command, Role::Emulator, self.signals)?;
         let command = self.command.insert(command);
         if let Some(output) = command.take_output() {
-            self.console.forward(output.into(), self.destination.is_standard_output());
+            let is_taken = self.destination.is_standard_output() || self.options.is_test;
+            self.console.forward(output.into(), is_taken);
         }
         if let Some(errors) = command.take_errors() {
             self.console.forward(errors.into(), true);
@@ -69,10 +72,14 @@ impl<'a> Session<'a> {
         self.options.timeout.is_some_and(|limit| self.began.elapsed() >= limit)
     }
 
+    /// Whether the guest has come to the bound that ends the profile.
+    fn is_closed(&self) -> bool {
+        self.recording.as_ref().is_some_and(Recording::is_closed)
+            || self.console.phase() == Phase::After
+    }
+
     pub fn must_end(&self) -> bool {
-        let is_closed = self.recording.as_ref().is_some_and(Recording::is_closed);
-        let is_closed = is_closed || self.console.phase() == Phase::After;
-        is_closed || self.timed_out() || self.signals.stop_requested()
+        self.is_closed() || self.timed_out() || self.signals.stop_requested()
     }
 
     pub fn is_open(&self) -> bool {
@@ -101,19 +108,39 @@ impl<'a> Session<'a> {
     /// Saves the trace and ends the command. `followed` is how the profiling went.
     pub fn finish(mut self, followed: Result<()>) -> Result<Status> {
         self.console.hide_progress();
-        if let Some(limit) = self.options.timeout.filter(|_| self.timed_out()) {
+        let timeout = self.options.timeout.filter(|_| self.timed_out());
+        if let Some(limit) = timeout.filter(|_| !self.options.is_test) {
             tell(format_args!("stopping: the timeout of {limit:?} is over"));
         }
+        // The last of what the guest has run may hold the bound.
+        let stopped = self.recording.as_mut().map_or(Ok(()), Recording::stop);
+        let has_come_to_function = self.recording.as_ref().is_some_and(Recording::is_closed);
         let saved = self.recording.take().map_or(Ok(false), |it| it.finish(self.destination));
         let status = self.command.take().and_then(Supervisor::finish);
         self.console.finish();
-        let outcome = followed.and(saved).and_then(|is_saved| match is_saved {
-            true => {
-                self.tell_of_missing_end();
-                Ok(())
+        let is_closed = has_come_to_function || self.is_closed();
+        let outcome = followed.and(stopped).and(saved);
+        let outcome =
+            outcome.and_then(|is_saved| is_saved.then_some(()).ok_or_else(|| self.why_nothing()));
+        let missing_end = self.missing_end().filter(|_| !is_closed);
+        if self.options.is_test {
+            if let Some(limit) = timeout.filter(|_| !is_closed) {
+                bail!(
+                    "the guest hung: it still ran after {limit:?}. If it never ends, give --until or --until-text"
+                );
             }
-            false => Err(self.why_nothing()),
-        });
+            ensure!(!self.signals.stop_requested(), "the run was interrupted");
+            outcome?;
+            ensure!(
+                missing_end.is_none(),
+                "the guest ended early: {}",
+                missing_end.unwrap_or_default()
+            );
+            return Ok(status.filter(|_| !is_closed).map_or(Status::Done, Status::Command));
+        }
+        if let Some(missing) = missing_end.filter(|_| outcome.is_ok()) {
+            tell(format_args!("{missing}, so the profile goes on to the end"));
+        }
         match (status, outcome) {
             (Some(code @ 1..), outcome) => {
                 if let Err(error) = outcome {
@@ -125,18 +152,17 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn tell_of_missing_end(&self) {
-        if let (Some(text), Phase::Within) = (&self.options.until_text, self.console.phase()) {
-            let text = &text.given;
-            tell(format_args!(
-                "the console never showed `{text}`, so the profile goes on to the end"
-            ));
-        }
+    /// What has not happened, if the profile has a bound at its end and has not come to it.
+    fn missing_end(&self) -> Option<String> {
+        let Run { counting, until_text, .. } = &self.options.run;
+        let text =
+            until_text.as_ref().map(|text| format!("the console never showed `{}`", text.given));
+        text.or_else(|| Some(format!("`{}` was never entered", counting.until.as_ref()?)))
     }
 
     fn why_nothing(&self) -> Error {
-        match (&self.options.from_text, self.console.phase()) {
-            _ if let Some(function) = &self.options.counting.from => {
+        match (&self.options.run.from_text, self.console.phase()) {
+            _ if let Some(function) = &self.options.run.counting.from => {
                 anyhow!("nothing is saved, as no function called `{function}` was entered")
             }
             (Some(text), Phase::Before) => anyhow!(

@@ -21,7 +21,7 @@ use super::names::Names;
 use crate::arch;
 use crate::os::qemu::escaped;
 use crate::symbols::Places;
-use crate::text::{counted, tell};
+use crate::text::counted;
 
 /// QEMU can run on for some milliseconds before it has to wait for us.
 const POLL: Duration = Duration::from_millis(1);
@@ -161,9 +161,6 @@ impl Recorder {
 
     /// Ends the trace, and returns its size.
     pub fn finish(self) -> Result<u64> {
-        if let Some(function) = self.options.until.as_ref().filter(|_| !self.is_closed()) {
-            tell(format_args!("`{function}` was never entered, so the profile goes on to the end"));
-        }
         self.writer.finish()
     }
 }

@@ -19,6 +19,8 @@ pub struct Support {
     pub target: &'static str,
     /// Its CPUs run at the same time.
     pub is_parallel: bool,
+    /// It can be counted under `-icount`, where its CPUs take turns.
+    pub may_take_turns: bool,
 }
 
 /// `None` if this command has no plugin.
@@ -100,7 +102,9 @@ pub fn find(
         ),
         (accelerator, has_several) => {
             let is_parallel = has_several && accelerator == Accelerator::ThreadEach;
-            Ok(Support { plugin, target, is_parallel })
+            // A RISC-V CPU that spins on a lock does not end its turn, and the guest stalls.
+            let may_take_turns = !has_several || api == 1 && !target.starts_with("riscv");
+            Ok(Support { plugin, target, is_parallel, may_take_turns })
         }
     })
 }
