@@ -67,6 +67,9 @@ mod export;
 mod report;
 
 #[cfg(feature = "cli")]
+mod check;
+
+#[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "_fuzzing")]
 #[doc(hidden)]

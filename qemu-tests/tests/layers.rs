@@ -27,6 +27,7 @@ const HOSTED: Layers = &[
     &["flame", "warnings"],
     &["analysis"],
     &["export", "report"],
+    &["check"],
     &["cli", "fuzzing"],
 ];
 

@@ -16,7 +16,7 @@ use crate::os::output::printing;
 use crate::os::process::Status;
 use crate::text::tell;
 use crate::trace::Damage;
-use crate::{capture, launch, report, sample};
+use crate::{capture, check, launch, report, sample};
 
 /// A profiler for kernels and for Linux
 #[derive(Parser)]
@@ -28,7 +28,7 @@ use crate::{capture, launch, report, sample};
   perfmon export --to svg -o flame.svg
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 the input was damaged and the result covers
-what could be read. sample, capture, stat and record pass on their command's status.")]
+what could be read, 4 a benchmark is over its limit. sample, capture, stat and record pass on their command's status.")]
 enum Command {
     /// Profile a kernel under QEMU, with no change to it
     #[command(after_help = "Examples:
@@ -37,6 +37,12 @@ enum Command {
   perfmon sample --from-text 'init: starting' --until-text 'tests passed' -- make run
   perfmon sample --elf kernel.elf --gdb localhost:1234 --timeout 10")]
     Sample(sample::Options),
+    /// Hold a kernel's benchmarks to the limits in a baseline, as a test in its CI
+    #[command(after_help = "Examples:
+  perfmon check --update --bench 'bench_*' -- make test
+  perfmon check -- make test
+  perfmon check --update --bench 'span:syscall:* p99' --bench event:cycles boot.perfmon")]
+    Check(check::Options),
     #[cfg(target_os = "linux")]
     #[command(flatten)]
     Linux(linux::Command),
@@ -92,11 +98,12 @@ fn status_of(damage: Option<Damage>) -> Status {
     })
 }
 
-fn run(command: Command) -> Result<Status> {
+fn run(command: Command, arguments: &[OsString]) -> Result<Status> {
     let damage = match command {
         #[cfg(target_os = "linux")]
         Command::Linux(command) => return command.run(),
         Command::Sample(options) => return sample::sample(&options),
+        Command::Check(options) => return check::check(options, arguments),
         Command::Capture(options) => return capture::capture(&options),
         Command::Report(options) => printing(|out| report::report(&options, out))?,
         Command::Annotate(options) => printing(|out| report::annotate::annotate(&options, out))?,
@@ -118,9 +125,11 @@ fn run(command: Command) -> Result<Status> {
 pub fn run_command_line(arguments: impl IntoIterator<Item: Into<OsString> + Clone>) -> ExitCode {
     let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
     let ran = launch::run_as_helper(&arguments);
-    match ran.unwrap_or_else(|| run(Command::try_parse_from(arguments)?)) {
+    match ran.unwrap_or_else(|| run(Command::try_parse_from(&arguments)?, &arguments)) {
         Ok(Status::Done) => ExitCode::SUCCESS,
+        Ok(Status::Failed) => ExitCode::FAILURE,
         Ok(Status::Damaged) => ExitCode::from(3),
+        Ok(Status::OverLimit) => ExitCode::from(4),
         Ok(Status::Command(code)) => ExitCode::from(code),
         // Whoever read the output has all that they wanted.
         Err(error)

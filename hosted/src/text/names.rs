@@ -169,6 +169,16 @@ pub fn short(name: &str) -> Cow<'_, str> {
     }
 }
 
+/// Whether the function `name` fits `pattern`, in which `*` is any text. A pattern is held against
+/// as many of the last segments of the path as it has itself.
+#[cfg(feature = "cli")]
+pub fn is_like(name: &str, pattern: &str) -> bool {
+    let own = path(name).map_or(Cow::Borrowed(name), |path| {
+        path[path.len().saturating_sub(pattern.split("::").count())..].join("::").into()
+    });
+    wildmatch::WildMatch::new(pattern).matches(&own)
+}
+
 /// Whether `wanted` is the function `name`, or the end of its path. A part that the compiler has
 /// split off, such as `read.cold`, also goes by the function's name.
 pub fn is_called(name: &str, wanted: &str) -> bool {

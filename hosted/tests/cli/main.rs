@@ -1,6 +1,7 @@
 //! The `perfmon` command, run as users run it.
 
 mod callers;
+mod check;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod counted;
 mod diff_gates;

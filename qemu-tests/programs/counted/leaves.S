@@ -7,9 +7,13 @@
     .endr
 .endm
 
+#ifndef SPINS
+#define SPINS 100
+#endif
+
 .macro spinning name
 function \name
-    set_count 100
+    set_count SPINS
 1:  step
     again 1b
     ret

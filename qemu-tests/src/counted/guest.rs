@@ -98,6 +98,11 @@ impl Guest {
 
     /// Compiles the kernel as `kernel`, and returns the QEMU that runs it.
     pub fn build(&self, kernel: &Path) -> Result<Command> {
+        self.build_with(kernel, &[])
+    }
+
+    /// The same, with more `flags` for the compiler.
+    pub fn build_with(&self, kernel: &Path, flags: &[&str]) -> Result<Command> {
         // Its only tail calls are those in assembly, and it has nothing to unwind by.
         const FLAGS: &str = "-std=gnu2x -fno-optimize-sibling-calls -fomit-frame-pointer \
             -fno-asynchronous-unwind-tables -fno-unwind-tables -ffreestanding -nostdlib -static \
@@ -117,7 +122,7 @@ impl Guest {
             // By the host's clock, a shorter period would leave the threads no time.
             format!("-DTICK_NS={}", if self.icount { 5_000 } else { 200_000 }),
         ]);
-        text(gcc.arg("-o").arg(kernel))?;
+        text(gcc.args(flags).arg("-o").arg(kernel))?;
 
         let mut qemu = emulator::command(self.board.emulator(), self.on_qemu_10);
         qemu.args(machine.split(' '));

@@ -1,5 +1,6 @@
 //! `perfmon sample` counting, against what is known of each guest without it.
 
+mod check;
 mod devices;
 mod exact;
 mod linux;
