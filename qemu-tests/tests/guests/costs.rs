@@ -5,35 +5,54 @@ use std::process::Command;
 use anyhow::Result;
 use perfmon_qemu_tests::build::Profile;
 use perfmon_qemu_tests::cost::{Handle, Walker};
-use perfmon_qemu_tests::qemu::Arch;
-use perfmon_qemu_tests::{build, command, cost, elf, root};
+use perfmon_qemu_tests::qemu::{Arch, Machine};
+use perfmon_qemu_tests::{build, command, cost, elf, report, root};
+
+/// Holds the interrupt handlers of `machine` to a baseline. With `PERFMON_UPDATE` set, it rewrites that.
+fn keeps_its_baseline(name: &str, machine: &Machine) -> Result<()> {
+    let (folder, qemu) = (tempfile::tempdir()?, machine.command());
+    let mut check = report::perfmon()?;
+    check.current_dir(folder.path()).args(["check", "--bench", "[interrupt]", "--baseline"]);
+    check.arg(root().join(format!("qemu-tests/baselines/{name}.baseline")));
+    check.args(std::env::var_os("PERFMON_UPDATE").map(|_| "--update"));
+    check.args(["--success", &machine.arch.pass_status().to_string(), "--"]);
+    check.envs(qemu.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let output = command::output_within(
+        check.arg(qemu.get_program()).args(qemu.get_args()),
+        command::DEADLINE,
+    )?;
+    let (result, messages) = (String::from_utf8(output.stdout)?, command::ending(&output.stderr));
+    assert!(output.status.success(), "{name}: {result}{messages}");
+    Ok(())
+}
+
+const RATE: &str = "rate=100000";
+
+fn arm(guest: &str, profile: Profile, options: &str) -> Result<Machine> {
+    let kernel = build::guest_with(Arch::Aarch64, guest, profile)?;
+    Ok(Machine::with_kernel(Arch::Aarch64, kernel, &format!("{RATE} {options}")))
+}
 
 #[test]
-#[ignore = "slow: it builds the guests in another profile"]
-fn a_pc_sample_is_cheap_with_and_without_lto() -> Result<()> {
-    for profile in [Profile::Release, Profile::NoLto] {
-        let instructions = cost::pc_sample(Handle::Controller, profile)?;
-        assert!((50.0..=130.0).contains(&instructions), "{profile:?}: {instructions}");
-    }
-    Ok(())
+fn samples_cost_no_more_than_their_baselines() -> Result<()> {
+    let tick = |guest| Machine::new(Arch::X86_64, guest, &format!("{RATE} frames=4"));
+    keeps_its_baseline("arm-profiler", &arm("cost-lent-pc", Profile::Release, "")?)?;
+    keeps_its_baseline("x86-tick-controller", &tick("cost-tick")?)?;
+    keeps_its_baseline("x86-tick-profiler", &tick("cost-lent-tick")?)?;
+    keeps_its_baseline("riscv-machine", &Machine::new(Arch::Riscv64, "cost-machine", RATE)?)?;
+    keeps_its_baseline("riscv-sbi", &Machine::under_sbi("cost-pc", RATE)?)
 }
 
 #[test]
 #[ignore = "slow: it builds the guests in another profile"]
-fn a_stack_costs_little_for_each_frame() -> Result<()> {
-    for profile in [Profile::Release, Profile::NoLto] {
-        let cost = |frames| cost::stack_sample(Handle::Controller, profile, frames);
-        let [four, fourteen] = [cost(4)?, cost(14)?];
-        assert!((125.0..=230.0).contains(&four), "{profile:?}: {four}");
-        assert!((5.0..=15.0).contains(&((fourteen - four) / 10.0)), "{four} and {fourteen}");
+fn a_controllers_samples_keep_their_baselines_with_and_without_lto() -> Result<()> {
+    for (profile, suffix) in [(Profile::Release, ""), (Profile::NoLto, "-no-lto")] {
+        keeps_its_baseline(&format!("arm-controller{suffix}"), &arm("cost-pc", profile, "")?)?;
+        for frames in [4, 14] {
+            let machine = arm("cost-stack", profile, &format!("frames={frames}"))?;
+            keeps_its_baseline(&format!("arm-controller-{frames}-frames{suffix}"), &machine)?;
+        }
     }
-    Ok(())
-}
-
-#[test]
-fn lent_memory_costs_little_more() -> Result<()> {
-    let instructions = cost::pc_sample(Handle::Profiler, Profile::Release)?;
-    assert!((50.0..=200.0).contains(&instructions), "{instructions}");
     Ok(())
 }
 
@@ -43,8 +62,7 @@ fn one_stanza_keeps_an_unoptimised_kernels_samples_cheap() -> Result<()> {
     let stanza = &crate::guide::blocks("docs/embedding.md", "toml")?[1];
     let manifest = std::fs::read_to_string(root().join("qemu-tests/kernels/Cargo.toml"))?;
     assert!(stanza.contains("opt-level") && manifest.contains(stanza), "{stanza}");
-    let instructions = cost::pc_sample(Handle::Profiler, Profile::Debug)?;
-    assert!((50.0..=400.0).contains(&instructions), "{instructions}");
+    keeps_its_baseline("arm-unoptimised", &arm("cost-lent-pc", Profile::Debug, "")?)?;
     let bytes = cost::debug_handler_stack()?;
     assert!((256..=1024).contains(&bytes), "{bytes}");
     Ok(())
@@ -90,26 +108,6 @@ fn an_intel_v4_sample_takes_at_most_eight_register_accesses() -> Result<()> {
     assert!(
         (7.0..=8.0).contains(&accesses) && instructions < 250.0,
         "{instructions} instructions, {accesses} accesses"
-    );
-    Ok(())
-}
-
-/// The target of 250 is missed, as `docs/performance.md` says. This only keeps it from growing.
-#[test]
-fn an_x86_tick_with_a_stack_stays_within_its_cost() -> Result<()> {
-    for (handle, limit) in [(Handle::Controller, 290.0), (Handle::Profiler, 660.0)] {
-        let instructions = cost::x86_tick(handle)?;
-        assert!((100.0..=limit).contains(&instructions), "{handle:?}: {instructions}");
-    }
-    Ok(())
-}
-
-#[test]
-fn a_risc_v_sample_is_cheap_in_machine_mode() -> Result<()> {
-    let [machine, sbi] = [cost::machine_mode_sample()?, cost::sbi_sample()?];
-    assert!(
-        (50.0..=170.0).contains(&machine) && (machine..2000.0).contains(&sbi),
-        "{machine}, {sbi}"
     );
     Ok(())
 }
