@@ -70,8 +70,8 @@ pub fn departure(
         (Told::NoTrap, None) if block.is_indirect => {
             return Departure { ran: stop.index + 1, way: Way::Plain };
         }
-        (Told::NoTrap, None) => Vector::Start,
-        (Told::Nothing, None) => vector(),
+        // QEMU does not take `syscall`, or a reset, for a trap.
+        (Told::NoTrap | Told::Nothing, None) => vector(),
     };
     let known = match vector {
         Vector::Start => return Departure { ran: stop.index + 1, way: Way::Reset },

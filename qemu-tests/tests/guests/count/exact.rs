@@ -132,9 +132,10 @@ fn check_totals(on_qemu_10: bool) -> Result<()> {
         let (mut run, guest) =
             (Run::new()?, Guest { resets: true, on_qemu_10, ..Guest::new(board) });
         let icount = run.count_beside_icount(&guest.build(&run.kernel())?)?;
-        // On RISC-V, -icount also counts the 4 instructions that follow each `wfi` in its block, and
-        // the guest ends 2 instructions before the end of a block that is counted whole.
-        let halts = figure(&run.report("")?, "halt", "calls");
+        // On RISC-V, -icount before QEMU 11 also counts the 4 instructions after each `wfi` in its
+        // block. The guest ends 2 instructions before the end of a block that is counted whole.
+        let halts =
+            figure(&run.report("")?, "halt", "calls") * u64::from(guest.qemu_release()? < 11);
         let is_riscv = matches!(board, Board::Riscv64 | Board::Riscv32);
         let icount = if is_riscv { icount - 4 * halts + 2 } else { icount };
         totals.push((board, run.report("--time 0..")?.number("samples"), icount));
