@@ -21,6 +21,9 @@ fn traces_of_every_version_open_whole() {
         let expected = fs::read_to_string(golden(&format!("{name}.txt"))).unwrap();
         assert_eq!(perfmon("dump {}", &[&golden(name)]).ok().out, expected);
     }
+    let stacks = fs::read_to_string(golden("v2-counted.perfmon.folded")).unwrap();
+    let counted = golden("v2-counted.perfmon");
+    assert_eq!(perfmon("export --to folded -o - {}", &[&counted]).ok().out, stacks);
 }
 
 #[test]

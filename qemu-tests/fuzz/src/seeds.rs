@@ -114,7 +114,9 @@ pub fn seeds(target: &Target) -> Vec<Vec<u8>> {
     let trace = read(golden("v1.perfmon"));
     let kind = target.name.trim_end_matches("-parser");
     let mut seeds = match kind {
-        "stream" => vec![trace, read(golden("v2.perfmon")), read(golden("v2-latency.perfmon"))],
+        "stream" => ["v1", "v2", "v2-latency", "v2-counted"]
+            .map(|it| read(golden(&format!("{it}.perfmon"))))
+            .into(),
         "log" => vec![log(&trace), log(&read(golden("v2.perfmon"))), trace],
         "memory" => ["v1.memory", "v2.memory"].map(|name| read(golden(name))).into(),
         "perf-data" => vec![exported("perf", &["in"])],
