@@ -11,6 +11,7 @@ use perfmon_core::record::Arch;
 
 use super::call_sites::CallSites;
 use super::cfi::Cfi;
+use super::copies::are_copies;
 use super::dwarf::{Dwarf, SourceFrame};
 use super::elf::{CRC, ElfFile};
 use super::elf_symbols::ElfSymbols;
@@ -153,6 +154,10 @@ impl Binary {
         } else {
             self.build_id
         }
+    }
+
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        are_copies(&self.file, &other.file)
     }
 
     /// Whether `recorded` is its checksum as earlier releases took it, of the executable sections alone.

@@ -4,6 +4,7 @@ mod binary;
 mod call_sites;
 mod callers;
 mod cfi;
+mod copies;
 mod counted;
 mod dwarf;
 mod elf;

@@ -176,13 +176,14 @@ fn join_debug_files(all: &mut Vec<Candidate>) {
 /// Of the copies of one build, the one that names most stays.
 fn without_copies(all: Vec<Candidate>) -> Vec<Candidate> {
     let (mut kept, mut by_size) = (Vec::<Candidate>::new(), HashMap::<_, Vec<usize>>::new());
+    let worth = |binary: &Binary| (binary.richness(), !binary.is_converted());
     for new in all {
         let alike = by_size.entry(code_bytes(&new.binary)).or_default();
-        match alike.iter().find(|index| kept[**index].binary.identity() == new.binary.identity()) {
+        match alike.iter().find(|index| kept[**index].binary.is_copy_of(&new.binary)) {
             Some(index) => {
                 let old = &mut kept[*index];
                 old.trust = old.trust.max(new.trust);
-                if new.binary.richness() > old.binary.richness() {
+                if worth(&new.binary) > worth(&old.binary) {
                     old.binary = new.binary;
                 }
             }
