@@ -20,7 +20,8 @@ pub struct Callers {
     /// The page of the outermost user code.
     pub program: Option<PageId>,
     last: Option<(StackId, PageId, SpaceId)>,
-    program_of_frames: Option<PageId>,
+    /// Those of the frames in user code, the innermost first.
+    user_pages: Vec<PageId>,
     /// That of each stack that has been in a sample.
     spaces: Vec<Option<SpaceId>>,
 }
@@ -43,7 +44,7 @@ impl Callers {
             _ => self.walk(point.stack, slice),
         }
         let is_user = slice.tree.is_user(point.stack) == Some(true);
-        self.program = self.program_of_frames.or(is_user.then_some(page));
+        self.program = self.user_pages.last().copied().or(is_user.then_some(page));
 
         // The outer frames come first, as each stack's space is made from its caller's.
         let mut open = Vec::new();
@@ -60,14 +61,22 @@ impl Callers {
             self.spaces.resize(self.spaces.len().max(stack as usize + 1), None);
             self.spaces[stack as usize] = Some(space);
         }
-        let space = extended(space, point.stack, point.block, slice, pages, spaces);
+        space = extended(space, point.stack, point.block, slice, pages, spaces);
+        if self.user_pages.iter().chain([&page]).any(|it| pages[*it].is_shared()) {
+            let mut all = pages_of(point.stack, slice, pages);
+            all.push(pages.stand_in(page, is_user));
+            pages.tell_apart(&mut all);
+            self.program = all.iter().copied().find(|it| pages[*it].is_user == Some(true));
+            space = spaces.of_stack(pages, all);
+        }
         self.last = Some((point.stack, page, space));
         space
     }
 
     fn walk(&mut self, mut stack: StackId, Slice { tree, blocks, .. }: &Slice<'_>) {
         self.frames.clear();
-        (self.kernel_frames, self.program_of_frames) = (0, None);
+        self.user_pages.clear();
+        self.kernel_frames = 0;
         let root = loop {
             let frame = match tree.frame(stack, blocks) {
                 Ok(frame) => frame,
@@ -77,7 +86,7 @@ impl Callers {
             self.frames.push(Address::new(frame.address));
             stack = frame.caller;
             match tree.is_user(stack) {
-                Some(true) => self.program_of_frames = Some(blocks[frame.block as usize].page),
+                Some(true) => self.user_pages.push(blocks[frame.block as usize].page),
                 _ => self.kernel_frames = self.frames.len(),
             }
         };
@@ -89,30 +98,33 @@ impl Callers {
     }
 }
 
+/// The pages of the frames of `stack`, the outermost first.
+fn pages_of(stack: StackId, Slice { tree, blocks, .. }: &Slice<'_>, pages: &Pages) -> Vec<PageId> {
+    let frame = |stack| tree.frame(stack, blocks).ok();
+    let each = std::iter::successors(frame(stack), |it| frame(it.caller)).map(|it| {
+        pages.stand_in(blocks[it.block as usize].page, tree.is_user(it.caller) == Some(true))
+    });
+    let mut all: Vec<_> = each.collect();
+    all.reverse();
+    all
+}
+
 /// A space with the page of `block` too, if `space` is that of the `stack` that it runs on.
 fn extended(
     space: SpaceId,
     stack: StackId,
     block: BlockId,
-    Slice { tree, blocks, .. }: &Slice<'_>,
+    slice @ Slice { tree, blocks, .. }: &Slice<'_>,
     pages: &mut Pages,
     spaces: &mut Spaces,
 ) -> SpaceId {
     let is_user = |stack| tree.is_user(stack) == Some(true);
-    let frames = std::iter::successors(tree.frame(stack, blocks).ok(), |it| {
-        tree.frame(it.caller, blocks).ok()
-    });
     let page = blocks[block as usize].page;
-    if let Some(frame) = frames.clone().next().filter(|it| is_user(it.caller) == is_user(stack)) {
+    if let Ok(frame) = tree.frame(stack, blocks)
+        && is_user(frame.caller) == is_user(stack)
+    {
         pages.witness_call(blocks[frame.block as usize].page, page);
     }
     let page = pages.witness(page, is_user(stack));
-    let outside = || {
-        let each =
-            frames.map(|it| pages.stand_in(blocks[it.block as usize].page, is_user(it.caller)));
-        let mut outside: Vec<_> = each.collect();
-        outside.reverse();
-        outside
-    };
-    spaces.extend(pages, space, page, outside)
+    spaces.extend(pages, space, page, || pages_of(stack, slice, pages))
 }

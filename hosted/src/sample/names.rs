@@ -179,12 +179,14 @@ impl Names {
     fn keep_names(&mut self, id: PageId) {
         let Some((addresses, kept)) = self.seen.get_mut(&id) else { return };
         let Matcher { files, pages, verdicts, .. } = &self.matcher;
-        let parts = verdicts.parts(pages.stand_in(id, pages[id].is_user == Some(true)));
+        let stand_in = pages.stand_in(id, pages[id].is_user == Some(true));
+        let all = [&stand_in].into_iter().chain(&pages[id].variants);
+        let parts = all.flat_map(|page| verdicts.parts(*page));
         for (address, detail) in &addresses[*kept..] {
-            let part = parts.iter().find(|it| it.offsets.contains(&(address % PAGE_BYTES)));
+            let parts = parts.clone().filter(|it| it.offsets.contains(&(address % PAGE_BYTES)));
+            let mut places = parts.map(|it| (&files[it.file].binary, it.bias));
             let assumed = self.assumed.as_ref().map(|(file, bias)| (file, *bias));
-            if let Some((file, bias)) = part.map(|it| (&files[it.file].binary, it.bias)).or(assumed)
-            {
+            for (file, bias) in places.next().or(assumed).into_iter().chain(places) {
                 match detail {
                     Detail::Function => self.kept.see(file, address.wrapping_sub(bias)),
                     Detail::Site => self.kept.see_walked(file, address.wrapping_sub(bias)),

@@ -15,7 +15,7 @@ static word tables[3][512] __attribute__((aligned(PAGE))), user_stack[512] __att
 // A trap comes back as if `enter_user` had returned.
 void enter_user(void), from_user(void);
 __asm__(".section .text.start, \"ax\"\n.globl _start\n_start: lla sp, stack_top\ncall kmain\n.text\n"
-        "enter_user: addi sp, sp, -16\nsd ra, (sp)\ncsrw sscratch, sp\nli sp, 0x12000\nsret\n"
+        "enter_user: addi sp, sp, -16\nsd ra, (sp)\ncsrw sscratch, sp\nli sp, 0x13000\nsret\n"
         ".balign 4\nfrom_user: csrr sp, sscratch\nld ra, (sp)\naddi sp, sp, 16\nret");
 
 #ifdef OTHER_BUILD
@@ -31,6 +31,7 @@ APART static void patched(void) {
 
 APART static void run_program(word page) {
     tables[2][16] = ENTRY_FOR(page, 0xdb);
+    tables[2][17] = ENTRY_FOR(page + PAGE, 0xdb);
     WRITE(sepc, 0x10000);
     WRITE(stvec, from_user);
     __asm__ volatile("sfence.vma; csrc sstatus, %0" ::"r"(1 << 8) : "memory");
@@ -50,7 +51,7 @@ APART void kmain(void) {
     tables[0][2] = tables[0][256] = ENTRY_FOR(0x80000000, 0xcf);
     tables[0][0] = ENTRY_FOR(tables[1], 1);
     tables[1][0] = ENTRY_FOR(tables[2], 1);
-    tables[2][17] = ENTRY_FOR(user_stack, 0xd7);
+    tables[2][18] = ENTRY_FOR(user_stack, 0xd7);
     void (*volatile high)(void) = (void (*)(void))((word)high_half + HIGH);
     for (long round = 0; round < ROUNDS; round++) {
         __asm__ volatile("fence.i" ::: "memory");

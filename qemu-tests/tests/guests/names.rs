@@ -202,6 +202,30 @@ fn programs_at_one_address_are_told_apart_and_none_gets_anothers_name() -> Resul
 
 #[test]
 #[ignore = "needs GCC for the guests"]
+fn a_page_that_programs_have_alike_belongs_to_the_one_that_called_it() -> Result<()> {
+    for method in METHODS {
+        let scene = Scene::new(method, 0x8020_0000)?;
+        scene.build("sorter", "program", 0x10000, "-DNAME=sorting -DTIMES=3 -DLIBRARY")?;
+        scene.build("packer", "program", 0x10000, "-DNAME=packing -DTIMES=1 -DLIBRARY")?;
+        scene.build_kernel("kernel", "")?;
+        scene.leave_in_build("kernel sorter packer")?;
+        scene.sample("")?;
+        fs::remove_dir_all(scene.path("work/build"))?;
+        for (task, parts) in [("sorter", 3), ("packer", 1)] {
+            let report = scene.report(&format!("--user --task {task}"))?;
+            let library = report.list("functions").find(|row| row.name().starts_with("library"));
+            let library = library.unwrap_or_else(|| panic!("{method:?}: {:#}", report.0));
+            assert!(library.0["module"].to_string().contains(task), "{:#}", report.0);
+            if method == Method::Count {
+                assert_near!(library.number("self"), ROUNDS * parts * WORK, 300);
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs GCC for the guests"]
 fn firmware_is_one_row_and_its_boot_is_left_out_unless_its_file_is_given() -> Result<()> {
     let scene = Scene::new(Method::Count, 0x8020_0000)?;
     scene.leave_in_build("kernel")?;

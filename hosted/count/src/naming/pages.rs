@@ -27,6 +27,8 @@ pub struct Page {
     pub(super) fits: Vec<Fit>,
     /// The page that stands for it as privileged code.
     original: Option<PageId>,
+    /// If several programs have this code, the page that stands for it in each that has run it.
+    pub variants: Vec<PageId>,
 }
 
 impl Page {
@@ -42,9 +44,18 @@ impl Page {
 
     /// The file that it is exactly, if there is just one.
     pub fn only_file(&self) -> Option<usize> {
-        let mut exact = self.fits.iter().filter(|fit| fit.different == 0).map(|fit| fit.file);
+        let mut exact = self.exact_fits().map(|fit| fit.file);
         let first = exact.next()?;
         exact.all(|other| other == first).then_some(first)
+    }
+
+    fn exact_fits(&self) -> impl Iterator<Item = &Fit> {
+        self.fits.iter().filter(|fit| fit.different == 0)
+    }
+
+    /// Whether it is user code that several files have alike, as when they are linked with one library.
+    pub fn is_shared(&self) -> bool {
+        self.is_user == Some(true) && self.exact_fits().nth(1).is_some()
     }
 
     fn is_version_of(&self, other: &Self) -> bool {
@@ -131,10 +142,43 @@ impl Pages {
             fingerprint.take_if(|_| fits.is_empty() && *versions > MAX_UNKNOWN_VERSIONS);
             Identity::Bytes(fingerprint.clone())
         };
+        self.add(address, identity, fingerprint, fits)
+    }
+
+    fn add(
+        &mut self,
+        address: u64,
+        identity: Identity,
+        fingerprint: Option<Fingerprint>,
+        fits: Vec<Fit>,
+    ) -> PageId {
         *self.known.entry((address, identity)).or_insert_with(|| {
-            self.pages.push(Page { address, fingerprint, is_user: None, fits, original: None });
+            let (is_user, original, variants) = Default::default();
+            self.pages.push(Page { address, fingerprint, is_user, fits, original, variants });
             self.pages.len() as PageId - 1
         })
+    }
+
+    /// The witnessed pages of one `stack` are of one address space. So each that is shared is
+    /// replaced by its variant for the file that another of them certainly is.
+    pub fn tell_apart(&mut self, stack: &mut [PageId]) {
+        let pages = stack.iter().map(|id| &self[*id]);
+        let own = pages.filter(|page| page.is_user == Some(true) && !page.is_shared());
+        let own: Vec<_> = own.flat_map(Page::exact_fits).map(|fit| (fit.file, fit.bias)).collect();
+        for id in stack {
+            let page = &self[*id];
+            let fits = page.exact_fits().filter(|fit| own.contains(&(fit.file, fit.bias)));
+            let fits: Vec<_> = fits.take_while(|_| page.is_shared()).cloned().collect();
+            let [Fit { file, bias, .. }] = fits[..] else { continue };
+            let identity = Identity::Exactly(vec![(file, bias)]);
+            let variant = self.add(page.address, identity, page.fingerprint.clone(), fits);
+            let variants = &mut self.pages[*id as usize].variants;
+            if !variants.contains(&variant) {
+                variants.push(variant);
+                self.revision += 1;
+            }
+            *id = self.witness(variant, true);
+        }
     }
 
     /// Takes note that `page` is in a sample, and gives the page that stands for it.

@@ -94,8 +94,9 @@ impl Verdicts {
         };
         let parts = rivals.into_iter().map(|all| all.into_iter().filter_map(&mut settle).collect());
         let parts: Vec<Vec<_>> = parts.collect();
-        let changed =
-            (0..parts.len() as PageId).filter(|it| parts[*it as usize] != self.parts(*it));
+        let differs = |id: &PageId| parts[*id as usize] != self.parts(*id);
+        let changed = (0..parts.len() as PageId)
+            .filter(|id| differs(id) || pages[*id].variants.iter().any(differs));
         let changed = changed.collect();
         self.parts = parts;
         changed

@@ -99,6 +99,7 @@ impl Code {
             }
         }
         let Names { matcher, spaces, .. } = &mut self.names;
+        matcher.pages.tell_apart(&mut all);
         let outermost = all.iter().find(|page| matcher.pages[**page].has_fit()).or(all.last());
         let program = outermost.copied().filter(|_| cpu.is_user);
         // Of two pages at one address the PC's counts, which is the last.
