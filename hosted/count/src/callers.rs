@@ -35,7 +35,7 @@ impl Callers {
         pages: &mut Pages,
         spaces: &mut Spaces,
     ) -> SpaceId {
-        let page = slice.blocks[point.block as usize].page;
+        let page = slice.page_of(point);
         match self.last {
             Some((stack, its_page, space)) if (stack, its_page) == (point.stack, page) => {
                 return space;

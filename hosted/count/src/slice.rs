@@ -4,6 +4,7 @@ use hashbrown::HashMap;
 
 use crate::blocks::Block;
 use crate::channel::Counter;
+use crate::naming::PageId;
 use crate::stretches::{Point, Stretch};
 use crate::tally::{Key, Tally};
 use crate::tree::Tree;
@@ -46,6 +47,11 @@ impl Slice<'_> {
         self.tree.is_user(point.stack)
     }
 
+    /// The page that `point` is in.
+    pub fn page_of(&self, point: Point) -> PageId {
+        self.blocks[point.block as usize].page
+    }
+
     fn count(&self, Key { run, cpu, is_masked }: Key, times: u64) -> Count<'_> {
         let code = &self.blocks[run.block as usize].code;
         let indexes = run.part.indexes(code);
@@ -74,7 +80,7 @@ impl Slice<'_> {
             (cells.map(|it| self.count(it.key, it.runs)).peekable(), Vec::new());
         while let Some(first) = runs.next() {
             // Blocks that follow each other and ran equally often are one run. That halves a trace.
-            let page = |count: &Count<'_>| self.blocks[count.at.block as usize].page;
+            let page = |count: &Count<'_>| self.page_of(count.at);
             let rest = |it: &Count<'_>| (it.cpu, it.at.stack, it.times, it.is_masked, page(it));
             let mut last = first;
             sizes.clear();

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::Result;
+use hashbrown::HashSet;
 use perfmon_core::record::{self, Arch, Attribute, Data, Image, TaskName};
 use perfmon_count::{PageId, Sight, SpaceId, Spaces, Trust};
 
@@ -44,6 +45,9 @@ pub struct Names {
     seen: BTreeMap<PageId, (Vec<(u64, Detail)>, usize)>,
     /// The pages that `seen` has new addresses of.
     unkept: BTreeSet<PageId>,
+    /// The pages in which privileged code of a file has run.
+    entered: HashSet<PageId>,
+    newly_entered: Vec<PageId>,
     /// By page: the number of the task that begins there, and whether its name is written.
     tasks: BTreeMap<PageId, (Option<u64>, bool)>,
 }
@@ -80,6 +84,8 @@ impl Names {
             kept: KeptNames::default(),
             seen: BTreeMap::new(),
             unkept: BTreeSet::new(),
+            entered: HashSet::new(),
+            newly_entered: Vec::new(),
             tasks: BTreeMap::new(),
         })
     }
@@ -111,6 +117,16 @@ impl Names {
         self.unkept.insert(page);
     }
 
+    /// Takes note of privileged code that has run. A loader may run in the gaps of a kernel's pages, or
+    /// have their addresses on its stack, and the kernel has not begun by that.
+    pub fn enter(&mut self, page: PageId, address: u64) {
+        let pages = &self.matcher.pages;
+        let stand_in = pages.stand_in(page, false);
+        if pages[page].likeliest(address).is_some() && self.entered.insert(stand_in) {
+            self.newly_entered.push(stand_in);
+        }
+    }
+
     pub fn space_number(&self, space: SpaceId) -> u64 {
         self.first_number + u64::from(space)
     }
@@ -132,7 +148,8 @@ impl Names {
     /// Passes on the notes that name what has been in samples since the last call.
     pub fn take_notes(&mut self, write: Write<'_>) -> Result<()> {
         let changed = self.matcher.revise();
-        for (space, page) in self.spaces.take_places(&changed) {
+        let outdated = [&changed[..], &std::mem::take(&mut self.newly_entered)].concat();
+        for (space, page) in self.spaces.take_places(&outdated) {
             self.write_page(self.space_number(space), page, write)?;
         }
         for page in &changed {
@@ -158,7 +175,9 @@ impl Names {
         let fingerprint = fingerprint.map_or(Vec::new(), |it| it.to_bytes());
         let name = matcher.kind(id).name();
         let mut whole = Image::new(Some(space), page.address, PAGE_BYTES, None, name, &fingerprint);
-        whole.first_epoch = self.is_from_reset.then_some(self.first_number + u64::from(id));
+        let has_run = matcher.verdicts.parts(id).is_empty() || self.entered.contains(&id);
+        whole.first_epoch =
+            (self.is_from_reset && has_run).then_some(self.first_number + u64::from(id));
         [whole].into_iter().chain(matcher.images(id, space)).try_for_each(|it| write(it.into()))
     }
 

@@ -81,7 +81,8 @@ fn find_firmware(description: &mut Description) {
     let Description { pages, spaces, .. } = description;
     let is_privileged = |page: &Page| page.kind == PageKind::Privileged;
     let named = pages.0.values().filter(|page| is_privileged(page) && !page.mappings.is_empty());
-    let Some((Some(first), start)) = named.map(|page| (page.order, page.time)).min() else {
+    let each = named.filter_map(|page| Some((page.order?, page.time)));
+    let Some((first, start)) = each.reduce(|all, it| (all.0.min(it.0), all.1.min(it.1))) else {
         return;
     };
     let mut unnamed: Vec<_> = pages

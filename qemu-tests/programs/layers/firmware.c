@@ -11,6 +11,10 @@ __attribute__((interrupt("machine"), aligned(4))) static void firmware_trap(void
 }
 
 ENTRY APART void boot(void) {
+    // Like GRUB, it runs code of its own in a gap of the kernel's first page.
+    *(volatile int *)(LOAD + 4092) = 0x8067;
+    __asm__ volatile("fence.i" ::: "memory");
+    ((void (*)(void))(LOAD + 4092))();
     WORK(200);
     WRITE(pmpaddr0, -1l);
     WRITE(pmpcfg0, 0x1f);

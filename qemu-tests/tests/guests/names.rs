@@ -237,7 +237,7 @@ fn firmware_is_one_row_and_its_boot_is_left_out_unless_its_file_is_given() -> Re
     assert_near!(boot, 200 * WORK, 50);
     assert_eq!(
         after.0["firmware_seconds"].as_f64().map(|it| (it * 1e9).round()),
-        Some(boot as f64)
+        Some((whole.number("samples") - after.number("samples")) as f64)
     );
     assert!(text(&mut scene.perfmon("report")?)?.contains("of firmware before the kernel"));
     assert_near!(own(&named, "firmware_service"), ROUNDS * WORK, 50);

@@ -89,6 +89,9 @@ impl Writer {
         let (time, mut payload) = (1 + self.instructions + slice.instructions / 2, Vec::new());
         let mut space_of = |point, callers: &mut Callers| {
             let space = callers.find(point, slice, &mut names.matcher.pages, &mut names.spaces);
+            if slice.is_user(point) != Some(true) {
+                names.enter(slice.page_of(point), point.address);
+            }
             (names.space_number(space), callers.program.and_then(|page| names.task(page)))
         };
         slice.try_for_each(|Count { counter, cpu, at, sizes, times, is_call, is_masked }| {

@@ -84,16 +84,20 @@ impl Code {
         let frames = stack.frames.iter().rev().map(|frame| frame.get());
         let words = stack.link.into_iter().chain(stack.top.iter().map(|word| word.get()));
         let words = words.filter(|word| word.abs_diff(cpu.pc) < CALLERS_REACH);
-        let calls = frames.chain(words).map(|address| address.wrapping_sub(1));
+        let calls = frames.map(|it| (it, true)).chain(words.map(|it| (it, false)));
+        let calls = calls.map(|(address, has_run)| (address.wrapping_sub(1), has_run));
         let detail = if stack.is_unwound { Detail::Function } else { Detail::Site };
         let mut all = Vec::new();
-        for address in calls.chain([cpu.pc]) {
+        for (address, has_run) in calls.chain([(cpu.pc, true)]) {
             let page = self.page_at(cpu, address, memory.as_deref_mut());
             let pages = &mut self.names.matcher.pages;
             if let Some(caller) = all.last().filter(|_| stack.is_unwound) {
                 pages.witness_call(*caller, page);
             }
             all.push(pages.witness(page, cpu.is_user));
+            if has_run && !cpu.is_user {
+                self.names.enter(page, address);
+            }
             if self.seen.insert((page, address)) {
                 self.names.see(page, address, detail);
             }

@@ -39,9 +39,9 @@ pub struct Page {
     pub kind: PageKind,
     /// Only one that no file fitted has it.
     pub fingerprint: Vec<u8>,
-    /// How many pages had run before it, if the guest was watched from its reset.
+    /// How many pages had run before it, if the guest was watched from its reset and it has run.
     pub order: Option<u64>,
-    /// No sample of it is earlier.
+    /// No sample of its files' code is earlier.
     pub time: u64,
     pub mappings: Vec<Mapping>,
 }
@@ -53,8 +53,9 @@ pub struct Pages(pub BTreeMap<(u64, u64), Page>);
 impl Pages {
     pub fn add_page(&mut self, kind: PageKind, image: &Image<'_>, time: u64) {
         let place = (image.space.unwrap_or(0), image.start);
-        let time = self.0.get(&place).map_or(time, |earlier| earlier.time);
         let (fingerprint, order) = (image.build_id.into(), image.first_epoch);
+        let earlier = self.0.get(&place).filter(|earlier| earlier.order == order);
+        let time = earlier.map_or(time, |earlier| earlier.time);
         self.0.insert(place, Page { kind, fingerprint, order, time, mappings: Vec::new() });
     }
 
