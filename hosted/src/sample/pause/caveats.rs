@@ -36,11 +36,8 @@ fn disk_requests(qemu: &mut Connection) -> Result<u64> {
 
 impl Caveats {
     /// The guest is stopped, here and in [`look`](Self::look).
-    pub fn of_qemu(qemu: &mut Connection) -> Result<Self> {
-        let cpus = qemu.ask_monitor("info cpus")?.unwrap_or_default();
-        let threads =
-            Vec::from_iter(cpus.split_whitespace().filter(|it| it.starts_with("thread_id=")));
-        let takes_turns = HashSet::<_>::from_iter(&threads).len() < threads.len();
+    pub fn of_qemu(qemu: &mut Connection, threads: &[String]) -> Result<Self> {
+        let takes_turns = HashSet::<_>::from_iter(threads).len() < threads.len();
         let disk_requests = Some(disk_requests(qemu)?);
         Ok(Self { is_of_qemu: true, takes_turns, disk_requests, ..Self::default() })
     }

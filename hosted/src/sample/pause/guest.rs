@@ -7,6 +7,7 @@ use perfmon_count::Sight;
 
 use super::code::Code;
 use super::cpus::Cpus;
+use super::delays::Delays;
 use super::events::Events;
 use super::memory::Ram;
 use crate::formats::gdb::{Dialect, Remote};
@@ -19,6 +20,9 @@ pub struct Guest {
     pub cpus: Cpus,
     pub ram: Option<Ram>,
     pub code: Code,
+    /// The host's thread of each CPU, if this is QEMU.
+    pub threads: Vec<String>,
+    pub delays: Delays,
     events: Option<Events>,
 }
 
@@ -40,8 +44,14 @@ impl Guest {
         if ram.is_none() {
             tell("this stub cannot tell RAM from devices, so with no --elf no stack is read");
         }
+        let is_qemu = remote.dialect == Dialect::Qemu;
+        let listed = is_qemu.then(|| remote.line.ask_monitor("info cpus")).transpose()?.flatten();
+        let words = listed.iter().flat_map(|text| text.split_whitespace());
+        let threads =
+            Vec::from_iter(words.filter_map(|it| it.strip_prefix("thread_id=")).map(String::from));
+        let delays = line.and_then(|line| Delays::new(&threads, line)).unwrap_or_default();
         let events = line.map(Events::beside).transpose()?.flatten();
-        Ok(Self { remote, cpus, ram, code: Code::new(names), events })
+        Ok(Self { remote, cpus, ram, code: Code::new(names), threads, delays, events })
     }
 
     /// Ends a pause of ours, unless the guest has asked to stop for good.

@@ -4,6 +4,7 @@ mod address;
 mod caveats;
 mod code;
 mod cpus;
+mod delays;
 mod events;
 mod guest;
 mod memory;

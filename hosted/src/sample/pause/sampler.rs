@@ -66,7 +66,7 @@ impl Sampler {
                 (source, schedule) =
                     (SourceKind::Emulator, Schedule::for_emulator(interval, remote, &translator)?);
             }
-            caveats = Caveats::of_qemu(&mut remote.line)?;
+            caveats = Caveats::of_qemu(&mut remote.line, &guest.threads)?;
         }
         let mut this = Self {
             pending: guest.cpus.cores.iter().map(|_| Vec::new()).collect(),
@@ -107,14 +107,14 @@ impl Sampler {
 
     /// Pauses the guest, unless it is stopped and not by us.
     pub fn pause(&mut self) -> Result<()> {
-        let (Guest { remote, cpus, .. }, scale) = (&mut self.guest, self.schedule.scale());
+        let Guest { remote, cpus, .. } = &mut self.guest;
         if !remote.interrupt()? {
             self.due = Instant::now() + self.schedule.interval;
             return Ok(());
         }
-        let states = match scale {
-            0 => remote.line.ask("qC").map(|_| Vec::new())?,
-            _ => cpus.read(&mut remote.line)?,
+        let states = match self.schedule.samples() {
+            false => remote.line.ask("qC").map(|_| Vec::new())?,
+            true => cpus.read(&mut remote.line)?,
         };
         let Some(run) = remote.take_run() else { return self.resume() };
         // A longer run means that the host stopped us, and perhaps the guest.
@@ -122,7 +122,11 @@ impl Sampler {
         let length = run.length.min(longest);
         self.ran += length;
         self.caveats.count_run(self.planned, length);
-        self.sample(&states, longest.min(scale * length))?;
+        let lengths = self.guest.delays.lengths(length);
+        let scale = self.schedule.scale(lengths.iter().copied().max().unwrap_or(length));
+        let weight =
+            |cpu: u32| longest.min(lengths.get(cpu as usize).unwrap_or(&length).mul_f64(scale));
+        self.sample(&states, weight)?;
 
         self.schedule.advance(&run, &mut self.guest.remote)?;
         let is_flush_due = self.flushed.elapsed() >= FLUSH;
@@ -134,7 +138,7 @@ impl Sampler {
         if is_flush_due { self.flush() } else { Ok(()) }
     }
 
-    fn sample(&mut self, states: &[Option<Cpu>], weight: Duration) -> Result<()> {
+    fn sample(&mut self, states: &[Option<Cpu>], weight: impl Fn(u32) -> Duration) -> Result<()> {
         let Guest { remote, cpus, ram, code, .. } = &mut self.guest;
         let mut words = Words::default();
         for ((cpu, core), pending) in states.iter().zip(&cpus.cores).zip(&mut self.pending) {
@@ -147,7 +151,7 @@ impl Sampler {
             memory.map_or(Ok(()), Memory::finish)?;
             let mut sample = Sample::default();
             (sample.event, sample.weight, sample.pc) =
-                (EVENT, weight.as_nanos() as u64, Some(cpu.pc));
+                (EVENT, weight(core.number).as_nanos() as u64, Some(cpu.pc));
             sample.privilege = if cpu.is_user { Privilege::User } else { Privilege::Kernel };
             (sample.masked, sample.halted) = (cpu.is_masked, cpu.is_halted);
             (sample.space, sample.task) = (space, task);

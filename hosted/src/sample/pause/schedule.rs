@@ -39,11 +39,15 @@ pub struct Schedule {
     command: &'static str,
     /// How long pauses have lately taken to come about.
     usual_delay: Duration,
+    at_full_speed: Duration,
+    in_stretches: Duration,
 }
 
 impl Schedule {
     pub fn even(interval: Duration) -> Self {
-        Self { interval, phase: Phase::Even, command: "", usual_delay: SLOW / 2 }
+        let (phase, usual_delay, (at_full_speed, in_stretches)) =
+            (Phase::Even, SLOW / 2, Default::default());
+        Self { interval, phase, command: "", usual_delay, at_full_speed, in_stretches }
     }
 
     /// For QEMU's emulator, whose guest is stopped. `translator` is what `info jit` has said.
@@ -73,13 +77,24 @@ impl Schedule {
         }
     }
 
-    /// The next pause's samples weigh this many times the run before it. With 0, it gives none.
-    pub fn scale(&self) -> u32 {
+    /// Whether the next pause gives samples.
+    pub fn samples(&self) -> bool {
+        matches!(self.phase, Phase::Even | Phase::Stretch { .. })
+    }
+
+    /// Takes note of a run of this `length`, and gives what its samples weigh in relation to that.
+    ///
+    /// That is 2 by the plan. A busy host upsets the plan, and the guest does nearly all its work at
+    /// full speed, so the weights are made to add up to twice that time.
+    pub fn scale(&mut self, length: Duration) -> f64 {
         match self.phase {
-            Phase::Even => 1,
-            Phase::FullSpeed | Phase::Settling => 0,
-            Phase::Stretch { .. } => 2,
+            Phase::Even => return 1.0,
+            Phase::FullSpeed => self.at_full_speed += length,
+            Phase::Settling => {}
+            Phase::Stretch { .. } => self.in_stretches += length,
         }
+        let first = 4 * self.stretch();
+        2.0 * (first + self.at_full_speed).div_duration_f64(first + self.in_stretches)
     }
 
     /// Prepares the paused guest for what follows its `run`.
