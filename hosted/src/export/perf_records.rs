@@ -330,12 +330,14 @@ impl<'a> Synth<'a> {
             let bias = mapping.start.wrapping_sub(binary.lowest_address());
             return write_segments(binary, bias, part, stamp, emit);
         }
+        // A trace has a checksum for a file with no build id, which perf does not know.
+        let has_build_id = binary.as_ref().is_none_or(|binary| !binary.build_id.is_empty());
         let found = binary.map(|binary| std::path::absolute(&binary.path)).transpose()?;
         let file = &self.description.spaces.files[mapping.file];
         let name = found.as_ref().map_or(&file.name[..], |path| path.as_os_str().as_bytes());
         let offset = mapping.file_offset.unwrap_or(0).wrapping_add(part.start - mapping.start);
         let words = [stamp.ids, part.start, part.end - part.start, offset];
-        match identity(&file.build_id).filter(|_| mode == misc::USER) {
+        match identity(&file.build_id).filter(|_| mode == misc::USER && has_build_id) {
             Some(identity) => {
                 let words = [&words[..], &identity, &[READ_AND_EXECUTE]].concat();
                 put(kind::MMAP2, mode | misc::MMAP_BUILD_ID, &words, Some(name), stamp, emit)

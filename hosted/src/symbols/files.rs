@@ -22,6 +22,7 @@ use crate::formats::{build_id, kallsyms};
 use crate::os::files::{decoded, path_of};
 use crate::os::inputs::{open_regular, reopenable};
 use crate::text::clean;
+use crate::trace::description::pages::FIRMWARE;
 use crate::trace::description::{Description, MappedFile, Mapping};
 
 const MAX_KALLSYMS: u64 = 256 << 20;
@@ -340,6 +341,7 @@ impl Files {
             self.given.of_image(image).map(|index| Rc::clone(&self.given.files[index].binary));
         let is_kept = self.description.kept.contains_key(&image.build_id) && !self.ignore_build_id;
         let found = match given {
+            _ if image.name == FIRMWARE.as_bytes() => None,
             // A given file with the image's name may be of a later build.
             _ if is_kept || self.description.has_pages() => {
                 let joined = || {

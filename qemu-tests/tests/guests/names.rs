@@ -265,6 +265,28 @@ fn another_build_is_never_believed_and_does_not_hide_the_right_one() -> Result<(
 }
 
 #[test]
+#[ignore = "needs GCC for the guests, and perf"]
+fn perf_names_the_code_of_an_export() -> Result<()> {
+    let scene = Scene::new(Method::Count, 0x8020_0000)?;
+    scene.leave_in_build("kernel module sorter packer")?;
+    scene.sample("")?;
+    assert_eq!(
+        messages(&mut scene.perfmon("export --to perf -o perf.data")?)?.find("[firmware]"),
+        None
+    );
+    let mut perf = Command::new("perf");
+    perf.current_dir(scene.path("work"))
+        .args("report --stdio --no-children -g none --sort sym".split(' '));
+    let listed = text(&mut perf)?;
+    // It calls some others by the mapping symbols of RISC-V.
+    assert!(
+        ["before_the_mmu", "service", "run_program"].iter().all(|it| listed.contains(it)),
+        "{listed}"
+    );
+    Ok(())
+}
+
+#[test]
 #[ignore = "needs GCC for the guests"]
 fn runs_at_two_addresses_have_the_same_counts() -> Result<()> {
     let counts = |load| {
