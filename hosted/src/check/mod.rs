@@ -17,6 +17,7 @@ use show::{Format, Outcome};
 use verdict::Verdict;
 
 use crate::analysis::{Arguments, Input};
+use crate::os::inputs::is_dash;
 use crate::os::output::{printing, write_whole};
 use crate::os::process::Status;
 use crate::text::{clean, tell};
@@ -120,6 +121,7 @@ fn run(options: &Options, patterns: &[String], varies: &mut Vec<String>) -> Resu
             path.clone()
         }
         None => {
+            ensure!(!is_dash(&options.run.output), "the trace is read again, so -o takes a file");
             let status = sample::count_repeatably(&options.run, options.timeout, varies)?;
             let (wanted, hint) =
                 (options.success, "if that means that the guest passed, give it as --success");

@@ -1,7 +1,6 @@
 //! Finds the ELF files that a guest may run.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -13,6 +12,7 @@ use perfmon_count::Trust;
 
 use super::binary::Binary;
 use crate::os::files::folder_of;
+use crate::os::inputs::open_candidate;
 
 /// The limits of the search below the working directory. Those of a given folder are ten times these.
 pub const MAX_ENTRIES: usize = 50_000;
@@ -60,7 +60,8 @@ struct Search<'a> {
 
 fn is_elf(path: &Path) -> bool {
     let mut magic = [0; 4];
-    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+    // To read from a pipe would take QEMU's bytes.
+    open_candidate(path).is_ok_and(|mut file| file.read_exact(&mut magic).is_ok())
         && magic == *b"\x7fELF"
 }
 
