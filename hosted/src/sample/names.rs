@@ -226,7 +226,10 @@ impl Names {
         let mut used = indexmap::IndexSet::<_>::from_iter(verdicts.files());
         let mut names: Vec<_> = used.iter().map(|file| shown(&files[*file].path)).collect();
         names.extend(self.assumed.iter().map(|(file, _)| shown(&file.path)));
+        let tie = verdicts.ties.iter().find(|pair| pair.iter().all(|it| !used.contains(it)));
+        let none_fits = names.is_empty() && tie.is_none();
         match names.len() {
+            0 if tie.is_some() => {}
             0 => tell(
                 "no ELF file fits the code that ran; give the kernel's with --elf, here or to `report`",
             ),
@@ -238,14 +241,12 @@ impl Names {
                 ));
             }
         }
-        if let Some(folder) = self.unfinished.as_ref().filter(|_| names.is_empty()) {
+        if let Some(folder) = self.unfinished.as_ref().filter(|_| none_fits) {
             tell(format_args!(
                 "the search below {folder} ended early, at {MAX_ENTRIES} entries or 256 MiB of code"
             ));
         }
-        if let Some(pair) =
-            verdicts.ties.iter().find(|pair| pair.iter().all(|it| !used.contains(it)))
-        {
+        if let Some(pair) = tie {
             let [one, other] = pair.map(|file| shown(&files[file].path));
             tell(format_args!(
                 "{one} and {other} fit some code alike, so it has no names; choose with --elf"
@@ -253,8 +254,8 @@ impl Names {
             used.extend(pair);
         }
         let is_missed = |index: &usize| match files[*index].trust {
-            Trust::Found => names.is_empty() && verdicts.other_builds.contains(index),
-            _ => names.is_empty() || verdicts.other_builds.contains(index),
+            Trust::Found => none_fits && verdicts.other_builds.contains(index),
+            _ => none_fits || verdicts.other_builds.contains(index),
         };
         let Some(missed) = (0..files.len()).filter(|it| !used.contains(it)).find(is_missed) else {
             return Ok(());

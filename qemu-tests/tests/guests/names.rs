@@ -184,6 +184,23 @@ fn files_may_be_given_only_to_the_report() -> Result<()> {
 
 #[test]
 #[ignore = "needs GCC for the guests"]
+fn two_files_with_one_code_and_other_names_are_told_and_neither_is_believed() -> Result<()> {
+    let scene = Scene::new(Method::Count, 0x8020_0000)?;
+    scene.leave_in_build("kernel")?;
+    let mut twin = fs::read(scene.path("work/build/deep/kernel"))?;
+    while let Some(at) = twin.windows(5).position(|bytes| bytes == b"kmain") {
+        twin[at] = b'x';
+    }
+    fs::write(scene.path("work/build/twin"), twin)?;
+    let told = scene.sample("")?;
+    assert!(told.contains("fit some code alike") && !told.contains("no ELF file fits"), "{told}");
+    let report = scene.report("")?;
+    assert_eq!(own(&report, "kmain") + own(&report, "xmain"), 0);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs GCC for the guests"]
 fn programs_at_one_address_are_told_apart_and_none_gets_anothers_name() -> Result<()> {
     for method in METHODS {
         let scene = Scene::new(method, 0x8020_0000)?;
