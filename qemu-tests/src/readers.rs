@@ -31,7 +31,6 @@ pub fn prepare() -> Result<()> {
         Tool("c++", &["g++", "gcc-c++", "gcc"]),
         Tool("dwz", &["dwz", "dwz"]),
         Tool("xz", &["xz-utils", "xz", "xz"]),
-        Tool("jq", &["jq", "jq", "jq"]),
         Tool("chromium", &["chromium", "chromium", "chromium"]),
         Tool("python3", &["python3", "python3", "python"]),
         Tool("go", &["golang-go", "golang", "go"]),

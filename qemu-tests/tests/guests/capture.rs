@@ -109,22 +109,29 @@ fn the_console_takes_input_and_shows_a_prompt_at_once() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs jq"]
+#[ignore = "needs make"]
 fn the_documented_ci_recipe_passes_and_can_fail() -> Result<()> {
-    let recipe = crate::guide::blocks("docs/getting-traces.md", "sh")?
-        .into_iter()
-        .find(|block| block.contains("jq"))
-        .unwrap();
+    let blocks = crate::guide::blocks("docs/ci.md", "sh")?;
+    let recipe = blocks.iter().find(|block| block.contains("perfmon capture")).unwrap();
+    let update = recipe.replace("check", "check --update --bench event:cycles");
     let folder = tempfile::tempdir()?;
+    let qemu = "qemu-system-aarch64 -M virt -cpu cortex-a53 -icount shift=0,sleep=off -nic none \
+        -nographic -semihosting -kernel kernel.elf";
+    std::fs::write(folder.path().join("Makefile"), format!("test:\n\t{qemu}\n"))?;
     let path =
         format!("{}:{}", build::perfmon()?.parent().unwrap().display(), std::env::var("PATH")?);
-    for (guest, passes) in [("minimal-arm", true), ("demo", false), ("bare", false)] {
+    for (guest, script, status) in [
+        ("minimal-arm", &update, 0),
+        ("minimal-arm", recipe, 0),
+        ("demo", recipe, 4),
+        ("bare", recipe, 1),
+    ] {
         std::fs::copy(build::guest(Arch::Aarch64, guest)?, folder.path().join("kernel.elf"))?;
         let output = output_within(
-            Command::new("sh").args(["-c", &recipe]).env("PATH", &path).current_dir(folder.path()),
+            Command::new("sh").args(["-ec", script]).env("PATH", &path).current_dir(folder.path()),
             DEADLINE,
         )?;
-        assert_eq!(output.status.success(), passes, "{guest}: {output:?}");
+        assert_eq!(output.status.code(), Some(status), "{guest}: {output:?}");
     }
     Ok(())
 }
