@@ -100,7 +100,10 @@ fn every_stack_of_a_whole_kernel_is_true_or_marked_as_cut() -> Result<()> {
         let truth = Truth::of(&guest, &String::from_utf8_lossy(&ran.stdout))?;
         // A stack ends at the entry of a trap.
         let from_trap = |stack: &'_ String| stack[stack.rfind("trap_entry").unwrap_or(0)..].into();
-        let possible: BTreeSet<String> = truth.stacks.iter().map(from_trap).collect();
+        let mut possible: BTreeSet<String> = truth.stacks.iter().map(from_trap).collect();
+        // Once `long_jump` has loaded its context, it is to return where `set_jump` did.
+        let setters = possible.iter().filter_map(|stack| stack.strip_suffix(";set_jump"));
+        possible.extend(Vec::from_iter(setters.map(|stack| format!("{stack};long_jump"))));
         let (mut whole, mut cut, mut wrong) = (0, 0, Vec::new());
         for stack in folded(folder)?.keys() {
             if !possible.iter().any(|it| Truth::innermost(it) == Truth::innermost(stack)) {
