@@ -39,7 +39,8 @@ fn functions(file: &ElfFile) -> HashSet<Placed> {
     all.map(|it| (it.address() as u32, it.name_bytes().unwrap_or_default())).collect()
 }
 
-#[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
+#[cfg(test)]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod tests {
     use perfmon_core::record::Arch;
 
